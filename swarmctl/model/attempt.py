@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 Outcome = Literal["write", "retry", "claim", "refused-claim"]
-Shape = Literal["", "create", "same", "delta", "append", "fields", "replace", "delete"]
+Shape = Literal["", "create", "same", "delta", "append", "shrink", "fields", "replace", "delete"]
 
 
 class Attempt(NamedTuple):
@@ -26,7 +26,13 @@ class Attempt(NamedTuple):
     """A `put` with no context, which sharding can translate only into a per-agent row."""
     fields: tuple[str, ...] = ()
     """The fields that changed, for the shape "fields"."""
-    delta: int = 0
+    delta: int | float = 0
     """The step, for the shape "delta"."""
     disturbed: bool = False
     """The replica saw a whole server as suspect or dead."""
+    waited: float = 0.0
+    """Seconds that it stood in line for its turn, or for a lease."""
+    after_get: bool = False
+    """A blind `put` whose client had just read the key."""
+    overwrote: bool = False
+    """Such a `put` replaced a version that the read did not show."""

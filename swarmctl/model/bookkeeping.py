@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
-from swarmctl.model.clock import Clock, join
+from swarmctl.model.clock import CheckedCounter, Clock, join
 from swarmctl.model.packing import unpack
 from swarmctl.model.slot import Slot
 
@@ -12,8 +13,8 @@ from swarmctl.model.slot import Slot
 class Tally(NamedTuple):
     """A counter shard as of one of its writes."""
 
-    counter: int
-    total: int
+    counter: CheckedCounter
+    total: int | float
 
 
 NO_TALLY = Tally(0, 0)
@@ -28,7 +29,7 @@ def shard_tally(shard: Slot) -> Tally:
 
 
 def deleted_tally(zero: Slot) -> Tally:
-    return max([Tally(*unpack(value)) for value in zero.values], default=NO_TALLY)
+    return max([Tally(*unpack(value)) for value in zero.values], default=NO_TALLY) if zero.versions else NO_TALLY
 
 
 class Floor(NamedTuple):
@@ -62,7 +63,12 @@ class Marker(NamedTuple):
 
 def marker_in(slot: Slot) -> Marker | None:
     values = slot.values
-    return Marker(*unpack(values[-1])) if values else None
+    return _marker(values[-1]) if values else None
+
+
+@lru_cache(maxsize=16)
+def _marker(packed: bytes) -> Marker:
+    return Marker(*unpack(packed))
 
 
 CLOCK_MARGIN = 0.99
@@ -77,6 +83,21 @@ class Grant(NamedTuple):
     holder: str
     ttl: float
     released: bool
+    era: int = 0
+    """Names the deciders' clock, which the next two are on."""
+    granted_at: float = 0.0
+    renewed_at: float = 0.0
+    revoked: bool = False
+    """The operator has taken it away, so it can't be renewed."""
+    replicas: tuple[str, ...] = ()
+    """Those whose writes the next holder must get."""
+
+    def on_clock(self, era: int) -> Grant:
+        """One from another clock, such as a backup's, counts in full from when this one started."""
+        return self if self.era == era else self._replace(era=era, granted_at=0.0, renewed_at=0.0)
+
+    def remaining(self, now: float) -> float:
+        return 0.0 if self.released else max(0.0, self.renewed_at + self.ttl - now)
 
 
 def grants_in(slot: Slot) -> list[Grant]:

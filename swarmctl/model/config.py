@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, field
 from fnmatch import fnmatchcase
 from functools import cached_property
 from hashlib import blake2b
 
 from swarmctl.model.errors import InvalidInput, NewerFormat
+from swarmctl.model.frozen import frozen
+from swarmctl.model.records import decode_as
 from swarmctl.model.release import CONFIG_FORMAT
+from swarmctl.model.scopes import Scope
 
 QuorumSize = int | str
 """A number of replicas, "majority" or "all"."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Member:
     """One replica, and the agents that use it."""
 
@@ -29,15 +33,19 @@ class Member:
     def address(self) -> str:
         return f"{self.host}:{self.port}"
 
+    @property
+    def is_shared(self) -> bool:
+        return len(self.agents) > 1
 
-@dataclass(frozen=True)
+
+@frozen
 class Quorum:
     write: QuorumSize
     read: QuorumSize = 1
     timeout: float = 0.5
 
 
-@dataclass(frozen=True)
+@frozen
 class RollupRule:
     """How the logs that match a glob are summarised. Durations are in seconds."""
 
@@ -58,7 +66,23 @@ HOURLY_COUNT = RollupRule(log="*")
 """What a forced rollup does with a log that no rule matches."""
 
 
-@dataclass(frozen=True)
+@frozen
+class BackupSchedule:
+    """For each server."""
+
+    every: float = 86400.0
+    keep: int = 7
+
+
+@frozen
+class ShardRule:
+    """Every key that matches the glob is sharded as this kind, by the first write that suits it."""
+
+    key: str
+    kind: str
+
+
+@frozen
 class SwarmConfig:
     swarm_id: str
     name: str
@@ -68,7 +92,19 @@ class SwarmConfig:
     quorum: Quorum
     rollups: tuple[RollupRule, ...] = ()
     epoch: int = 1
-    """Rises whenever a replica joins, leaves or moves to another server. Claims depend on it."""
+    """Rises whenever a replica joins, leaves or moves to another server, or the deciders change."""
+    deciders: tuple[str, ...] = ()
+    """If empty, the first replica of each server. An epoch may add one or remove one."""
+    forced_epoch: int = 0
+    """The last epoch whose deciders were put in without a majority of those before them."""
+    backups: BackupSchedule | None = None
+    scopes: Mapping[str, Scope] = field(default_factory=dict, hash=False)
+    """By group. One that is not here may read and write any key."""
+    shards: tuple[ShardRule, ...] = ()
+
+    @cached_property
+    def voters(self) -> tuple[str, ...]:
+        return self.deciders or tuple(members[0].name for members in self.by_server.values())
 
     @cached_property
     def by_name(self) -> dict[str, Member]:
@@ -96,8 +132,20 @@ class SwarmConfig:
             return total
         raise InvalidInput(f"A quorum of {size!r} is not possible. Give 1 to {total}, 'majority' or 'all'.")
 
+    def copies_for(self, w: QuorumSize | None) -> int:
+        return self.replicas_for(self.quorum.write if w is None else w)
+
+    def copies_possible(self, w: QuorumSize | None) -> int:
+        """For a write that was admitted earlier, since when the swarm may have shrunk."""
+        w = self.quorum.write if w is None else w
+        return min(w, len(self.members)) if isinstance(w, int) else self.replicas_for(w)
+
     def rules_for(self, key: str) -> list[RollupRule]:
         return [rule for rule in self.rollups if rule.log == key or fnmatchcase(key, rule.log)]
+
+    def shard_kind_for(self, key: str) -> str | None:
+        """The first rule that matches decides."""
+        return next((rule.kind for rule in self.shards if rule.key == key or fnmatchcase(key, rule.key)), None)
 
     def to_json(self) -> str:
         return json.dumps({"format": CONFIG_FORMAT, **asdict(self)}, indent=1) + "\n"
@@ -116,7 +164,10 @@ class SwarmConfig:
             fields["rollups"] = tuple(
                 RollupRule(**{**r, "by": tuple(r["by"]), "measure": tuple(r["measure"])}) for r in fields["rollups"]
             )
-            return cls(**fields)
+            fields["backups"] = BackupSchedule(**fields["backups"]) if fields.get("backups") else None
+            fields["shards"] = decode_as(tuple[ShardRule, ...], fields.get("shards", ()))
+            fields["scopes"] = decode_as(dict[str, Scope], fields.get("scopes", {}))
+            return cls(**{**fields, "deciders": tuple(fields.get("deciders", ()))})
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InvalidInput(f"The swarm's configuration is damaged ({error!r}). Run `swarmctl up`.") from error
 

@@ -7,67 +7,120 @@ import zlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from swarmctl.model import kinds
+from swarmctl.model import kinds, retirement
 from swarmctl.model.bookkeeping import Tally, deleted_tally, shard_tally
-from swarmctl.model.clock import Clock, checked_clock, checked_counter
+from swarmctl.model.clock import CheckedClock, CheckedCounter, Clock, checked_clock, covers, join, meet
 from swarmctl.model.errors import InvalidInput, NewerFormat
 from swarmctl.model.packing import UNREADABLE, pack, unpack
+from swarmctl.model.records import Malformed, decode_as
 from swarmctl.model.release import CONTEXT_FORMAT
 from swarmctl.model.sharding import ABSENT, Basis
 from swarmctl.model.slot import EMPTY, Slot
 
-_REPLACEABLE = (kinds.REGISTER, kinds.FIELD, kinds.ELEMENT, kinds.ROW)
+SUMMED_UP = (kinds.FIELD, kinds.ELEMENT)
+MOST_LISTED = 16
+"""Past so many fields or elements, a context sums them up."""
 
 
 class Seen(NamedTuple):
-    clock: Clock
-    depth: int
+    clock: CheckedClock
+    depth: CheckedCounter
+    values: CheckedCounter = 1
+    """How many of its versions were no tombstones."""
 
 
-UNSEEN = Seen({}, 0)
+UNSEEN = Seen({}, 0, 0)
+_SEEN_BY_SLOT, _TALLY_BY_ACTOR = dict[bytes, Seen], dict[str, Tally]
+
+
+class Others(NamedTuple):
+    """Stands for the many fields or elements that a context does not list."""
+
+    clock: CheckedClock
+    """The read saw every version under this, or what replaced it."""
+    values: CheckedCounter
+    generation: str | None = None
+    """Its actors belong in `clock` too."""
 
 
 class Context(NamedTuple):
     slots: dict[bytes, Seen]
     tallies: dict[str, Tally]
-    """A counter's shards that were not deleted, by actor."""
+    """A counter's shards that were not deleted, by actor. Here and in `tails`, a generation may stand for many."""
     tails: Clock
     """A log's last entry, by actor."""
     folded: str | None = None
     """The kind whose slots the read folded into the register's value."""
+    others: Others | None = None
+
+    def of_slot(self, slot_id: bytes, slot: Slot) -> Seen:
+        """What it saw of a slot, in a store whose progress covers `others`."""
+        if self.others is None or slot_id in self.slots or slot_id[:1] not in SUMMED_UP:
+            return self.slots.get(slot_id, UNSEEN)
+        clock = meet(slot.clock, self.others.clock)
+        return Seen(clock, slot.depth, sum(version.is_covered_by(clock) for version in slot.live))
+
+    @staticmethod
+    def decoded(raw: Any) -> Context:
+        try:
+            slots, tallies, tails, folded, *later = raw
+            is_listed = all(slot_id[:1] in kinds.REPLACEABLE for slot_id in slots)
+            if not is_listed or folded not in (None, *kinds.SHARDED_KINDS):
+                raise ValueError("not a context")
+            return Context(
+                decode_as(_SEEN_BY_SLOT, slots),
+                decode_as(_TALLY_BY_ACTOR, tallies),
+                checked_clock(tails),
+                folded,
+                decode_as(Others, later[0]) if later and later[0] else None,
+            )
+        except (ValueError, TypeError):
+            raise InvalidInput("That is not a context. Pass the `context` of a read, unchanged.") from None
 
 
 NOTHING = Context({}, {}, {})
+
+
+class Extent(NamedTuple):
+    """All that a replica held of a collection when its delete began, in a few bytes for each actor."""
+
+    clock: CheckedClock
+    """Covers every field, element and row."""
+    rest: Context
 
 
 def context_of(slots: Mapping[bytes, Slot], folded: str | None = None) -> Context:
     context = Context({}, {}, {}, folded)
     for slot_id, slot in slots.items():
         tag = slot_id[:1]
-        if tag in _REPLACEABLE:
-            context.slots[slot_id] = Seen(slot.clock, slot.depth)
+        if tag in kinds.REPLACEABLE:
+            context.slots[slot_id] = Seen(slot.clock, slot.depth, len(slot.live))
         elif tag == kinds.SHARD:
             if (tally := shard_tally(slot)).counter > deleted_tally(slots.get(kinds.ZERO + slot_id[1:], EMPTY)).counter:
                 context.tallies[kinds.name_of(slot_id)] = tally
         elif tag == kinds.ENTRY:
             actor, counter = slot.versions[0][:2]
             context.tails[actor] = max(counter, context.tails.get(actor, 0))
+    stand_in, dots = retirement.dots_in(slots) if context.tails else (None, {})
+    retired = [(actor, tail) for actor, tail in context.tails.items() if tail <= dots.get(actor, 0)]
+    if stand_in and retired:
+        tails = {actor: tail for actor, tail in context.tails.items() if tail > dots.get(actor, 0)}
+        return context._replace(tails=tails | {stand_in.actor: retirement.digest_of(sorted(retired))})
     return context
 
 
-def context_from_wire(fields: Any) -> Context:
-    try:
-        slots, tallies, tails, folded = fields
-        if any(slot_id[:1] not in _REPLACEABLE for slot_id in slots) or folded not in (None, *kinds.SHARDED_KINDS):
-            raise ValueError("not a context")
-        return Context(
-            {slot_id: Seen(checked_clock(clock), checked_counter(depth)) for slot_id, (clock, depth) in slots.items()},
-            {str(actor): Tally(checked_counter(counter), int(total)) for actor, (counter, total) in tallies.items()},
-            checked_clock(tails),
-            folded,
-        )
-    except (ValueError, TypeError, AttributeError):
-        raise InvalidInput("That is not a context. Pass the `context` of a read, unchanged.") from None
+def summed_up(context: Context, progress: Clock, slots: Mapping[bytes, Slot]) -> Context:
+    """`progress` is that of the store when the read began."""
+    many = {i: seen for i, seen in context.slots.items() if i[:1] in SUMMED_UP and covers(progress, seen.clock)}
+    if len(many) <= MOST_LISTED:
+        return context
+    clock: Clock = {}
+    stand_in, retired = retirement.dots_in(slots)
+    for seen in many.values():
+        if not covers(retired, seen.clock):
+            clock = join(clock, {actor: n for actor, n in seen.clock.items() if n > retired.get(actor, 0)})
+    others = Others(clock, sum(seen.values for seen in many.values()), stand_in.actor if stand_in else None)
+    return context._replace(slots={i: seen for i, seen in context.slots.items() if i not in many}, others=others)
 
 
 def to_token(key: str, context: Context, basis: Basis) -> str:
@@ -78,8 +131,13 @@ def from_token(key: str, token: str) -> tuple[Context, Basis]:
     """The empty token is the context of a read that found nothing."""
     if token == "":
         return NOTHING, ABSENT
-    fields, basis = unseal(key, token, "context")
-    return context_from_wire(fields), basis
+    try:
+        context, basis = decode_as(tuple[Context, Basis], unseal(key, token, "context"))
+    except Malformed:
+        raise InvalidInput("That is not a context. Pass the `context` of a read, unchanged.") from None
+    if basis == ABSENT:  # an older context does not count values
+        context = context._replace(slots={i: seen._replace(values=0) for i, seen in context.slots.items()})
+    return context, basis
 
 
 def seal(key: str, contents: object) -> str:

@@ -33,6 +33,10 @@ class Overloaded(Unavailable):
     """The replica has too much queued. Nothing was written."""
 
 
+class NotTakingWrites(Unavailable):
+    """The replica is being drained or upgraded. Nothing was written, and the client sends the write again."""
+
+
 class OutcomeUnknown(SwarmError):
     """A write was sent and never answered. Repeat it with the same `op_id` to be sure."""
 

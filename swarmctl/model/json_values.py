@@ -9,6 +9,7 @@ from __future__ import annotations
 import base64
 import json
 import re
+from dataclasses import is_dataclass
 from typing import Any
 
 from swarmctl.model.errors import InvalidInput, LimitExceeded
@@ -19,13 +20,13 @@ _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def to_json(value: Any) -> str:
-    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(_marked(value), ensure_ascii=False))
+    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(marked(value), ensure_ascii=False))
 
 
 def from_json(text: str) -> Any:
     """It may still hold what can't be stored, such as NaN: `values.encode` refuses that."""
     try:
-        return json.loads(text, object_pairs_hook=_unmarked)
+        return json.loads(text, object_pairs_hook=unmarked)
     except InvalidInput:
         raise
     except json.JSONDecodeError as error:
@@ -38,16 +39,20 @@ def from_json(text: str) -> Any:
         raise InvalidInput("The JSON holds an integer that needs more than 64 bits. Store it as a string.") from None
 
 
-def _marked(value: Any) -> Any:
+def marked(value: Any) -> Any:
+    """With its bytes in the form that JSON holds."""
     if isinstance(value, dict):
         mark = "$" if len(value) == 1 and _is_mark(next(iter(value))) else ""
-        return {mark + name: _marked(item) for name, item in value.items()}
+        return {mark + name: marked(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_marked(item) for item in value]
+        return [marked(item) for item in value]
+    if is_dataclass(value):
+        return marked(vars(value))
     return {_BYTES: base64.b64encode(value).decode()} if isinstance(value, bytes) else value
 
 
-def _unmarked(pairs: list[tuple[str, Any]]) -> Any:
+def unmarked(pairs: list[tuple[str, Any]]) -> Any:
+    """A decoder's `object_pairs_hook`, which undoes `marked`."""
     fields: dict[str, Any] = {}
     for name, value in pairs:
         if name in fields:

@@ -10,16 +10,24 @@ SHARD = b"c"
 ENTRY = b"e"
 FLOOR = b"f"
 """How far one actor's entries are deleted or pruned."""
+GENERATION = b"g"
+"""Names some retired actors. These are under `NO_KEY`."""
 LEASE = b"l"
 FIELD = b"m"
+OPERATION = b"o"
+"""Says that an `op_id` was used. These are all under `NO_KEY`."""
 ROW = b"p"
 REGISTER = b"r"
 ELEMENT = b"s"
+TASK = b"t"
 ZERO = b"z"
 """What a delete saw of one counter shard."""
 SUMMARY = b"~"
 """Sorts last, so that reading a key can stop before its summaries."""
 END = b"\xff"
+
+NO_KEY = ""
+"""No user's key is empty, and no listing or watch shows this one."""
 
 CHAINED = (REGISTER, FIELD)
 """The slots whose writes can conflict. There, conflicts = writes - depth gained."""
@@ -35,6 +43,12 @@ TAGS = {
     "per-agent": (ROW,),
     "log": (ENTRY, FLOOR, SUMMARY),
 }
+DATA = frozenset(tags[0] for tags in TAGS.values())
+"""The slots that hold the user's data. The others are bookkeeping."""
+REPLACEABLE = (REGISTER, FIELD, ELEMENT, ROW)
+"""The slots that a delete leaves a tombstone in."""
+FORGETTABLE = frozenset([*REPLACEABLE, MARKER, LEASE, TASK, OPERATION])
+"""The slots whose values can be gone without a trace. Entries are not among them: their floors stay."""
 WRITTEN_BY = {
     "register": "put or update",
     "counter": "incr",
@@ -91,10 +105,12 @@ _WORDS = {
     MARKER: "shard marker",
     SHARD: "shard of {}",
     FLOOR: "floor of {}",
+    GENERATION: "generation {}",
     LEASE: "lease",
     FIELD: "field {}",
     ROW: "row of {}",
     REGISTER: "register",
+    TASK: "task {}",
     ZERO: "deleted total of {}",
     SUMMARY: "summary {}",
 }

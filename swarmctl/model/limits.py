@@ -11,7 +11,13 @@ SIBLINGS = 100
 SIBLING_BYTES = 16 * MIB
 """All of one slot's siblings together. Like SIBLINGS, it refuses local writes and never a merge."""
 BATCH_WRITES = 10_000
+TASK_BYTES = MIB
+"""Each renewal writes the task again."""
+TASKS_AT_ONCE = 1000
 LEASE_SECONDS = 3600.0
+LONGEST_WAIT = 365 * 24 * 3600.0
+"""What an infinite `wait` or `deadline` comes to."""
+TTL_SECONDS = 3650 * 86400.0
 ROLLUP_GROUPS = 10_000
 """Per rule, actor and window. Further groups are counted together in one overflow row."""
 
@@ -22,6 +28,7 @@ FRAME_BYTES = 1024 * MIB
 """From a replica. A slot travels whole, and every replica may have added siblings to it."""
 
 CONNECTIONS = 2000
+ASSURED_CONNECTIONS = 8
 STRANGERS = 256
 """Connections that have not yet proved the secret."""
 REQUESTS_PER_CONNECTION = 256

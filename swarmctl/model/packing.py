@@ -7,6 +7,7 @@ from typing import Any
 import msgpack
 
 from swarmctl.model.limits import KIB
+from swarmctl.model.records import as_sent
 
 UNREADABLE = (ValueError, TypeError, RecursionError, msgpack.UnpackException)
 """What unpacking garbage can raise."""
@@ -22,7 +23,7 @@ def pack(record: object) -> bytes:
     try:
         packer = _idle_packers.pop()
     except IndexError:
-        packer = msgpack.Packer()
+        packer = msgpack.Packer(default=as_sent)
     packed: bytes = packer.pack(record)
     if len(packed) <= _LARGEST_KEPT_BUFFER:
         _idle_packers.append(packer)

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import field
 from functools import cached_property
 from typing import Any
 
-from swarmctl.model import kinds
+from swarmctl.model import kinds, retirement
 from swarmctl.model.bookkeeping import deleted_tally, floor_in, grants_in, marker_in, shard_tally
-from swarmctl.model.context import Context, context_of, to_token
-from swarmctl.model.sharding import ABSENT, Basis, base_of, basis_of, fits
+from swarmctl.model.clock import Clock
+from swarmctl.model.context import Context, context_of, summed_up, to_token
+from swarmctl.model.frozen import frozen
+from swarmctl.model.sharding import ABSENT, Basis, base_of, basis_of, fits, small_basis_of
 from swarmctl.model.slot import EMPTY, Slot, Version, age_order
 from swarmctl.model.values import decode
 
 
-@dataclass(frozen=True)
+@frozen
 class Sibling:
     """One version in one of a key's slots."""
 
@@ -28,11 +31,12 @@ class Sibling:
     deleted: bool
     field: str | None
     """A map's field, or a per-agent row's agent."""
+    expires: float | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class LeaseState:
-    """The last claim of a key. Whether it has run out is for the key's deciders to say."""
+    """The last claim of a key. Whether it has run out is for the deciders to say. A released one is soon forgotten."""
 
     holder: str
     token: int
@@ -41,13 +45,13 @@ class LeaseState:
     released: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class KeyInfo:
     key: str
     kind: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Read:
     key: str
     exists: bool
@@ -63,12 +67,31 @@ class Read:
     lease: LeaseState | None = field(repr=False)
     _slots: Mapping[bytes, Slot] = field(repr=False)
     _folded: str | None = field(repr=False)
+    _progress: Clock = field(repr=False, compare=False)
+
+    def __bool__(self) -> bool:
+        return self.exists
 
     @cached_property
     def context(self) -> str:
         """Give it to a write, which then replaces only what this read saw."""
-        # Folded afresh, because the caller may have changed `.value` in place.
-        return to_token(self.key, self.seen(), fold(self.key, self._slots).basis())
+        again = fold(self.key, self._slots)  # the caller may have changed `.value` in place
+        if self._folded == "map" or not again.exists:  # a `put` to a sharded map writes the fields that differ
+            return to_token(self.key, self.seen(), again.basis())
+        return to_token(self.key, summed_up(self.seen(), self._progress, self._slots), small_basis_of(again.value))
+
+    @cached_property
+    def expires(self) -> float | None:
+        """The swarm time at which the key will be gone, if all of its values have a `ttl`."""
+        times = [v.expires for slot_id, slot in self._slots.items() if slot_id[:1] in kinds.DATA for v in slot.live]
+        return None if None in times else max(filter(None, times), default=None)
+
+    def context_of_kinds(self, names: Collection[str]) -> str:
+        """For a delete that takes away only these of the key's kinds."""
+        folded = [self._folded] if self._folded and "register" in names else []
+        tags = {tag for kind in (*names, *folded) for tag in kinds.TAGS[kind]}
+        seen = context_of({slot_id: slot for slot_id, slot in self._slots.items() if slot_id[:1] in tags})
+        return to_token(self.key, seen, ABSENT)
 
     @cached_property
     def versions(self) -> list[Sibling]:
@@ -76,38 +99,41 @@ class Read:
         return [
             Sibling(
                 decode(version.value) if version.value else None,
-                version.writer,
+                retirement.WRITER if retirement.is_generation(version.actor) else version.writer,
                 version.time,
                 version.actor,
                 version.counter,
                 deleted=not version.value,
                 field=kinds.name_of(slot_id) if slot_id[:1] in (kinds.FIELD, kinds.ROW) else None,
+                expires=version.expires,
             )
             for slot_id, slot in sorted(self._slots.items())
-            if slot_id[:1] in _DATA_TAGS
+            if slot_id[:1] in kinds.DATA
             for version in slot.versions
         ]
+
+    def register_clock(self) -> Clock:
+        return self._slots.get(kinds.REGISTER, EMPTY).clock
 
     def seen(self) -> Context:
         return context_of(self._slots, self._folded)
 
     def fingerprint(self) -> int:
         """Differs, within one process, between two reads of a key if a write to its data came in between."""
-        versions = [
-            version[:2] for slot_id, slot in self._slots.items() if slot_id != kinds.LEASE for version in slot.versions
-        ]
-        return hash(frozenset(versions))
+        return sum(hash(v[:2]) for slot_id, slot in self._slots.items() if slot_id != kinds.LEASE for v in slot.live)
 
     def basis(self) -> Basis:
         return basis_of(self.value) if self.exists else ABSENT
 
 
-_DATA_TAGS = {tags[0] for tags in kinds.TAGS.values()}
 _ByTag = Mapping[bytes, dict[bytes, Slot]]
 _REMOVED = object()
 
 
-def fold(key: str, slots: Mapping[bytes, Slot]) -> Read:
+def fold(key: str, slots: Mapping[bytes, Slot], progress: Clock | None = None) -> Read:
+    """With the `progress` of the store that they came from, a large key's context is small."""
+    if len(slots) == 1 and (values := list(map(decode, slots.get(kinds.REGISTER, EMPTY).values))):  # most keys
+        return Read(key, True, "register", values[-1], values, {}, {}, None, None, slots, None, {})
     by_tag: defaultdict[bytes, dict[bytes, Slot]] = defaultdict(dict)
     for slot_id, slot in slots.items():
         by_tag[slot_id[:1]][slot_id] = slot
@@ -145,6 +171,7 @@ def fold(key: str, slots: Mapping[bytes, Slot]) -> Read:
         lease=lease,
         _slots=slots,
         _folded=marker.kind if marker else None,
+        _progress=progress or {},
     )
 
 
@@ -152,7 +179,7 @@ def _register_part(by_tag: _ByTag) -> list[Version]:
     return by_tag[kinds.REGISTER][kinds.REGISTER].live
 
 
-def _counter_part(by_tag: _ByTag) -> list[int]:
+def _counter_part(by_tag: _ByTag) -> list[int | float]:
     """What each shard has gained since a delete last saw it."""
     gains = []
     for slot_id, slot in by_tag[kinds.SHARD].items():
@@ -204,7 +231,10 @@ def _value(kind: str, part: list[Any], base: list[Version]) -> Any:
         return _decoded(max([*base, *(version for _, version in part)], key=age_order))
     start = base_of(kind, [_decoded(version) for version in base])
     if kind == "counter":
-        return start + sum(part)
+        # fsum rounds once, so neither the order of the shards nor their grouping makes a difference.
+        floats = [number for number in (start, *part) if type(number) is float]
+        whole = sum(number for number in (start, *part) if type(number) is int)
+        return math.fsum([whole, *floats]) if floats else whole
     if kind == "log":
         return start + [_decoded(entry) for entry in part]
     fields = start | {name: decode(version.value) if version.value else _REMOVED for name, version in part}

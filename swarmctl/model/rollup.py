@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from swarmctl.model import limits
 from swarmctl.model.config import RollupRule
+from swarmctl.model.frozen import frozen
 from swarmctl.model.packing import pack, unpack
 from swarmctl.model.slot import Slot, Version
 from swarmctl.model.values import INTEGERS, decode
@@ -16,17 +17,19 @@ from swarmctl.model.values import INTEGERS, decode
 Number = int | float
 OVERFLOW = "(other)"
 """Stands for every field in the row that counts the groups past the limit."""
+WRITER = "$writer"
+"""In `by`: the agent that appended the entry."""
 _LONGEST_GROUP = 1024
 
 
-@dataclass(frozen=True)
+@frozen
 class Measure:
     sum: Number
     min: Number
     max: Number
 
 
-@dataclass(frozen=True)
+@frozen
 class SummaryRow:
     rule: str
     window: float
@@ -36,9 +39,12 @@ class SummaryRow:
     count: int
     measures: dict[str, Measure]
     """A field that was a number in none of the entries is left out."""
+    skipped: dict[str, int] = field(default_factory=dict)
+    """For each measure that has any: the entries in which it was missing, or no number."""
 
 
-_Totals = tuple[Number, Number, Number]
+_Totals = tuple[Number, Number, Number, int]
+"""Sum, minimum, maximum, and how many numbers they cover."""
 _Row = tuple[int, tuple[_Totals | None, ...]]
 
 
@@ -67,16 +73,23 @@ class Summary:
     def best_in(cls, slot: Slot) -> Summary | None:
         """Of summaries made concurrently, the one that covers more."""
         found = [(unpack(value), value) for value in slot.values]
-        return cls(*max(found, key=lambda pair: (pair[0][:2], pair[1]))[0]) if found else None
+        if not found:
+            return None
+        summary = cls(*max(found, key=lambda pair: (pair[0][:2], pair[1]))[0])
+        # Store format 1 did not count the numbers. Where it had any, it is taken to have had all.
+        summary.rows = {
+            group: (count, tuple(each and (*each, count)[:4] for each in totals))
+            for group, (count, totals) in summary.rows.items()
+        }
+        return summary
 
     def add(self, entry: Version) -> None:
         value = decode(entry.value or b"\xc0")
-        fields = value if type(value) is dict else {}
-        group = pack([fields.get(name) for name in self.by])
+        group = pack([entry.writer if name == WRITER else _at(value, name) for name in self.by])
         if group not in self.rows and (len(self.rows) >= limits.ROLLUP_GROUPS or len(group) > _LONGEST_GROUP):
             group = pack([OVERFLOW] * len(self.by))
-        totals = tuple([(n, n, n) if type(n := fields.get(name)) in (int, float) else None for name in self.measure])
-        self.rows[group] = _added(self.rows.get(group), (1, totals))  # type: ignore[arg-type]
+        totals = tuple([(n, n, n, 1) if type(n := _at(value, name)) in (int, float) else None for name in self.measure])
+        self.rows[group] = _added(self.rows.get(group), (1, totals))
         self.through = entry.counter
         self.count += 1
 
@@ -103,18 +116,33 @@ def summary_rows(slots: Iterable[tuple[bytes, Slot]]) -> list[SummaryRow]:
             shapes[rule].seconds,
             dict(zip(shapes[rule].by, decode(group), strict=True)),
             count,
-            {name: Measure(*each) for name, each in zip(shapes[rule].measure, totals, strict=True) if each},
+            {name: Measure(*each[:3]) for name, each in zip(shapes[rule].measure, totals, strict=True) if each},
+            {
+                name: skipped
+                for name, each in zip(shapes[rule].measure, totals, strict=True)
+                if (skipped := count - (each[3] if each else 0))
+            },
         )
         for (rule, window, group), (count, totals) in rows.items()
     ]
     return sorted(result, key=lambda row: (row.rule, row.window, repr(row.group)))
 
 
+def _at(value: Any, path: str) -> Any:
+    """The field of that very name, or else the one that its dots lead to. None if there is neither."""
+    if type(value) is dict and path in value:
+        return value[path]
+    first, dot, rest = path.partition(".")
+    if type(value) is list and first.isascii() and first.isdigit() and int(first) < len(value):
+        return _at(value[int(first)], rest) if dot else value[int(first)]
+    return _at(value[first], rest) if dot and type(value) is dict and first in value else None
+
+
 def _added(row: _Row | None, other: _Row) -> _Row:
     if row is None:
         return other
     totals = [
-        (_plus(a[0], b[0]), min(a[1], b[1]), max(a[2], b[2])) if a and b else a or b
+        (_plus(a[0], b[0]), min(a[1], b[1]), max(a[2], b[2]), a[3] + b[3]) if a and b else a or b
         for a, b in zip(row[1], other[1], strict=True)
     ]
     return row[0] + other[0], tuple(totals)

@@ -2,37 +2,59 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from hashlib import blake2b
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, cast
 
 from swarmctl.model.attempt import Shape
 from swarmctl.model.errors import InvalidInput, NotShardable, WrongKind
 from swarmctl.model.kinds import SHARDED_KINDS
 from swarmctl.model.packing import pack
+from swarmctl.model.records import Malformed
 from swarmctl.model.slot import Version
-from swarmctl.model.values import INTEGERS, decode, encode
+from swarmctl.model.values import decode, encode, is_countable
 
 if TYPE_CHECKING:
     from swarmctl.model.read import Read
 
-BASE_TYPES: dict[str, Any] = {"counter": int, "log": list, "map": dict}
-TRANSLATED = {"counter": "add an integer", "log": "append to the list", "map": "change the dict's fields"}
+BASE_TYPES: dict[str, tuple[type, ...]] = {"counter": (int, float), "log": (list,), "map": (dict,)}
+TRANSLATED = {"counter": "add a number", "log": "append to the list", "map": "change the dict's fields"}
+SHAPES = {"counter": "delta", "log": "append", "map": "fields"}
+"""The one shape of write that each kind takes from code written for a register."""
 
-Basis = tuple[str, Any]
+COMMUTING = ("counter", "log")
+"""Sharded as one of these, a key takes an `update` as a plain write."""
+
+Basis = (
+    tuple[Literal["absent"], None]
+    | tuple[Literal["int"], int]
+    | tuple[Literal["float"], float]
+    | tuple[Literal["list"], tuple[int, bytes]]
+    | tuple[Literal["dict"], dict[str, bytes]]
+    | tuple[Literal["other"], bytes]
+)
 """Enough of a value that was read to tell later how a new one differs, and small enough to ride in a context."""
 ABSENT: Basis = ("absent", None)
+_LARGEST_BASIS = 400
+
+
+def _finite(number: float) -> float:
+    if not math.isfinite(number):
+        raise Malformed("not a finite number")
+    return number
 
 
 class Change(NamedTuple):
     shape: Shape
-    detail: Any = None
-    """The step for "delta", the index of the first new item for "append", and the names for "fields"."""
+    number: Annotated[int | float, _finite] = 0
+    """The step for "delta", and the index of the first new item for "append"."""
+    fields: tuple[str, ...] = ()
 
 
 def basis_of(value: Any) -> Basis:
-    if type(value) is int and value in INTEGERS:
-        return "int", value
+    if is_countable(value):
+        return ("int", value) if type(value) is int else ("float", value)
     if isinstance(value, list):
         return "list", (len(value), _fingerprint(value))
     if isinstance(value, dict):
@@ -40,47 +62,63 @@ def basis_of(value: Any) -> Basis:
     return "other", _fingerprint(value)
 
 
+def small_basis_of(value: Any) -> Basis:
+    """It does not say which of a large dict's fields changed."""
+    if isinstance(value, dict) and sum(len(name) + 8 for name in value) > _LARGEST_BASIS:
+        return "other", _fingerprint(value)
+    return basis_of(value)
+
+
 def change_from(basis: Basis, encoded: bytes) -> Change:
-    was, detail = basis
+    was, detail = cast(tuple[str, Any], basis)
     if was == "absent":
         return Change("create")
     value = decode(encoded)
-    if was == "int" and type(value) is int and value - detail in INTEGERS:
+    if was in ("int", "float") and is_countable(value) and is_countable(value - detail):
         return Change("delta", value - detail) if value != detail else Change("same")
     if was == "list" and type(value) is list and _fingerprint(value[: detail[0]]) == detail[1]:
         return Change("append", detail[0]) if len(value) > detail[0] else Change("same")
+    if was == "list" and type(value) is list and len(value) < detail[0]:
+        return Change("shrink")
     if was == "dict" and type(value) is dict:
         names = [name for name, item in value.items() if detail.get(name) != _fingerprint(item)]
         names += [name for name in detail if name not in value]
-        return Change("fields", tuple(names)) if names else Change("same")
+        return Change("fields", fields=tuple(names)) if names else Change("same")
     return Change("same" if was == "other" and _fingerprint(value) == detail else "replace")
 
 
 def translated(key: str, kind: str, change: Change | None, value: Any) -> Any:
     """What a write to a sharded register adds: a step, a list of entries, or the names of the fields to copy."""
-    if change and type(value) is BASE_TYPES[kind]:
+    if change and _can_be(kind, value):
         if change.shape == "create":
             return value
         if change.shape == "same":
-            return BASE_TYPES[kind]()
-        if (kind, change.shape) in (("counter", "delta"), ("map", "fields")):
-            return change.detail
+            return BASE_TYPES[kind][0]()
+        if (kind, change.shape) == ("counter", "delta"):
+            return change.number
+        if (kind, change.shape) == ("map", "fields"):
+            return change.fields
         if (kind, change.shape) == ("log", "append"):
-            return value[change.detail :]
+            return value[int(change.number) :]
     raise NotShardable(
         f"{key!r} is sharded as a {kind}, so a write must {TRANSLATED[kind]}, through `update` or with the context "
         "of a read. To overwrite it, undo the sharding first: `swarmctl shard KEY --undo`."
     )
 
 
+def suits(kind: str, change: Change) -> bool:
+    """Whether a key sharded as `kind` would have taken this conditional write."""
+    return kind in SHAPES and change.shape in ("create", SHAPES[kind]) and len(change.fields) <= 1
+
+
 def fits(kind: str, version: Version) -> bool:
     """Whether a live version of the register can be the base of this kind."""
-    return kind not in BASE_TYPES or type(decode(version.value or b"")) is BASE_TYPES[kind]
+    return kind not in BASE_TYPES or _can_be(kind, decode(version.value or b""))
 
 
 def base_of(kind: str, siblings: list[Any]) -> Any:
     """The greatest of the siblings for a counter, else their union. Siblings of another type are left out."""
-    fitting = [sibling for sibling in siblings if type(sibling) is BASE_TYPES[kind]]
+    fitting = [sibling for sibling in siblings if _can_be(kind, sibling)]
     if kind == "counter":
         return max(fitting, default=0)
     if kind == "map":
@@ -105,17 +143,23 @@ def preview(read: Read, kind: str) -> Any:
         return read.value
     if read.sharded:
         raise WrongKind(f"{read.key!r} is sharded as a {read.sharded}. Undo that first: `swarmctl shard KEY --undo`.")
+    if any(version.expires is not None for version in read.versions):
+        raise NotShardable(f"{read.key!r} expires, and a sharded key can't. Write it again without a `ttl` first.")
     if read.exists and read.kind != "register":
         raise WrongKind(f"{read.key!r} is a {read.kind} already. Only a register can be sharded.")
     if kind == "per-agent":
         return read.value
     for sibling in read.siblings:
-        if type(sibling) is not BASE_TYPES[kind]:
+        if not _can_be(kind, sibling):
             raise NotShardable(
                 f"{read.key!r} holds a value of type {type(sibling).__name__}, and a {kind} needs "
-                f"{BASE_TYPES[kind].__name__}. Shard it as per-agent, or leave it."
+                f"{' or '.join(each.__name__ for each in BASE_TYPES[kind])}. See `swarmctl contention-report`."
             )
     return base_of(kind, read.siblings)
+
+
+def _can_be(kind: str, value: object) -> bool:
+    return type(value) in BASE_TYPES[kind] and (type(value) is not float or is_countable(value))
 
 
 def _fingerprint(value: Any) -> bytes:

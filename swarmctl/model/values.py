@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Annotated, Any
 
 import msgpack
 
@@ -12,6 +12,8 @@ from swarmctl.model.errors import InvalidInput, LimitExceeded
 from swarmctl.model.packing import UNREADABLE, pack
 
 INTEGERS = range(-(2**63), 2**64)
+_LARGEST_COUNTED = 1e300
+"""Small enough that no number of shards adds up to infinity."""
 _AS_THEY_ARE = frozenset({str, bytes, bool, type(None)})
 
 
@@ -61,6 +63,9 @@ def check_text(text: object, what: str = "key", *, may_be_empty: bool = False) -
     return text
 
 
+Key = Annotated[str, check_text]
+
+
 def _canonical(value: Any, depth: int) -> Any:
     if type(value) in _AS_THEY_ARE:
         return value
@@ -84,3 +89,8 @@ def _canonical(value: Any, depth: int) -> Any:
                 raise InvalidInput(f"The value holds a dict with the key {name!r}. Use strings as dict keys.")
         return {name: _canonical(value[name], depth + 1) for name in sorted(value)}
     raise InvalidInput(f"A {type(value).__name__} can't be stored. Use what JSON holds, or bytes.")
+
+
+def is_countable(number: object) -> bool:
+    """Whether it can be a counter's step, or a shard's total."""
+    return number in INTEGERS if type(number) is int else type(number) is float and abs(number) < _LARGEST_COUNTED

@@ -3,6 +3,7 @@ from hypothesis import strategies as st
 
 from swarmctl.model import kinds, limits
 from swarmctl.model.config import RollupRule
+from swarmctl.model.packing import pack
 from swarmctl.model.rollup import OVERFLOW, Measure, Summary, summary_rows
 from swarmctl.model.slot import Slot, Version
 from swarmctl.model.values import encode
@@ -62,3 +63,23 @@ def test_groups_past_the_limit_share_one_row(monkeypatch):
 def test_a_sum_past_64_bits_goes_on_as_a_float():
     (row,) = rows_of(folded([{"tokens": 2**63}] * 4))
     assert row.measures["tokens"].sum == 2.0**65
+
+
+def test_dots_reach_inside_an_entry_and_what_is_skipped_is_counted():
+    rule = RollupRule("log", by=("$writer", "choices.0.end"), measure=("usage.tokens", "cost"))
+    choices = [{"end": "stop"}]
+    entries = [{"usage": {"tokens": 5}, "cost": "0.1"}, {"usage.tokens": 2}, {"usage": {"tokens": "7"}}, {"usage": 1}]
+    [row] = rows_of(folded([entry | {"choices": choices} for entry in entries], Summary.empty(rule, 0)))
+    assert row.group == {"$writer": "a", "choices.0.end": "stop"}
+    assert (row.measures, row.skipped) == ({"usage.tokens": Measure(7, 2, 5)}, {"usage.tokens": 2, "cost": 4})
+
+
+def test_a_summary_of_store_format_1_is_read_and_added_to():
+    rows = {pack(["q"]): (2, [(7, 2, 5)]), pack(["text"]): (1, [None])}
+    stored = pack((3, 3, 0.0, 3600.0, RULE.by, RULE.measure, rows))
+    summary = Summary.best_in(Slot({}, (Version("r", 1, 0.0, "r", 0, stored),)))
+    summary = folded([{"model": "q", "tokens": 1}, {"model": "q"}], summary, first=4)
+    assert [(row.count, row.measures, row.skipped) for row in rows_of(summary)] == [
+        (4, {"tokens": Measure(8, 1, 5)}, {"tokens": 1}),
+        (1, {}, {"tokens": 1}),
+    ]

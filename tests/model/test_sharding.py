@@ -16,6 +16,9 @@ def translate(kind, before, after):
         ("counter", 5, 8, 3),
         ("counter", 5, 1, -4),
         ("counter", 5, 5, 0),
+        ("counter", 5, 5.5, 0.5),
+        ("counter", 0.25, 2, 1.75),
+        ("counter", None, 0.25, 0.25),
         ("counter", None, 2, 2),
         ("log", [1, {"a": 1}], [1, {"a": 1}, 2, 3], [2, 3]),
         ("log", [1], [1], []),
@@ -29,7 +32,7 @@ def test_deltas_appends_and_field_edits_translate(kind, before, after, added):
 @pytest.mark.parametrize(
     ("kind", "before", "after"),
     [
-        ("counter", 5, 5.5),
+        ("counter", 5, 1e301),
         ("counter", 0, True),
         ("log", [1, 2], [2, 3]),
         ("log", [1, 2], [1]),

@@ -1,0 +1,215 @@
+"""A queue's tasks. Each is one slot: a plain `put` starts it, and every later step is decided.
+
+Puts of one id that did not see each other are siblings, and still one task. A finished task leaves a stub that expires.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import field
+from typing import Annotated, Any, Literal, NamedTuple
+
+from swarmctl.model import kinds, limits
+from swarmctl.model.errors import InvalidInput, LimitExceeded
+from swarmctl.model.frozen import frozen
+from swarmctl.model.packing import pack, unpack
+from swarmctl.model.slot import Slot, Version
+from swarmctl.model.values import check_encoded, check_text, decode
+
+KEY_PREFIX = "\0queue:"
+"""Queues have names of their own, so they are kept apart from the keys that agents use."""
+DAY = 24 * 3600.0
+LONGEST_BACKOFF = 3600.0
+LONGEST_ERROR = 2000
+
+State = Literal["ready", "delayed", "running", "dead", "done"]
+
+
+def key_of(queue: str) -> str:
+    return KEY_PREFIX + queue
+
+
+def is_queue(key: str) -> bool:
+    return key.startswith(KEY_PREFIX)
+
+
+def queue_of(key: str) -> str:
+    return key[len(KEY_PREFIX) :]
+
+
+def slot_of(task_id: str) -> bytes:
+    return kinds.named(kinds.TASK, task_id)
+
+
+def check_name(name: object) -> str:
+    return check_text(name, "queue's name")
+
+
+def check_task_id(task_id: object) -> str:
+    return check_text(task_id, "task's id")
+
+
+def check_seconds(seconds: object, what: str) -> float:
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not 0 <= seconds <= limits.LONGEST_WAIT:
+        raise InvalidInput(f"`{what}` is a number of seconds, from 0 to a year, not {repr(seconds)[:40]}.")
+    return float(seconds)
+
+
+def as_error(text: str) -> str:
+    return text[:LONGEST_ERROR].encode(errors="replace").decode()
+
+
+QueueName = Annotated[str, check_name]
+TaskId = Annotated[str, check_task_id]
+
+
+class NewTask(NamedTuple):
+    id: str
+    value: bytes
+    priority: float = 0
+    delay: float = 0.0
+    max_attempts: int = 5
+    backoff: float = 1.0
+    keep: float = DAY
+
+
+def check_new(task: NewTask) -> NewTask:
+    priority, attempts = task.priority, task.max_attempts
+    if isinstance(priority, bool) or not isinstance(priority, int | float) or not abs(priority) <= 2**53:
+        raise InvalidInput(f"`priority` is a number, and the highest goes first. It can't be {repr(priority)[:40]}.")
+    if type(attempts) is not int or not 0 < attempts < 2**31:
+        raise InvalidInput(f"`max_attempts` is a whole number from 1, not {repr(attempts)[:40]}.")
+    if len(check_encoded(task.value)) > limits.TASK_BYTES:
+        raise LimitExceeded(
+            f"The task takes {len(task.value):,} bytes, and the limit is {limits.TASK_BYTES:,}. "
+            "Put the data under a key, and the key in the task."
+        )
+    delay, backoff = check_seconds(task.delay, "delay"), check_seconds(task.backoff, "backoff")
+    keep = check_seconds(task.keep, "keep")
+    return NewTask(check_task_id(task.id), task.value, float(priority), delay, attempts, backoff, keep)
+
+
+class StoredTask(NamedTuple):
+    stage: Literal["waiting", "running", "dead", "done"]
+    token: int = 0
+    """Of its latest lease. 0 until it is first taken."""
+    claim: bytes = b""
+    value: bytes = b""
+    priority: float = 0.0
+    max_attempts: int = 0
+    backoff: float = 0.0
+    keep: float = 0.0
+    created: float = 0.0
+    number: int = 0
+    """Orders the tasks that were put at one instant."""
+    due: float = 0.0
+    """In swarm time. 0 if it has no delay, so that no difference between clocks holds it back."""
+    attempts: int = 0
+    error: str | None = None
+    holder: str | None = None
+    taken: float | None = None
+    ttl: float = 0.0
+    era: int = 0
+    renewed_at: float = 0.0
+    """On the deciders' clock, which `era` names."""
+    delay: float = 0.0
+    """How far off `due` was when it was set."""
+
+    @property
+    def packed(self) -> bytes:
+        return pack(self[:3] if self.stage == "done" else self)
+
+    def due_in(self, now: float) -> float:
+        """Never more than its whole delay, so that a clock that was ahead can't hold it back for a month."""
+        return max(0.0, min(self.due - now, self.delay))
+
+    def runs_out_at(self, era: int) -> float:
+        """A lease from another clock, such as a backup's, counts in full from when this one started."""
+        return self.ttl + (self.renewed_at if self.era == era else 0.0)
+
+    def failed(self, error: str, now: float, delay: float | None) -> StoredTask:
+        """Dead if that was its last attempt, or `delay` is infinite. With no `delay`, it backs off."""
+        if self.attempts >= self.max_attempts or delay == math.inf:
+            return self._replace(stage="dead", error=error)
+        if delay is None:
+            delay = min(self.backoff * 2 ** min(self.attempts - 1, 40), max(self.backoff, LONGEST_BACKOFF))
+        return self._replace(stage="waiting", error=error, due=now + delay if delay else self.due, delay=delay)
+
+
+class Standing(NamedTuple):
+    version: Version
+    task: StoredTask
+
+
+def standing(slot: Slot, now: float) -> Standing | None:
+    """The version that counts: the furthest on, and of several puts the first."""
+    found = [Standing(version, StoredTask(*unpack(version.value))) for version in slot.versions if version.value]
+    if not found:
+        return None
+    best = max(found, key=lambda each: (each.task.token, each.task.stage == "done", -each.task.created))
+    if (forgotten := best.version.expires) is None:
+        return best
+    anew = [each for each in found if each.version.expires is None and each.version.time >= forgotten]
+    return min(anew, key=lambda each: each.task.created) if anew else None if forgotten <= now else best
+
+
+def outliving(slot: Slot, now: float) -> list[Version]:
+    """What stays when a stub expires. The repeats that it stood for go with it, or they would run."""
+    found = standing(slot, now)
+    return [found.version] if found else []
+
+
+@frozen
+class Counts:
+    name: str
+    ready: int = 0
+    delayed: int = 0
+    """Waiting out a `delay`, or a backoff."""
+    running: int = 0
+    dead: int = 0
+    stale: bool = field(default=False, compare=False)
+    """No majority answered, so this is what one replica holds."""
+
+    @property
+    def unfinished(self) -> int:
+        return self.ready + self.delayed + self.running
+
+
+class TaskInfo(NamedTuple):
+    """A task as it is listed. Of one that is done, only `id` and `forgotten` are left."""
+
+    id: str
+    state: State
+    encoded: bytes
+    priority: float
+    attempts: int
+    max_attempts: int
+    backoff: float
+    keep: float
+    created: float
+    due: float | None
+    holder: str | None
+    """Who took it last."""
+    taken: float | None
+    error: str | None
+    """Of its last attempt that failed."""
+    forgotten: float | None
+
+    @property
+    def value(self) -> Any:
+        return decode(self.encoded) if self.encoded else None
+
+    def fields(self) -> dict[str, Any]:
+        """As JSON shows it."""
+        shown = {name: each for name, each in self._asdict().items() if name not in ("encoded", "forgotten")}
+        return {"id": self.id, "state": self.state, "value": self.value} | shown
+
+
+def describe(task_id: str, found: Standing, now: float) -> TaskInfo:
+    task = found.task
+    state: State = task.stage if task.stage != "waiting" else "delayed" if task.due_in(now) else "ready"
+    policy = (task.priority, task.attempts, task.max_attempts, task.backoff, task.keep)
+    times = (task.created, task.due or None)
+    return TaskInfo(
+        task_id, state, task.value, *policy, *times, task.holder, task.taken, task.error, found.version.expires
+    )
