@@ -1,4 +1,4 @@
-"""How replicas agree: quorum writes and reads, gossip, membership, repair, rollups and claims.
+"""How replicas agree: quorum writes and reads, gossip, membership, anti_entropy, rollups and claims.
 
 Nothing here does IO. Time, randomness, messages and the store come in through `Node`, so the replica process and the
 simulator run the same code. Three rules hold everything else up:

@@ -1,51 +1,74 @@
 """One replica's whole protocol, behind the few calls that a driver makes.
 
 A driver sets the time, gives the node any number of messages and requests, and calls `flush`, which commits and returns
-what to send. It comes back by `next_due` at the latest. If the store raises, the node is finished: the driver drops it
-with all that it had yet to send, opens the store again and makes a new one, as after a crash.
+what to send. Once that commit is on the disk, it calls `note_sync` and sends. It comes back by `next_due` at the
+latest. If the store raises, the node is finished: the driver drops it with all that it had yet to send, opens the store
+again and makes a new one, as after a crash.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from random import Random
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from swarmctl.model.attempt import Attempt
 from swarmctl.model.config import SwarmConfig
 from swarmctl.model.errors import SwarmError
-from swarmctl.protocol.author import Author
-from swarmctl.protocol.barriers import Barriers
-from swarmctl.protocol.catchup import CatchUp
-from swarmctl.protocol.claims import Claims
-from swarmctl.protocol.coordinator import Coordinator
-from swarmctl.protocol.decider import Decider
-from swarmctl.protocol.edits import Edits
-from swarmctl.protocol.feed import Feed
-from swarmctl.protocol.gossip import GOSSIP_EVERY, GOSSIP_WHEN_CALM_EVERY, Gossip
-from swarmctl.protocol.intake import Intake
+from swarmctl.model.status import ReplicaStatus
+from swarmctl.protocol.consensus.acceptor import Acceptor
+from swarmctl.protocol.consensus.deciders import Deciders
+from swarmctl.protocol.consensus.proposer import Proposer
+from swarmctl.protocol.consensus.recovery import Recovery
+from swarmctl.protocol.keyspace.changes import ChangeFeed
+from swarmctl.protocol.keyspace.collection import Collector
+from swarmctl.protocol.keyspace.dots import Author
+from swarmctl.protocol.keyspace.expiry import Expiry
+from swarmctl.protocol.keyspace.merge import Merger
+from swarmctl.protocol.keyspace.pruning import Pruner
+from swarmctl.protocol.keyspace.queries import ReadKey, SlotPage
 from swarmctl.protocol.membership import Membership
-from swarmctl.protocol.network import Message, Network, call
-from swarmctl.protocol.partners import Partners
-from swarmctl.protocol.pruning import Pruner
-from swarmctl.protocol.quorum import Quorum
-from swarmctl.protocol.repair import Repair
-from swarmctl.protocol.requests import Requests
-from swarmctl.protocol.rollups import Rollups
-from swarmctl.protocol.scheduler import Scheduler, Timer
-from swarmctl.protocol.spread import Spread
-from swarmctl.protocol.standing import Standing
-from swarmctl.protocol.storage import Storage
-from swarmctl.protocol.transfer import Transfers
-from swarmctl.protocol.world import World
+from swarmctl.protocol.operations.claims import Claims
+from swarmctl.protocol.operations.conditional import Conditional
+from swarmctl.protocol.operations.edits import Edits
+from swarmctl.protocol.operations.grants import Grants
+from swarmctl.protocol.operations.quorum_reads import QuorumReads
+from swarmctl.protocol.operations.requests import Requests
+from swarmctl.protocol.operations.rollups import Rollups
+from swarmctl.protocol.operations.rulings import Rulings
+from swarmctl.protocol.operations.writes import Writer
+from swarmctl.protocol.queues.dispatch import Dispatcher
+from swarmctl.protocol.queues.service import Queues
+from swarmctl.protocol.replication.anti_entropy import AntiEntropy
+from swarmctl.protocol.replication.catchup import CatchUp
+from swarmctl.protocol.replication.collecting import CollectionRounds
+from swarmctl.protocol.replication.gossip import GOSSIP_EVERY, TICK_WHEN_CALM_EVERY, Gossip
+from swarmctl.protocol.replication.partners import Partners
+from swarmctl.protocol.replication.pull import Pulls
+from swarmctl.protocol.replication.push import Push
+from swarmctl.protocol.replication.quorum import Quorum
+from swarmctl.protocol.replication.sync_state import SyncTracker
+from swarmctl.protocol.runtime.environment import Environment
+from swarmctl.protocol.runtime.network import Network, Outgoing
+from swarmctl.protocol.runtime.scheduler import Confirmation, Promise, Scheduler, Timer
+from swarmctl.protocol.runtime.storage import Storage
+from swarmctl.protocol.swarm_time import Timekeeper
+from swarmctl.protocol.wire.messages import Behind, Message, Progress, Span
+from swarmctl.protocol.wire.requests import Request
 
-Reply = tuple[Any, SwarmError | None, Any]
-"""The token that came with a request, and its error or its result."""
+
+class Answered(NamedTuple):
+    token: object
+    """What came with the request."""
+    error: SwarmError | None
+    result: object
 
 
 class Outputs(NamedTuple):
-    messages: list[tuple[Sequence[str], Message]]
-    replies: list[Reply]
+    messages: list[Outgoing]
+    replies: list[Answered]
+    early: Sequence[Outgoing] = ()
+    """These need not wait for the disk, so that the peers' fsyncs run beside ours."""
 
 
 class Node:
@@ -60,32 +83,52 @@ class Node:
         observe: Callable[[Attempt], None] = lambda attempt: None,
         report: Callable[[str], None] = lambda line: None,
     ) -> None:
-        self._scheduler = scheduler = Scheduler(now, wall)
-        self._network = Network(scheduler, random.getrandbits(48))
+        self._scheduler = scheduler = Scheduler(now)
+        self._network = Network(name, scheduler, random.getrandbits(48))
         server = config.by_name[name].server
-        self.world = world = World(name, server, config, store, scheduler, self._network, random, observe, report)
-        self._replies: list[Reply] = []
+        self._env = env = Environment(name, server, config, store, scheduler, self._network, random, observe, report)
+        self._replies: list[Answered] = []
+        self._confirmed: list[tuple[int, Answered]] = []  # each with the flush that committed its work
+        self._flushes = self._flushes_synced = 0
+        self._waiting_for_time: list[tuple[object, str | None, Request[object]]] = []
 
-        self.membership = membership = Membership(world)
-        self.standing = standing = Standing(world, membership)
-        self.feed = feed = Feed(world)
-        self.pruner = pruner = Pruner(world)
-        self.intake = intake = Intake(world, pruner, feed)
-        self.author = author = Author(world, pruner, feed)
-        self.transfers = transfers = Transfers(world, intake, pruner, standing, feed)
-        self.repair = repair = Repair(world, intake, pruner, transfers)
-        self.spread = spread = Spread(world, membership, intake, pruner, transfers, standing)
-        self.gossip = Gossip(world, membership, transfers, spread, repair, pruner)
-        self.catch_up = CatchUp(world, membership, standing, transfers, repair)
-        self.quorum = Quorum(world, Partners(world, membership), spread)
-        self.barriers = Barriers(world, membership, standing, transfers)
-        self.edits = Edits(world, author, membership)
-        self.coordinator = Coordinator(world, author, self.edits, self.quorum)
-        self.rollups = Rollups(world, author, membership, pruner, standing)
-        decider = Decider(world, standing, transfers)
-        self.claims = Claims(world, author, membership, decider, self.barriers, self.coordinator)
-        self._requests = Requests(self)
+        self._membership = membership = Membership(env)
+        self._timekeeper = timekeeper = Timekeeper(env, membership, wall)
+        self._sync = sync = SyncTracker(env, membership)
+        self._feed = feed = ChangeFeed(env)
+        self._pruner = pruner = Pruner(env)
+        self._collector = collector = Collector(env)
+        self._author = author = Author(env, pruner, collector, feed)
+        self._expiry = Expiry(env, author, feed)
+        self._collection_rounds = CollectionRounds(env, membership, collector, author)
+        self._merger = merger = Merger(env, author, pruner, collector, feed)
+        self._pulls = pulls = Pulls(env, merger, pruner, collector, sync, feed)
+        anti_entropy = AntiEntropy(env, merger, pruner, pulls)
+        self._push = push = Push(env, membership, merger, pruner, pulls, sync)
+        self._gossip = Gossip(env, membership, pulls, push, anti_entropy, pruner, collector)
+        self._catch_up = CatchUp(env, membership, sync, pulls, anti_entropy)
+        self._quorum = quorum = Quorum(env, Partners(env, membership), push)
+        quorum_reads = QuorumReads(env, membership, sync, pulls)
+        self._edits = Edits(env, author, membership)
+        acceptor = Acceptor(env, merger, pulls)
+        self._recovery = Recovery(env, membership, pulls, acceptor)
+        self._proposer = proposer = Proposer(env, pulls, collector, acceptor)
+        self._deciders = deciders = Deciders(env, membership, pulls, acceptor, proposer)
+        sync.describe_voter = deciders.voter
+        self._rulings = Rulings(env, membership, quorum, proposer, deciders)
+        self._grants = Grants(env, proposer, deciders)
+        self._conditional = conditional = Conditional(env, merger, deciders)
+        self._writer = writer = Writer(env, author, self._edits, quorum, conditional)
+        self._rollups = rollups = Rollups(env, author, membership, pruner, sync, timekeeper)
+        claims = Claims(env, membership, merger, deciders, quorum_reads, writer)
+        self._requests = Requests(
+            env, membership, feed, merger, pulls, anti_entropy, quorum, quorum_reads, writer, rollups, claims, deciders
+        )
+        self._dispatcher = Dispatcher(env, feed, proposer, deciders)
+        self._queues = Queues(env, membership, feed, author, merger, quorum, writer, deciders)
+        self._queues.serve(self._requests)
         self._slow_tick: Timer | None = None
+        self._other_work = (0, store.state.serial)
         scheduler.later(random.uniform(0, GOSSIP_EVERY), self._tick)
 
     @property
@@ -95,38 +138,81 @@ class Node:
     def set_time(self, now: float, wall: float) -> None:
         """`now` is monotonic, and `wall` is seconds since the epoch."""
         self._scheduler.now = now
-        self._scheduler.wall = wall
+        self._timekeeper.advance(wall)
+        self._env.store.now = self._env.time.now
 
     def receive(self, peer: str, message: Message) -> None:
-        if peer not in self.world.config.by_name:
+        if peer not in self._env.config.by_name:
             return
-        self.membership.heard_from(peer)
-        if not (self.world.store.error and message[0] in ("span", "gossip", "behind")):
+        self._membership.heard_from(peer)
+        self._timekeeper.heard_from(peer)
+        if not (self._env.store.error and isinstance(message, Span | Progress | Behind)):
             self._network.receive(peer, message)
-        elif message[0] == "gossip":  # stay a member, but fetch nothing that can't be stored
-            self.membership.compare(peer, message[-1])
+        elif isinstance(message, Progress):  # stay a member, but fetch nothing that can't be stored
+            self._membership.compare(peer, message.view_digest)
 
-    def request(self, token: Any, agent: str | None, op: str, arguments: Sequence[Any]) -> None:
+    def request(self, token: object, agent: str | None, request: Request[object]) -> None:
         """From an agent, or with None from the operator. Its reply comes out of some later `flush`."""
-        call(
-            self._requests.handle,
-            (agent, op, arguments),
-            lambda error, result: self._replies.append((token, error, result)),
-        )
+        if agent is not None and (self._timekeeper.is_finding_out or self._waiting_for_time):
+            self._waiting_for_time.append((token, agent, request))
+            return
+        try:
+            result = self._requests.handle(agent, request)
+        except SwarmError as error:
+            self._replies.append(Answered(token, error, None))
+            return
+        if type(result) is Confirmation:
+            flush = self._flushes + 1
+            result.then(lambda done: self._confirmed.append((flush, _answered(token, done))))
+        elif isinstance(result, Promise):
+            result.then(lambda done: self._replies.append(_answered(token, done)))
+        else:
+            self._replies.append(Answered(token, None, result))
+
+    def confirmed_replies(self) -> list[Answered]:
+        """To writes that are on the disk and have their copies now. These need not wait for the next commit."""
+        self._scheduler.run_ready()
+        confirmed, synced = self._confirmed, self._flushes_synced
+        self._confirmed = [each for each in confirmed if each[0] > synced]
+        return [reply for flush, reply in confirmed if flush <= synced]
+
+    def note_sync(self) -> None:
+        self._flushes_synced = self._flushes
+        self._env.store.note_sync()
+
+    def read_at_once(self, read: ReadKey) -> SlotPage | None:
+        """The reply, if it need wait for no peer and no commit. If not, make the `request`."""
+        return None if self._timekeeper.is_finding_out else self._requests.read_at_once(read)
+
+    def drain(self) -> None:
+        """Take no more writes."""
+        self._writer.is_draining = True
+
+    def hold(self, is_held: bool) -> None:
+        self._env.is_held = is_held
+
+    def leave(self) -> None:
+        """Tell the peers, with the next `flush`, that this replica is stopping."""
+        self._membership.leave()
+
+    def succeed(self, predecessor: Node) -> None:
+        """Take over what belongs to the process, from a node that it had to drop."""
+        self._writer.is_draining = predecessor._writer.is_draining
+        self._env.counters.update(predecessor._env.counters)
 
     def link_down(self, peer: str) -> None:
         """A connection to the peer broke, or could not be made."""
-        self.membership.link_down(peer)
+        self._membership.link_down(peer)
         self._network.link_down(peer)
-        self.quorum.link_down(peer)
+        self._quorum.link_down(peer)
 
     def reconfigure(self, config: SwarmConfig) -> None:
         """It must still list this replica."""
-        self.world.config = config
-        self.world.server = config.by_name[self.world.name].server
-        self.membership.reconfigure()
-        self.quorum.reconfigure()
-        self.standing.review()
+        self._env.config = config
+        self._env.server = config.by_name[self._env.name].server
+        self._membership.reconfigure()
+        self._quorum.reconfigure()
+        self._sync.review()
 
     def flush(self) -> Outputs:
         """Run what is due, commit, and hand over what may now be sent. Encode it before the node's next call."""
@@ -134,54 +220,92 @@ class Node:
         scheduler.run_ready()
         scheduler.run_timers()
         scheduler.run_ready()
-        while self.quorum.flush():
+        if self._waiting_for_time and not self._timekeeper.is_finding_out:
+            waiting, self._waiting_for_time = self._waiting_for_time, []
+            for each in waiting:
+                self.request(*each)
             scheduler.run_ready()
-        self.spread.flush(self.author.issued)
-        if self._slow_tick and not self.gossip.is_calm:
+        while self._quorum.flush():
+            scheduler.run_ready()
+        self._push.flush(self._author.issued)
+        if self._slow_tick and not self._gossip.is_calm:
             self._slow_tick.cancel()
             self._set_tick()
-        self.world.store.commit()
-        outputs = Outputs(self._network.outbox, self._replies)
-        self._network.outbox, self._replies = [], []
-        return outputs
+        self._env.store.commit()
+        self._flushes += 1
+        messages, replies = self._network.outbox, self._replies + [reply for _, reply in self._confirmed]
+        self._network.outbox, self._replies, self._confirmed = [], [], []
+        if not self._has_only_plain_writes():
+            return Outputs(messages, replies)
+        spans = [each for each in messages if type(each.message) is Span]
+        return Outputs([each for each in messages if type(each.message) is not Span], replies, spans)
 
-    def describe(self) -> dict[str, Any]:
-        """The protocol's part of a ReplicaStatus."""
-        world = self.world
-        actor = world.store.notes.get("actor")
-        return {
-            "name": world.name,
-            "server": world.server,
-            "config_number": world.config.number,
-            "actor": actor,
-            "synced": self.standing.is_synced,
-            "draining": self.coordinator.is_draining,
-            "pending": sum(run.last - run.first + 1 for run in self.quorum.pending()),
-            "members": [(each.name, each.server, each.state) for each in self.membership.states()],
-            "progress": dict(world.store.progress),
-            "issued": world.store.progress.get(actor or "", 0),
-            "applied": self.intake.applied,
-            "lag_seconds": self.gossip.lag_seconds,
-            "storage_error": world.store.error,
-            "counters": dict(world.counters),
-        }
+    def describe(self) -> ReplicaStatus:
+        """Without the fields that only the process knows."""
+        env, actor = self._env, self._env.store.state.actor
+        return ReplicaStatus(
+            name=env.name,
+            server=env.server,
+            config_number=env.config.number,
+            actor=actor,
+            synced=self._sync.is_synced,
+            draining=self._writer.is_draining,
+            pending=sum(run.last - run.first + 1 for run in self._quorum.pending()),
+            members=self._membership.states(),
+            progress=dict(env.store.progress),
+            issued=env.store.progress.get(actor or "", 0),
+            applied=self._merger.applied,
+            lag_seconds=self._gossip.lag_seconds,
+            storage_error=env.store.error,
+            counters=dict(env.counters),
+            swarm_time=self._timekeeper.state,
+            clock_offset=self._timekeeper.clock_offset,
+            held=env.is_held,
+            uncollected=env.store.count_history(),
+            epoch=env.config.epoch,
+            votes=self._deciders.is_settled,
+        )
+
+    def _has_only_plain_writes(self) -> bool:
+        """Of this flush. A power cut may take those from us and leave them with a peer, and that does no harm.
+
+        We come back as a new actor, and had promised nothing. An `op_id`, a long delete or a vote is a promise.
+        """
+        before = self._other_work
+        self._other_work = (self._author.issued - self._writer.plain_dots, self._env.store.state.serial)
+        return before == self._other_work
 
     def _set_tick(self) -> None:
-        if self.gossip.is_calm:
-            self._slow_tick = self._scheduler.later(GOSSIP_WHEN_CALM_EVERY, self._tick)
+        if self._gossip.is_calm:
+            self._slow_tick = self._scheduler.later(TICK_WHEN_CALM_EVERY, self._tick)
         else:
             self._slow_tick = None
             self._scheduler.later(GOSSIP_EVERY, self._tick)
 
     def _tick(self) -> None:
         self._set_tick()
-        self.membership.tick()
-        self.feed.tick()
-        if self.world.store.error:
+        self._membership.tick()
+        self._timekeeper.tick()
+        self._feed.tick()
+        self._expiry.tell_watchers()
+        if self._env.store.error:
             return
-        self.gossip.tick()
-        self.catch_up.tick()
-        self.pruner.tick()
-        if not self.coordinator.is_draining:
-            self.rollups.tick()
-        self.world.store.maintain(self._scheduler.now)
+        self._gossip.tick()
+        self._catch_up.tick()
+        self._pruner.tick()
+        self._collection_rounds.tick()
+        self._collector.tick()
+        for part in (self._recovery, self._deciders, self._rulings, self._grants, self._conditional):
+            part.tick()
+        self._dispatcher.tick()
+        self._queues.tick()
+        if not (self._writer.is_draining or self._env.is_held):
+            self._writer.tick()
+            self._rollups.tick()
+            self._collection_rounds.retire_finished()
+            self._expiry.tick(sum(peer < self._env.name for peer in self._membership.alive))
+        self._env.store.maintain(self._scheduler.now)
+
+
+def _answered(token: object, done: Promise[object]) -> Answered:
+    return Answered(token, done.error, None if done.error else done.value)

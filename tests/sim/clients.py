@@ -1,49 +1,80 @@
-"""Agents and the operator. They run the client library's own plans, and reconnect and resend as it does."""
+"""Agents and the operator. They run the real operations, and the real code that resends, on simulated connections."""
 
-from swarmctl.client import plans, tenure
-from swarmctl.client.steps import Apply, Call, Pause
-from swarmctl.model import write as writes
-from swarmctl.model.errors import OutcomeUnknown, SwarmError, Unavailable
+from swarmctl.api import queues, sync
+from swarmctl.api.delivery import Delivery
+from swarmctl.api.leases import Holding
+from swarmctl.api.operations import Operations
+from swarmctl.api.plan import Apply, Call, Emit, Finished, Pause, Planning, advance, ask
+from swarmctl.api.receipts import Written
+from swarmctl.api.writes import Writes
+from swarmctl.model.errors import SwarmError, Unavailable
 from swarmctl.model.packing import pack, unpack
-from swarmctl.model.values import encode
-from swarmctl.model.write import Outcome, Ticket
-from swarmctl.protocol.frames import error_from_wire, error_to_wire
+from swarmctl.model.records import decode_as
+from swarmctl.protocol.wire.frames import Failure
+from swarmctl.protocol.wire.requests import Reply, writes_in
 
 TIMEOUT = 15.0
-_REDIAL_AFTER = 0.1
+
+
+class Receipt(Written, Planning):
+    pass
+
+
+class Lease(Holding, Planning):
+    pass
+
+
+class Taken(queues.Taken, Planning):
+    pass
+
+
+class Queue(queues.Tasks, Planning):
+    _receipt = Receipt
+
+    def _task(self, plans, *parts):
+        task, oracle = Taken(plans, *parts), plans._client.cluster.oracle
+        if oracle:
+            oracle.queues.taken(plans._client, task)
+        return task
+
+
+class Plans(Operations, Writes, Planning):
+    """The client's methods, each returning its plan."""
+
+    _receipt = Receipt
+    _write = Operations._writing
+
+    def __init__(self, client):
+        super().__init__(client.agent, TIMEOUT)
+        self._client = client
+        self._random_bytes = client.cluster.random.randbytes
+
+    def queue(self, name):
+        return Queue(self, name)
+
+    def _now(self):
+        return self._client.cluster.now * self._client.rate
+
+    def _lease(self, _, key, term):
+        lease, oracle = Lease(self, key, term), self._client.cluster.oracle
+        if oracle:
+            oracle.consensus.granted(self._client, lease)
+        return lease
 
 
 class Client:
-    """`run` takes a plan to its end, with the cluster running meanwhile. `spawn` only starts it."""
+    """`client.get(key)` runs the cluster until the read is done. `client.spawn(client.plans.get(key))` starts it."""
 
     def __init__(self, cluster, home, agent):
         self.cluster, self.home, self.agent = cluster, home, agent
+        self.plans = Plans(self)
         self.rate = 1.0
         self.lineage = None
         """If set, every write is sent as a resend to this store."""
         self.last_intent = None
-        self._tickets = []
 
-    def monotonic(self):
-        return self.cluster.now * self.rate
-
-    def take(self):
-        if self._tickets:
-            lane, sequence, _ = self._tickets.pop()
-            return Ticket(lane, sequence + 1)
-        return Ticket(self.cluster.random.randbytes(12), 1)
-
-    def give_back(self, ticket):
-        self._tickets.append(ticket)
-
-    def inside(self, function, *arguments):
-        """Call into the client library, which reads this client's clock meanwhile."""
-        saved = plans.time, tenure.time, plans.random
-        plans.time, tenure.time, plans.random = self, self, self.cluster.random
-        try:
-            return function(*arguments)
-        finally:
-            plans.time, tenure.time, plans.random = saved
+    def __getattr__(self, name):
+        return lambda *arguments, **options: self.run(getattr(self.plans, name)(*arguments, **options))
 
     def spawn(self, plan):
         return Task(self, plan)
@@ -51,147 +82,120 @@ class Client:
     def run(self, plan):
         return self.spawn(plan).finish()
 
-    def write(self, write):
-        return Outcome(*self.run(plans.write(self, write)))
+    def ask(self, replica, request):
+        return self.run(self.asking(replica, request))
 
-    def put(self, key, value, **options):
-        return self.write(writes.put(key, value, **options))
-
-    def delete(self, key, **options):
-        return self.write(writes.delete(key, **options))
-
-    def incr(self, key, by=1, w=None, op_id=None):
-        return self.write(writes.plain("incr", key, w, op_id, by))
-
-    def append(self, key, value, w=None):
-        return self.write(writes.plain("append", key, w, None, encode(value)))
-
-    def set_field(self, key, field, value, w=None):
-        return self.write(writes.plain("set_field", key, w, None, encode(value), field))
-
-    def shard(self, key, kind):
-        return self.write(writes.plain("shard", key, None, None, kind))
-
-    def unshard(self, key):
-        return self.write(writes.plain("unshard", key, None, None))
-
-    def update(self, key, function, merge=plans.latest, default=None):
-        return Outcome(*self.run(self.updating(key, function, merge, default)))
-
-    def updating(self, key, function, merge, default, w=None):
-        return plans.update(self, writes.plain("put", key, w, None), function, merge, default, 1.0, None)
-
-    def get(self, key, r=None):
-        return self.run(plans.get(key, r))
-
-    def summary(self, key):
-        return self.run(plans.summary(key, False, None))
-
-    def claim(self, key, ttl):
-        return self.run(self.claiming(key, ttl))
-
-    def claiming(self, key, ttl):
-        granted = yield from tenure.claim(key, ttl)
-        lease = granted and tenure.Tenure(*granted)
-        if lease and self.cluster.oracle:
-            self.cluster.oracle.leases.granted(self, lease)
-        return lease
-
-    def ask(self, replica, op, *arguments):
-        return self.run(self.asking(replica, op, *arguments))
-
-    def asking(self, replica, op, *arguments):
+    def asking(self, replica, request):
         self.home = replica
-        return (yield Call(op, arguments))
+        return (yield from ask(request))
 
     def sync(self):
         self.run(self.syncing(list(self.cluster.replicas)))
 
-    def syncing(self, names, leavers=()):
-        """As `swarmctl sync` does it, and `up` before it removes a replica. Raises unless it converged."""
-        pivot, *others = [name for name in names if name not in leavers]
-        for source in (*leavers, *others):
-            yield from self.asking(pivot, "reconcile", source, False)
-        for name in others:
-            yield from self.asking(name, "reconcile", pivot, False)
+    def syncing(self, names):
+        """Raises unless it converged."""
+        plan, pulled = sync.sync(self.cluster.config, frozenset(), names, dry_run=False), None
+        while type(pulls := advance(plan, pulled, None)) is not Finished:
+            tasks = {name: self.cluster.operator() for name in pulls}
+            tasks = {name: client.spawn(client.asking(*pulls[name])) for name, client in tasks.items()}
+            while not all(task.done for task in tasks.values()):
+                yield Pause(0.01)
+            failures = {name: str(task.error) for name, task in tasks.items() if task.error}
+            pulled = sync.Pulled({name: task.result for name, task in tasks.items() if not task.error}, failures)
+        if any(side.failures for side in pulls.result):
+            raise Unavailable("It did not converge.")
 
 
 class Task:
     def __init__(self, client, plan):
         self.client, self.cluster = client, client.cluster
         self.done = False
-        self._plan = plan
-        self._result = self._error = self._request = None
+        self.result = self.error = None
+        self.emitted = []
         self.readings = {}
+        self._plan = plan
         self.resume(None, None)
 
     def finish(self):
         self.cluster.run_until(lambda: self.done, "a client", timeout=3600, every=0.002)
-        if self._error:
-            raise self._error
-        return self._result
+        if self.error:
+            raise self.error
+        return self.result
 
     def cancel(self):
         self.done = True
 
     def resume(self, error, result):
-        if self.done:
-            return
-        try:
-            step = self.client.inside(self._plan.throw if error else self._plan.send, error or result)
-            while type(step) is Apply:
-                step = self.client.inside(self._plan.send, step.function(step.argument))
-        except StopIteration as finished:
-            self.done, self._result = True, finished.value
-        except SwarmError as failure:
-            self.done, self._error = True, failure
-        else:
-            if type(step) is Pause:
-                self.cluster.later(step.seconds + 1e-4, self.resume, None, None)
-            else:
-                _Request(self, step)
+        while not self.done:
+            try:
+                step, error, result = advance(self._plan, result, error), None, None
+            except SwarmError as failure:
+                self.done, self.error = True, failure
+                return
+            match step:
+                case Finished():
+                    self.done, self.result = True, step.result
+                case Emit():
+                    self.emitted += step.items
+                case Apply():
+                    try:
+                        result = step.function(step.argument)
+                    except ArithmeticError as raised:
+                        error = raised
+                case Pause():
+                    return self.cluster.later(step.seconds + 1e-4, self.resume, None, None)
+                case Call():
+                    return self.cluster.later(1e-4, _Request(self, step).send)
 
 
 class _Request:
     def __init__(self, task, call):
-        self.task, self.cluster, self.op = task, task.cluster, call.op
-        self.is_over = False
-        self._is_write = call.op in ("write", "batch")
-        self._lineage = task.client.lineage
+        self.task, self.cluster, self._client = task, task.cluster, task.client
         oracle = self.cluster.oracle
-        self.arguments = oracle.asked(task, call.op, call.arguments) if oracle else call.arguments
-        self.cluster.later(TIMEOUT if call.patience is None else call.patience, self._give_up)
-        self.cluster.later(1e-4, self.send)
+        self.request = oracle.asked(task, call.request) if oracle else call.request
+        self._delivery = Delivery(call._replace(request=self.request), TIMEOUT, self.cluster.now)
+        if self._client.lineage and writes_in(self.request):
+            self._delivery.sent_to(self._client.lineage)
 
     def send(self):
-        cluster, client, arguments = self.cluster, self.task.client, self.arguments
-        if self.is_over or self.task.done:
+        cluster, client = self.cluster, self._client
+        if self.task.done:
             return
         replica = cluster.replicas.get(client.home)
         if not (replica and replica.node):
-            cluster.later(_REDIAL_AFTER, self.send)
-            return
-        if self._is_write:
-            arguments = (arguments[0]._replace(lineage=self._lineage), *arguments[1:])
-            self._lineage = self._lineage or replica.store.notes["lineage"]
+            return self.broke(Unavailable("It can't be reached."))
+        request = self._delivery.request()
+        self._delivery.sent_to(replica.store.state.lineage)
         if cluster.trace:
-            cluster.say(f"{client.agent or 'operator'} > {replica.name} {self.op} {arguments!r:.600}")
+            cluster.say(f"{client.agent or 'operator'} > {replica.name} {request!r:.600}")
         connection = _Connection(self)
+        cluster.later(max(self._delivery.deadline - cluster.now, 0), connection.hang_up)
         if cluster.weather.hang_up and cluster.random.random() < cluster.weather.hang_up:
             cluster.later(0.002 * cluster.random.random(), connection.hang_up)
-        replica.request(connection, client.agent, self.op, pack(arguments))
+        replica.request(connection, client.agent, pack(request))
 
-    def finish(self, error, result):
-        if not self.is_over:
-            self.is_over = True
-            if self.cluster.trace:
-                self.cluster.say(f"{self.task.client.agent or 'operator'} < {self.op} {error or result!r}"[:600])
-            if self.cluster.oracle and not error:
-                self.cluster.oracle.answered(self.task, self.op, self.arguments, result)
-            self.task.resume(error, result)
+    def answered(self, reply):
+        try:
+            error, result = self._delivery.outcome(reply)
+        except Unavailable as failure:
+            return self.broke(failure)
+        self._finish(error, result)
 
-    def _give_up(self):
-        self.finish(OutcomeUnknown("No answer.") if self._is_write else Unavailable("No answer."), None)
+    def broke(self, failure):
+        try:
+            pause = self._delivery.pause_after(failure, self.cluster.now, has_ever_connected=True)
+        except SwarmError as error:
+            return self._finish(error, None)
+        self.cluster.later(pause + 1e-3, self.send)
+
+    def _finish(self, error, result):
+        if self.cluster.trace:
+            self.cluster.say(f"{self._client.agent or 'operator'} < {self.request.tag} {error or result!r}"[:600])
+        if self.cluster.oracle and error:
+            self.cluster.oracle.failed(self.task, self.request, error)
+        elif self.cluster.oracle:
+            self.cluster.oracle.answered(self.task, self.request, result)
+        self.task.resume(error, result)
 
 
 class _Connection:
@@ -200,15 +204,14 @@ class _Connection:
         self._is_open = True
 
     def answer(self, error, result):
-        error = error and error_from_wire(error_to_wire(error))
-        self._request.cluster.later(5e-4, self._deliver, error, unpack(pack(result)))
+        self._request.cluster.later(5e-4, self._deliver, pack(Reply(0, error and Failure.of(error), result)))
 
     def hang_up(self):
         if self._is_open:
             self._is_open = False
-            self._request.cluster.later(0.02, self._request.send)
+            self._request.broke(Unavailable("It hung up."))
 
-    def _deliver(self, error, result):
+    def _deliver(self, reply):
         if self._is_open:
             self._is_open = False
-            self._request.finish(error, result)
+            self._request.answered(decode_as(Reply, unpack(reply)))

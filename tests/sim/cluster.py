@@ -6,14 +6,31 @@ from dataclasses import dataclass
 from random import Random
 
 from swarmctl.model.config import Member, Quorum, SwarmConfig
-from swarmctl.model.packing import pack, unpack
+from swarmctl.model.packing import pack
+from swarmctl.protocol.wire.messages import Ask
 from tests.sim.clients import Client
-from tests.sim.replica import Replica
+from tests.sim.replica import Replica, decoded
+
+_BEATS = ("ping", "readclock")
 
 
 def member(number, server, agents=1):
     names = (f"agent-{number}",) if agents == 1 else tuple(f"agent-{number}.{each}" for each in range(agents))
     return Member(f"r{number}", server, "127.0.0.1", number, names)
+
+
+def kind_of(message):
+    return (message.question if type(message) is Ask else message).tag
+
+
+def only(cluster, *links):
+    """Messages pass on these links, each given as "sender>receiver", and on no other."""
+    cluster.blocked = {(a.name, b.name) for a in cluster for b in cluster if f"{a.name}>{b.name}" not in links}
+
+
+def without_pulls(cluster):
+    """Replicas get only what is pushed to them."""
+    cluster.intercept = lambda sender, receiver, message: message.tag == "ask" and kind_of(message) not in _BEATS
 
 
 def swarm_config(replicas, servers=3, write=None, read=1, rollups=(), agents_each=1):
@@ -66,10 +83,11 @@ class Cluster:
         return iter(list(self.replicas.values()))
 
     def start(self):
-        """Start every replica, and wait until all have synced."""
+        """Start every replica, and wait until all have synced and the deciders vote."""
         for replica in self:
             replica.start()
-        self.run_until(lambda: all(replica.node.standing.is_synced for replica in self), "all to sync", 120)
+        self.run_until(lambda: all(replica.store.state.synced for replica in self), "all to sync", 120)
+        self.run_until(lambda: all(self[name].node.describe().votes for name in self.config.voters), "the deciders")
         return self
 
     def close(self):
@@ -132,11 +150,11 @@ class Cluster:
 
     def send(self, sender, peers, message):
         data, weather, chance = pack(message), self.weather, self.random.random
-        kind = message[2] if message[0] == "ask" else message[0]
+        kind = kind_of(message)
         self.messages[kind] += len(peers)
         self.bytes[kind] += len(peers) * (4 + len(data))
         for peer in peers:
-            if self.intercept and self.intercept(sender, peer, unpack(data)):
+            if self.intercept and self.intercept(sender, peer, decoded(data)):
                 continue
             if (sender, peer) in self.blocked or (weather.loss and chance() < weather.loss):
                 continue

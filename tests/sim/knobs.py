@@ -3,42 +3,35 @@
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
-from swarmctl.model import limits
-from swarmctl.protocol import (
-    claims,
-    coordinator,
-    decider,
-    erasure,
-    holdings,
-    pruning,
-    quorum,
-    rollups,
-    standing,
-    transfer,
-)
-from swarmctl.replica import schema, store, tables
+from swarmctl.model import context, limits, retirement
+from swarmctl.protocol.consensus import proposer, recovery
+from swarmctl.protocol.keyspace import collection, deletes, expiry, key_view, pruning
+from swarmctl.protocol.operations import rollups, writes
+from swarmctl.protocol.replication import collecting, pull, purge, quorum, sync_state
+from swarmctl.replica.storage import schema, store, tables
 
 KNOBS = {
-    "small pages": [(holdings, "PAGE_BYTES", 200), (transfer, "PAGE_BYTES", 200)],
+    "small pages": [(key_view, "PAGE_BYTES", 200), (pull, "PAGE_BYTES", 200)],
     "small steps": [
-        (erasure, "_ITEMS_AT_ONCE", 2),
+        (deletes, "_ITEMS_AT_ONCE", 2),
         (rollups, "_ENTRIES_AT_ONCE", 2),
         (pruning, "_ENTRIES_AT_ONCE", 2),
-        (coordinator, "_WRITES_AT_ONCE", 2),
+        (writes, "_WRITES_AT_ONCE", 2),
         (quorum, "_MOST_RUNS", 2),
+        (collection, "_SLOTS_AT_ONCE", 2),
+        (purge, "_SLOTS_AT_ONCE", 2),
     ],
     "small cache": [(store, "CACHE_BYTES", 3000), (store, "INDEX_AFTER_BYTES", 3000)],
     "early indexing": [(store, "INDEX_AFTER_SECONDS", 0.5)],
     "small ranges": [(schema, "RANGE_BITS", 3), (tables, "RANGE_BITS", 3)],
     "few siblings": [(limits, "SIBLINGS", 3)],
-    "short votes": [
-        (decider, "VOTE_LIFETIME", 0.4),
-        (claims, "VOTE_LIFETIME", 0.4),
-        (claims, "_VOTES_TRUSTED_FOR", 0.36),
-        (claims, "_KEEP_TRYING_FOR", 1.2),
-    ],
-    "short acknowledgements": [(standing, "ACK_LIFETIME", 1.5), (quorum, "ACK_LIFETIME", 1.5)],
-    "short waits for pages": [(transfer, "PAGE_TIMEOUT", 1.0)],
+    "short votes": [(recovery, "VOTE_LIFETIME", 1.5), (proposer, "VOTE_LIFETIME", 1.5)],
+    "small batches": [(proposer, "_BATCH_JOBS", 1)],
+    "short acknowledgements": [(sync_state, "ACK_LIFETIME", 1.5), (quorum, "ACK_LIFETIME", 1.5)],
+    "summed-up contexts": [(context, "MOST_LISTED", 0)],
+    "eager collection": [(collecting, "COLLECT_EVERY", 0.05), (collecting, "_TIMEOUT", 0.5), (expiry, "GRACE", 0.5)],
+    "eager retirement": [(retirement, "WORTH_NAMING", 1)],
+    "short waits for pages": [(pull, "PAGE_TIMEOUT", 1.0)],
 }
 
 

@@ -6,8 +6,19 @@ from dataclasses import dataclass, field
 import msgpack
 
 from swarmctl.model import kinds
+from swarmctl.protocol.keyspace.key_view import marker_of
 
 DATA_TAGS = (kinds.REGISTER, kinds.FIELD, kinds.ELEMENT, kinds.ROW)
+
+
+def visible(store, key):
+    """An entry beyond a gap is held, and not yet to be seen."""
+    progress = store.progress
+    return {
+        slot_id: slot
+        for slot_id, slot in store.scan(key, b"", kinds.END)
+        if slot_id[:1] != kinds.ENTRY or slot.versions[0].counter <= progress.get(slot.versions[0].actor, 0)
+    }
 
 
 class Violation(AssertionError):
@@ -33,6 +44,12 @@ class Intent:
     losses_before: int = 0
     is_committed: bool = False
     took_steps: bool = False
+    has_majority: bool = False
+    is_refused: bool = False
+    owed: list = field(default_factory=list)
+    """For a conditional write, those that it must see."""
+    ruled_on: dict | None = None
+    """The key's slots when a proposer last judged it."""
 
     def __repr__(self):
         return f"{self.agent}'s {self.write.op} of {self.write.key!r} {[each.dot for each in self.written]}"
@@ -49,6 +66,17 @@ class Written:
     """Its own dot, and all that it replaced, directly or not."""
     hides: set = field(default_factory=set)
     """For a counter's or a log's delete, the increments or entries."""
+    batch: list | None = None
+    """If it was proposed to the deciders, all that were with it."""
+    is_decided: bool = False
+    knew: set = field(default_factory=set)
+    was_sharded: bool = False
+
+
+def _decides_alone(replica):
+    """Then its vote and its batch are in one commit. A batch from before the deciders changed has others' votes."""
+    accepted = replica.store.state.accepted
+    return accepted is not None and accepted.deciders == replica.node._env.config.voters == (replica.name,)
 
 
 class Ledger:
@@ -57,29 +85,69 @@ class Ledger:
         self.by_slot = defaultdict(list)
         self.entries = defaultdict(list)
         """By log and actor."""
+        self.forgotten = set()
+        """The dots that some replica has collected all trace of."""
         self.making = None
         """The intent that a replica is carrying out at this instant."""
         self.uncommitted = defaultdict(list)
+        self.on_decided = self.on_expiry = self.hidden_besides = None
 
     def known_in(self, slots):
         """The dots that these slots hold or have replaced."""
         return set().union(*[self.by_dot[version[:2]].past for slot in slots for version in slot.versions])
 
+    def hidden_in(self, known):
+        return set().union(*[self.by_dot[dot].hides for dot in known])
+
     def has(self, slot, dot):
         return any(dot in self.by_dot[version[:2]].past for version in slot.versions)
+
+    def is_replaced(self, dot):
+        written = self.by_dot[dot]
+        return any(dot in each.past for each in self.by_slot[written.key, written.slot_id] if each is not written)
+
+    def is_deleted(self, written):
+        writes = self.by_slot[written.key, written.slot_id]
+        return any(written.dot in each.past and each.version.value is None for each in writes)
+
+    def forget(self, before, after):
+        self.forgotten |= self.known_in([before]) - {version[:2] for version in after.versions}
+
+    def drafting(self, replica, draft, key, slot_id, after, dot, batch):
+        """A dot of a batch that never left its proposer may be drawn again."""
+        if (earlier := self.by_dot.get(dot)) and (earlier.is_decided or not earlier.batch):
+            raise Violation(6, f"{dot} is proposed, and names a write already")
+        before, version = draft.get(key, slot_id), next(each for each in after.versions if each[:2] == dot)
+        written = self._new(replica, key, slot_id, version, before, after)
+        written.batch, written.knew = batch, self.known_in([before])
+        written.was_sharded = bool((marker := marker_of(draft, key)) and marker.active)
+        batch.append(written)
+
+    def reaching_a_store(self, replica, written):
+        if written.batch and not written.is_decided:
+            for each in written.batch:
+                each.is_decided = True
+                self.on_decided(each)
+                self._list(each)
+                if each.dot[0].startswith(f"{replica.name}#") and _decides_alone(replica):
+                    self.uncommitted[replica].append(each)
 
     def storing(self, replica, key, slot_id, before, after):
         for version in after.versions:
             written = self.by_dot.get(version[:2])
             if written is None:
-                self._add(replica, key, slot_id, version, before, after)
+                self._list(written := self._new(replica, key, slot_id, version, before, after))
+                self.uncommitted[replica].append(written)
             elif (written.key, written.slot_id, written.version) != (key, slot_id, version):
                 raise Violation(6, f"{version[:2]} names two writes: {written.version} and {version}")
+            self.reaching_a_store(replica, written)
         for version in before.versions:
-            if not self.has(after, version[:2]):
+            if not self.has(after, version[:2]) and version[:2] not in self.forgotten:
                 raise Violation(2, f"{replica.name} dropped {version} of {key!r}, which nothing had replaced")
         if len(after.versions) > 1:
             for version in after.versions:
+                if version[:2] in self.forgotten:  # `Oracle.require` judges that, once the store has caught up
+                    continue
                 if sum(version[:2] in self.by_dot[each[:2]].past for each in after.versions) > 1:
                     raise Violation(7, f"{replica.name} holds {version} of {key!r} beside what replaced it")
 
@@ -93,27 +161,22 @@ class Ledger:
             actor, counter = written.dot
             if not replica.store or replica.store.progress.get(actor, 0) < counter:
                 del self.by_dot[written.dot]
+                written.is_decided = False
                 self.by_slot[written.key, written.slot_id].remove(written)
                 if written.slot_id[:1] == kinds.ENTRY:
                     self.entries[written.key, actor].remove(written)
                 if written.intent:
                     written.intent.written.remove(written)
 
-    def _add(self, replica, key, slot_id, version, before, after):
-        intent, tag, dot = self.making, slot_id[:1], version[:2]
+    def _new(self, replica, key, slot_id, version, before, after):
+        intent, tag, dot = None if key == kinds.NO_KEY else self.making, slot_id[:1], version[:2]
         if not version.actor.startswith(f"{replica.name}#"):
             raise Violation(6, f"{replica.name} was sent {dot}, which its author never committed")
         gone = [each for each in before.versions if each not in after.versions]
         past = {dot}.union(*[self.by_dot[each[:2]].past for each in gone])
         if tag in DATA_TAGS:
             past |= self._entitlement(intent, slot_id, version, gone, after)
-        elif tag == kinds.LEASE:  # a claim replaces the leases that its voters told it of; `leases` judges the result
-            kept = {each[:2] for each in after.versions}
-            earlier = [each.dot for each in self.by_slot[key, slot_id]]
-            past |= {each for each in earlier if each not in kept and each[1] <= after.clock.get(each[0], 0)}
         written = self.by_dot[dot] = Written(key, slot_id, version, intent, dot, past)
-        self.by_slot[key, slot_id].append(written)
-        self.uncommitted[replica].append(written)
         if tag == kinds.ENTRY:
             earlier = self.entries[key, version.actor]
             if earlier and earlier[-1].version.time > version.time:
@@ -121,11 +184,20 @@ class Ledger:
             earlier.append(written)
         elif tag in (kinds.ZERO, kinds.FLOOR):
             written.hides = self._hidden_by(written, replica)
-        if intent:
-            intent.written.append(written)
+            if intent:
+                written.hides |= self.hidden_besides(written, written.hides)
+        return written
+
+    def _list(self, written):
+        self.by_slot[written.key, written.slot_id].append(written)
+        if written.intent:
+            written.intent.written.append(written)
 
     def _entitlement(self, intent, slot_id, version, gone, after):
         """What the write's context saw of the slot. Checks that the write replaced no more and no less."""
+        if intent is None:
+            self.on_expiry(version, gone)
+            return set()
         op, siblings = intent.write.op, [each for each in after.versions if each != version]
         is_own_row = op == "put" and slot_id[:1] == kinds.ROW and version.value is not None  # sharded per agent
         if intent.view is None or is_own_row:
@@ -133,11 +205,21 @@ class Ledger:
                 raise Violation(2, f"{intent} has no context, and left the siblings {siblings}")
             return set()
         seen = self.known_in([intent.view[slot_id]] if slot_id in intent.view else [])
-        if unseen := [each for each in gone if each.value is not None and each[:2] not in seen]:
+        unseen = [each for each in gone if each.value is not None and not self._may_replace(intent, each, seen)]
+        if intent.write.conditional and all(each.expires is not None for each in unseen):
+            self.on_expiry(version, unseen)
+        elif unseen:
             raise Violation(2, f"{intent} replaced {unseen}, which its context had not seen")
         if intent.write.conditional and siblings and version.value is not None:
             raise Violation(2, f"{intent} is conditional, and was accepted beside the newer {siblings}")
         return seen
+
+    def _may_replace(self, intent, version, seen):
+        """A context that sums up also covers what its read left out as deleted."""
+        dot = version[:2]
+        if dot in seen or dot in self.forgotten:
+            return True
+        return bool(intent.write.context.others) and self.is_deleted(self.by_dot[dot])
 
     def _hidden_by(self, written, replica):
         intent, actor = written.intent, written.slot_id[1:].decode()
@@ -148,7 +230,7 @@ class Ledger:
             last = max([each.dot[1] for each in entries if each.slot_id in intent.saw], default=0)
             return {each.dot for each in entries if each.dot[1] <= last}
         shard = kinds.named(kinds.SHARD, actor)
-        view = replica.slots(written.key) if intent.view is None else intent.view
+        view = replica.slots(written.key) | (intent.ruled_on or {}) if intent.view is None else intent.view
         seen = self.known_in([view[shard]] if shard in view else [])
         if intent.took_steps and intent.view is None:  # it read the shard at some moment since it began
             return {dot for dot in seen if dot[1] <= msgpack.unpackb(written.version.value)[0]}

@@ -1,6 +1,6 @@
 """What a key should read as, worked out from the writes that clients asked for."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import msgpack
 
@@ -10,14 +10,10 @@ from tests.sim.ledger import DATA_TAGS, Violation
 _KIND_OF = {tags[0]: kind for kind, tags in kinds.TAGS.items()}
 
 
-def hidden_in(ledger, known):
-    return set().union(*[ledger.by_dot[dot].hides for dot in known])
-
-
 def showing(ledger, slots):
     """The writes whose effect a reader of these slots sees: values, increments and entries."""
     known = ledger.known_in(slots.values())
-    hidden, shown = hidden_in(ledger, known), []
+    hidden, shown = ledger.hidden_in(known), []
     for slot_id, slot in slots.items():
         tag = slot_id[:1]
         if tag == kinds.SHARD:
@@ -84,10 +80,21 @@ def items_in(value):
     return list(value)
 
 
-def check_sharded(read, tried, owed):
+def decided_twice(ledger, key):
+    """The updates that were sent again to deciders who had all lost their stores, and with them the first answer."""
+    items = Counter()
+    for each in ledger.by_slot[key, kinds.REGISTER]:
+        if each.batch and (change := each.intent.write.change):
+            value = _value(each.intent)
+            items.update([change.number] if change.shape == "delta" else items_in(value)[-1:])
+    return [item for item, times in items.items() if times > 1]
+
+
+def check_sharded(read, tried, owed, repeated):
     values = [*read.siblings, *read.other_kinds.values()]
     for items in map(items_in, values):
-        if len(items) != len(set(items)) or not tried.issuperset(items):
+        once = [item for item in items if item not in repeated]
+        if len(once) != len(set(once)) or not tried.issuperset(items):
             raise Violation(9, f"{read.key!r} holds an update twice, or one that was never made: {items}")
     if missing := [item for item in owed if not any(item in items_in(value) for value in values)]:
         raise Violation(9, f"{read.key!r} has lost the updates {missing}: {values}")

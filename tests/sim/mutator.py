@@ -55,7 +55,7 @@ def catch(mutation, most_seeds):
 
 
 def _files_with(scenario):
-    return [str(path) for path in Path(__file__).parent.glob("test_*.py") if scenario.split()[0] in path.read_text()]
+    return [str(path) for path in Path(__file__).parent.rglob("test_*.py") if scenario.split()[0] in path.read_text()]
 
 
 def _first_failure(seeds):

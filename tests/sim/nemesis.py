@@ -3,15 +3,27 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from swarmctl.client.steps import Pause
+from swarmctl.api.plan import Pause
 from swarmctl.model.errors import SwarmError
-from tests.sim.cluster import member
+from swarmctl.protocol.keyspace.generations import newest_generation
+from swarmctl.protocol.wire.requests import Drain
+from tests.sim.cluster import kind_of, member
 from tests.sim.replica import CRASH_POINTS, Replica
 
 FAULTS = (
     *("partition", "cut_one_way", "crash", "crash_mid_step", "reboot_server", "restart_all", "freeze", "slow_down"),
-    *("wipe", "put_back", "wipe_server", "damage", "fill_disk", "jump_clock", "skip_time", "change_members"),
-    *("drop_kind", "last_words", "defect", "defect"),
+    *(
+        "wipe",
+        "put_back",
+        "fall_behind",
+        "wipe_server",
+        "damage",
+        "fill_disk",
+        "jump_clock",
+        "skip_time",
+        "change_members",
+    ),
+    *("drop_kind", "last_words", "defect", "defect", "depose", "lose_answers", "cut_power", "cut_power"),
 )
 
 
@@ -89,8 +101,23 @@ class Nemesis:
 
     def drop_kind(self, _):
         """Without one kind of message, nothing covers up for a fault in the others."""
-        kind = self._random.choice(("pull", "pull", "pull", "span", "span", "held", "gossip", "confirm", "withdraw"))
-        self._cluster.intercept = lambda sender, receiver, message: kind == message[2 if message[0] == "ask" else 0]
+        kind = self._random.choice(
+            (
+                "pull",
+                "pull",
+                "pull",
+                "span",
+                "span",
+                "held",
+                "progress",
+                "accept",
+                "decided",
+                "propose",
+                "stored",
+                "recall",
+            )
+        )
+        self._cluster.intercept = lambda sender, receiver, message: kind == kind_of(message)
         self._later(setattr, self._cluster, "intercept", None)
 
     def last_words(self, replica):
@@ -100,7 +127,7 @@ class Nemesis:
         cluster.blocked |= cut
 
         def count(sender, _, message):
-            if sender != replica.name or message[0] not in ("span", "answer"):
+            if sender != replica.name or message.tag not in ("span", "answer"):
                 return False
             left[0] -= 1
             if left[0] == 0:
@@ -135,12 +162,43 @@ class Nemesis:
 
         self._later(go_over, delay=random.uniform(0.3, 1.2))
 
+    def depose(self, _):
+        """The proposer is cut off or dies, with a batch on its way to some of the deciders."""
+        cluster, left = self._cluster, [self._random.randint(1, 6)]
+
+        def strike(name):
+            if name in cluster.replicas:
+                self._random.choice((self.partition, self.cut_one_way, self.crash, self.freeze))(cluster[name])
+
+        def count(sender, _, message):
+            left[0] -= kind_of(message) == "accept"
+            if left[0] == 0:
+                cluster.intercept = None
+                self._later(strike, sender, delay=self._random.choice((0, 0.003, 0.02)))
+                return self._random.random() < 0.5
+
+        cluster.intercept = count
+
+    def lose_answers(self, replica):
+        """Its writes are made, and it does not hear so. It may crash meanwhile."""
+        self._cluster.intercept = lambda _, receiver, message: (
+            receiver == replica.name and message.tag == "answer" and self._random.random() < 0.6
+        )
+        self._later(setattr, self._cluster, "intercept", None)
+        if self._random.random() < 0.5:
+            self._later(lambda: self._is_member(replica) and self.crash(replica))
+
     def crash(self, replica):
         self._random.choice((replica.kill, replica.kill, replica.stop, replica.power_off))()
         self._later(self._start, replica)
 
     def crash_mid_step(self, replica):
         replica.crash_point = self._random.choice(CRASH_POINTS)
+        self._later(self._revive, replica, delay=0.05)
+
+    def cut_power(self, replica):
+        """Between a write of its own and that write's fsync."""
+        replica.crash_point = "before the fsync"
         self._later(self._revive, replica, delay=0.05)
 
     def _revive(self, replica):
@@ -154,6 +212,35 @@ class Nemesis:
         for each in self._server_of(replica):
             each.power_off()
             self._later(self._start, each)
+
+    def reboot(self, replica):
+        """It is back at once, as a new actor."""
+        replica.power_off()
+        self._later(self._start, replica, delay=0.01)
+
+    def outlive(self, replica):
+        """A store is lost with writes that only it has, and is put back once their actor has been retired."""
+        cluster = self._cluster
+        cut = {(replica.name, other.name) for other in cluster}
+        cluster.blocked |= cut
+
+        def lose():
+            cluster.blocked -= cut
+            if self._is_member(replica) and replica.node and (copy := replica.copy_disk()):
+                self._copies.setdefault(replica, []).append(copy)
+                once_retired(replica.store.state.actor, copy)
+                replica.wipe()
+                replica.start()
+
+        def once_retired(actor, copy):
+            generations = [newest_generation(each.store) for each in cluster if each.store]
+            if not any(each and actor in each.clock for each in generations):
+                self._later(once_retired, actor, copy, delay=0.3)
+            elif self._is_member(replica):
+                replica.put_back(copy)
+                replica.start()
+
+        self._later(lose, delay=0.4)
 
     def restart_all(self, _):
         for each in self._cluster:
@@ -182,6 +269,27 @@ class Nemesis:
         if replica.node and (copy := replica.copy_disk()):
             self._copies.setdefault(replica, []).append(copy)
             self._later(self._put_back, replica)
+
+    def fall_behind(self, replica):
+        """Some stores go back to copies that hold a value whose tombstone has since been collected."""
+        ledger, copies = self._oracle.ledger, []
+        for each in self._some_with(replica):
+            if each.node and (copy := each.copy_disk()):
+                self._copies.setdefault(each, []).append(copy)
+                copies.append((each, copy))
+        slots = [slot for each, _ in copies for slots in each.contents().values() for slot in slots.values()]
+        held = {version[:2] for slot in slots for version in slot.live} - ledger.forgotten
+
+        def once_collected():
+            if held.isdisjoint(ledger.forgotten):
+                return self._later(once_collected, delay=0.1)
+            for each, copy in copies:
+                if self._is_member(each):
+                    each.put_back(copy)
+                    self._later(self._start, each, delay=0.3 * self._random.random())
+
+        if held:
+            once_collected()
 
     def _put_back(self, replica):
         if self._is_member(replica):
@@ -212,7 +320,31 @@ class Nemesis:
         if self._change is None or self._change.done:
             client = self._cluster.operator()
             how = self._random.choice((self._adding, self._adding, self._removing, self._moving, self._abandoning))
-            self._change = client.spawn(how(client, replica))
+            self._change = client.spawn(self._changing(how(client, replica)))
+
+    def _changing(self, change):
+        """As `up` does it: a decider at a time, and each step only once the last is over."""
+        self._oracle.is_changing = True
+        yield from self._settling()
+        yield from change
+        for members in self._cluster.config.by_server.values():
+            if not any(each.name in self._cluster.config.voters for each in members):
+                yield from self._appointing([*self._cluster.config.voters, members[0].name])
+        yield from self._settling()
+        self._oracle.is_changing = False
+
+    def _settling(self):
+        cluster = self._cluster
+        while True:
+            states = [cluster[name].node.describe() for name in cluster.config.voters if cluster[name].node]
+            is_majority = 2 * len(states) > len(cluster.config.voters)
+            if is_majority and all(state.votes and state.epoch == cluster.config.epoch for state in states):
+                return
+            yield Pause(0.05)
+
+    def _appointing(self, voters):
+        yield from self._settling()
+        yield from self._publishing([], [], voters)
 
     def _adding(self, _, beside):
         self._last_number += 1
@@ -222,32 +354,39 @@ class Nemesis:
         oracle, names = self._oracle, list(self._cluster.replicas)
         if len(names) < 2:
             return
+        if replica.name in (voters := self._cluster.config.voters):
+            if len(voters) == 1:
+                yield from self._appointing([*voters, next(name for name in names if name != replica.name)])
+            yield from self._appointing([name for name in self._cluster.config.voters if name != replica.name])
+            yield from self._settling()
         losses, writes = len(oracle.losses), len(oracle.intents)
         with suppress(SwarmError):
-            yield from client.asking(replica.name, "drain", True)
+            yield from client.asking(replica.name, Drain(True))
             node = replica.node
-            yield from client.syncing(names, [replica.name])
+            yield from client.syncing(sorted(names, key=replica.name.__eq__))
             if losses == len(oracle.losses) and replica.node is node is not None:
                 # Until it stops it counts as a copy, of writes that the others were never handed.
-                oracle.lost(replica)
+                oracle.lost(replica, is_drained=True)
                 for intent in oracle.intents[:writes]:
                     intent.losses_before += intent.losses_before == losses and intent.is_committed
                 return (yield from self._publishing([replica], successors))
         with suppress(SwarmError):
-            yield from client.asking(replica.name, "drain", False)
+            yield from client.asking(replica.name, Drain(False))
 
     def _moving(self, client, replica):
         server = self._random.choice([f"s{n}" for n in range(1, 5) if f"s{n}" != replica.server])
         yield from self._removing(client, replica, [replace(replica.config.by_name[replica.name], server=server)])
 
     def _abandoning(self, _, replica):
-        if len(self._cluster.config.by_server) > 1:
-            for each in (leavers := self._server_of(replica)):
+        leavers = self._server_of(replica)
+        staying = [name for name in self._cluster.config.voters if self._cluster[name] not in leavers]
+        if staying and len(staying) >= len(self._cluster.config.voters) - 1:
+            for each in leavers:
                 each.power_off()
                 self._oracle.lost(each)
-            yield from self._publishing(leavers, [])
+            yield from self._publishing(leavers, [], staying)
 
-    def _publishing(self, leavers, arrivals):
+    def _publishing(self, leavers, arrivals, voters=None):
         """Replicas learn of it one by one, and newcomers start last."""
         cluster, old = self._cluster, self._cluster.config
         for replica in leavers:
@@ -257,8 +396,9 @@ class Nemesis:
         members = (*[each for each in old.members if each.name in cluster.replicas], *arrivals)
         sizes = {name: getattr(old.quorum, name) for name in ("write", "read")}
         quorum = replace(old.quorum, **{k: min(n, len(members)) for k, n in sizes.items() if type(n) is int})
-        cluster.config = new = replace(old, members=members, quorum=quorum, number=old.number + 1, epoch=old.epoch + 1)
-        cluster.say(f"members: {[(each.name, each.server) for each in members]}")
+        new = replace(old, members=members, quorum=quorum, deciders=tuple(voters or old.voters))
+        cluster.config = new = replace(new, number=old.number + 1, epoch=old.epoch + 1)
+        cluster.say(f"members: {[(each.name, each.server) for each in members]}, deciders: {new.voters}")
         self._oracle.configs.append(new)
         for replica in cluster:
             yield Pause(self._random.choice((0, 0, 0, 0.02, 2 / len(members))))

@@ -1,19 +1,26 @@
 """Checks the promises as a simulation runs. It raises a Violation at the first step that breaks one."""
 
 from collections import Counter, defaultdict
+from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import msgpack
 
 from swarmctl.model import kinds
-from swarmctl.model.errors import SwarmError
+from swarmctl.model.context import from_token
+from swarmctl.model.errors import Conflict, OutcomeUnknown, SwarmError
 from swarmctl.model.packing import pack
 from swarmctl.model.read import fold
-from swarmctl.model.slot import slot_from_wire
-from swarmctl.model.write import Outcome
+from swarmctl.protocol.keyspace.queries import FRESH, ReadKey, ReadKeys
+from swarmctl.protocol.wire.requests import Confirm, MakeBatch, MakeWrite, TryUpdate
 from tests.sim import meaning
-from tests.sim.leases import Leases
-from tests.sim.ledger import Intent, Ledger, Violation
+from tests.sim.clocks import Clocks
+from tests.sim.consensus import Consensus
+from tests.sim.forgetting import Forgetting
+from tests.sim.ledger import Intent, Ledger, Violation, visible
+from tests.sim.queues import Queues
+from tests.sim.retirement import Retirement
 
 
 def _size(quorum, config):
@@ -21,33 +28,30 @@ def _size(quorum, config):
     return min({"majority": total // 2 + 1, "all": total}.get(quorum, quorum), total)
 
 
-def _visible(replica, key):
-    """An entry beyond a gap is held, and not yet to be seen."""
-    progress = replica.store.progress
-    return {
-        slot_id: slot
-        for slot_id, slot in replica.slots(key).items()
-        if slot_id[:1] != kinds.ENTRY or slot.versions[0].counter <= progress.get(slot.versions[0].actor, 0)
-    }
-
-
 class Oracle:
     def __init__(self):
         self.ledger = Ledger()
-        self.leases = Leases(self)
+        self.clocks = Clocks(self)
+        self.forgetting = Forgetting(self)
+        self.consensus = Consensus(self)
+        self.queues = Queues(self)
+        self.retirement = Retirement(self)
+        self.ledger.hidden_besides = self.retirement.hidden_besides
+        self.ledger.on_decided = self.consensus.decided
         self.intents = []
         self.configs = []
         self.losses = []
         """The name and server of each store that was wiped, put back, damaged or abandoned, in order."""
         self.damaged = set()
         """Keys that had rows garbled. Progress says nothing about those."""
+        self.is_changing = False
         self.checks = Counter()
         """How often each kind of check had something to judge."""
-        self._by_key = defaultdict(list)
+        self.by_key = defaultdict(list)
         self._by_op_id = defaultdict(list)
         self._views = {}
-        self._ever_durable = defaultdict(dict)
-        self._latest_wall = 0.0
+        self.ever_durable = defaultdict(dict)
+        self._owed_by_turn = {}
 
     def watch(self, cluster):
         self.cluster = cluster
@@ -57,22 +61,45 @@ class Oracle:
 
     def started(self, replica):
         self.ledger.roll_back(replica)
+        self.forgetting.started(replica)
+        self.retirement.started(replica)
         self._note_durable(replica, replica.store.progress)
-        apply = replica.node.edits.apply
-        replica.node.edits.apply = lambda write, writer: self._applying(replica, apply, write, writer)
+        for edits in (replica.node._edits, replica.node._rulings._edits):
+            edits.apply = partial(self._applying, replica, edits._store, edits.apply)
+        replica.node._edits.add_up = partial(self._adding_up, replica, replica.node._edits.add_up)
+        draft, batch = replica.node._proposer.draft, []
+        start, issue = draft.start, draft.issue
 
-    def lost(self, replica, damaged_key=None):
+        def starting(actor):
+            nonlocal batch
+            batch = []
+            start(actor)
+
+        def issuing(key, slot_id, slot, *dot):
+            self.ledger.drafting(replica, draft, key, slot_id, slot, dot, batch)
+            issue(key, slot_id, slot, *dot)
+
+        draft.start, draft.issue = starting, issuing
+
+    def lost(self, replica, damaged_key=None, is_drained=False):
         self.losses.append((replica.name, replica.server))
-        if damaged_key:
+        if not is_drained:
+            self.consensus.lost(replica)
+        if damaged_key is not None:
             self.damaged.add(damaged_key)
+
+    def lost_after_sending(self, replica):
+        """Its last writes may live on elsewhere, so they are not rolled back. Nobody was told that they were made."""
+        self.checks["power cut"] += len(self.ledger.uncommitted.pop(replica, ()))
 
     def committed(self, replica):
         self.ledger.uncommitted.pop(replica, None)
-        self._latest_wall = max(self._latest_wall, replica.wall)
+        self.consensus.committed(replica)
+        self.forgetting.committed(replica)
         self._note_durable(replica, replica.progress_just_written())
 
     def _note_durable(self, replica, progress):
-        durable = self._ever_durable[replica.name, replica.server]
+        durable = self.ever_durable[replica.name, replica.server]
         for actor, counter in progress.items():
             if durable.get(actor, 0) < counter:
                 durable[actor] = counter
@@ -83,6 +110,7 @@ class Oracle:
         for counter in range(after + 1, through + 1):
             if (written := self.ledger.by_dot.get((actor, counter))) is None:
                 raise Violation(6, f"{replica.name} claims to hold {actor, counter}, which was never issued")
+            self.ledger.reaching_a_store(replica, written)
             self.require(replica, written, 3, "advances its progress past")
 
     def dropped(self, replica, slots):
@@ -94,6 +122,8 @@ class Oracle:
         """The replica must hold the write, or what replaced it, or what a pruned entry leaves."""
         if written.key in self.damaged or self.ledger.has(replica.store.get(written.key, written.slot_id), written.dot):
             return
+        if written.dot in self.ledger.forgotten:
+            return self._require_gone(replica, written)
         if not self.may_be_gone(written, replica):
             raise Violation(promise, f"{replica.name} {deed} {written.dot} of {written.key!r}, and lacks it")
         for rule in self.configs[0].rules_for(written.key):
@@ -102,33 +132,67 @@ class Oracle:
             if not any(msgpack.unpackb(each.value)[0] >= written.dot[1] for each in summaries.versions):
                 raise Violation(8, f"{replica.name} {deed} {written.dot} of {written.key!r}, and lacks its summary")
 
+    def _require_gone(self, replica, written):
+        """A store that does without a collected write must do without all that it replaced."""
+        if held := [v for v in replica.store.get(written.key, written.slot_id).live if v[:2] in written.past]:
+            raise Violation(7, f"{replica.name} is past {written.dot} of {written.key!r}, and holds {held}")
+
     def may_be_gone(self, written, replica):
         if written.slot_id[:1] != kinds.ENTRY:
             return False
         floors = self.ledger.by_slot[written.key, kinds.named(kinds.FLOOR, written.dot[0])]
         keeps = [rule.keep for rule in self.configs[0].rules_for(written.key)]
-        wall = max(self._latest_wall, replica.wall)
-        has_expired = keeps and None not in keeps and written.version.time < wall - max(keeps)
+        has_expired = keeps and None not in keeps and self.clocks.is_older(written.version, max(keeps))
         return has_expired or any(written.dot in floor.hides for floor in floors)
 
-    def _applying(self, replica, apply, write, writer):
-        intent = self.intents[int(write.seconds)]
-        if (earlier := [each for each in intent.twins if each.written]) and not earlier[0].took_steps:
+    def _applying(self, replica, store, apply, write, writer):
+        intent, is_drafted = self._intent_of(write), store is not replica.store
+        earlier = [each for each in intent.twins if each.written]
+        if (
+            earlier
+            and not earlier[0].took_steps
+            and not is_drafted
+            and not (write.needs_deciders and self.consensus.is_void)
+        ):
             raise Violation(5, f"{earlier[0]} takes effect a second time")
-        intent.saw = _visible(replica, write.key) if intent.view is None else intent.view
-        config = replica.node.world.config  # after a freeze, it serves waiting requests before it reads a new one
+        if not (intent.took_steps and write.extent and write.extent == intent.write.extent):  # or else it is resumed
+            intent.saw = visible(store, write.key) if intent.view is None else intent.view
+            intent.write = intent.write._replace(extent=write.extent)
+        elif intent.is_committed:  # by an old copy of the store
+            intent = replace(intent, written=[], is_committed=False)
+        if is_drafted:
+            intent.ruled_on = visible(store, write.key)
+        elif write.needs_deciders and write.op != "put":
+            raise Violation(14, f"{intent} is made without the deciders")
+        config = replica.node._env.config  # after a freeze, it serves waiting requests before it reads a new one
         intent.configs_before, intent.losses_before = self.configs.index(config), len(self.losses)
         is_sharding = write.op in ("shard", "unshard")
-        before = is_sharding and fold(write.key, _visible(replica, write.key))
+        before = is_sharding and fold(write.key, visible(store, write.key))
         try:
             steps = self._making(intent, apply, write, writer)
         except SwarmError:
-            if intent.written:
+            if intent.written and not is_drafted:
                 raise Violation(2, f"{intent} was refused, and changed the key") from None
             raise
         if is_sharding and write.key not in self.damaged:
-            self._check_same_value(intent, before, fold(write.key, _visible(replica, write.key)))
+            self._check_same_value(intent, before, fold(write.key, visible(store, write.key)))
         return steps and self._stepping(intent, steps)
+
+    def _adding_up(self, replica, add_up, increments):
+        """They share one dot, which the ledger puts down to an intent that is their sum."""
+        intents = [self._intent_of(write) for write, _ in increments]
+        if any(each.written for each in intents) or len(set(intents)) < len(intents):
+            raise Violation(5, f"one of {intents} takes effect a second time")
+        total = replace(intents[0], write=intents[0].write._replace(value=sum(it.write.value for it in intents)))
+        total.written, configs_before = [], self.configs.index(replica.node._env.config)
+        for intent in intents:
+            intent.written, intent.configs_before, intent.losses_before = (
+                total.written,
+                configs_before,
+                len(self.losses),
+            )
+        self.checks["added up"] += len(intents) - 1
+        self._making(total, add_up, increments)
 
     def _making(self, intent, function, *arguments):
         self.ledger.making = intent
@@ -149,46 +213,79 @@ class Oracle:
 
     # What clients ask, and are told
 
-    def asked(self, task, op, arguments):
+    def asked(self, task, request):
         client = task.client
-        if op == "write":
-            return arguments[0], self._intend(client, arguments[1])
-        if op == "batch":
-            return arguments[0], [self._intend(client, write) for write in arguments[1]]
-        if op in ("read", "read_many"):
-            keys, r = arguments
-            for key in [keys] if op == "read" else keys:
-                owed = [each for each in self._by_key[key] if each.is_committed]
-                task.readings[key] = SimpleNamespace(slots={}, r=r, owed=owed)
-        elif op == "claim":
-            self.leases.asked[client] = (len(self.losses), max(len(self.configs) - 2, 0))
-        return arguments
+        self.queues.asked(task, request)
+        match request:
+            case MakeWrite() | TryUpdate():
+                return replace(request, write=self._intend(client, request.write, getattr(request, "turn", None)))
+            case MakeBatch():
+                return replace(request, writes=[self._intend(client, write) for write in request.writes])
+            case ReadKey(bookmark=None) | ReadKeys():
+                home = self.cluster.replicas.get(client.home)
+                for key in [request.key] if type(request) is ReadKey else request.keys:
+                    owed = [each for each in self.by_key[key] if each.is_committed]
+                    task.readings[key] = SimpleNamespace(
+                        slots={},
+                        progress=None,
+                        began=home and home.store and home.store.now,
+                        r=request.r,
+                        owed=self.consensus.owed(key) if request.r == FRESH else owed,
+                    )
+        return request
 
-    def _intend(self, client, write):
-        """A write's `seconds` feed only statistics, so here they carry its number through the replica."""
+    def _intend(self, client, write, turn=None):
+        """A write's `seconds` feed only statistics, so here they carry its number through the replica, negated."""
         twins = self._by_op_id[client.agent, write.key, write.op_id] if write.op_id else []
-        view = write.context and self._views.get((write.key, pack(write.context)), {})
+        view = write.context and self._views.get((write.key, pack(write.context), write.preview), {})
         client.last_intent = intent = Intent(write, client.agent, view, twins)
         twins.append(intent)
-        self._by_key[write.key].append(intent)
+        if write.needs_deciders:  # an `update` begins with its first attempt
+            intent.owed = self._owed_by_turn.setdefault(turn or intent, self.consensus.owed(write.key))
+        self.by_key[write.key].append(intent)
         self.intents.append(intent)
-        return write._replace(seconds=float(len(self.intents) - 1))
+        return write._replace(seconds=-float(len(self.intents) - 1))
 
-    def answered(self, task, op, arguments, result):
-        if op in ("write", "batch"):
-            pairs = [(arguments[1], result)] if op == "write" else zip(arguments[1], result[0], strict=False)
-            for write, outcome in pairs:
-                self._check_outcome(self.intents[int(write.seconds)], Outcome(*outcome))
-        elif op == "confirm":
-            self._check_outcome(task.client.last_intent, Outcome(*result))
-        elif op in ("read", "read_on"):
-            self._take_page(task, arguments[0], *result)
-        elif op == "read_many":
-            for key, page in zip(arguments[0], result, strict=False):
-                self._take_page(task, key, *page)
+    def _intent_of(self, write):
+        return self.intents[int(-write.seconds)]
 
-    def _take_page(self, task, key, slots, bookmark):
-        task.readings[key].slots.update({slot_id: slot_from_wire(slot) for slot_id, slot in slots})
+    def failed(self, task, request, error):
+        if isinstance(request, MakeWrite | TryUpdate) and request.write.needs_deciders:
+            intent = self._intent_of(request.write)
+            if isinstance(error, Conflict):
+                self.consensus.answered(self.cluster.replicas.get(task.client.home), intent, is_made=False)
+            elif not isinstance(error, OutcomeUnknown):
+                self.consensus.refused(intent)
+
+    def answered(self, task, request, result):
+        self.queues.answered(task, request, result)
+        match request:
+            case MakeWrite() | TryUpdate():
+                intent, outcome = (
+                    self._intent_of(request.write),
+                    result if type(request) is MakeWrite else result.outcome,
+                )
+                if request.write.needs_deciders:
+                    self.consensus.answered(self.cluster.replicas.get(task.client.home), intent, bool(outcome))
+                if outcome:
+                    self._check_outcome(intent, outcome)
+                elif result.slots is not None:
+                    key, slots = request.write.key, dict(result.slots)
+                    self._views[key, pack(fold(key, slots).seen()), result.preview] = slots
+            case MakeBatch():
+                for write, outcome in zip(request.writes, result.outcomes, strict=False):
+                    self._check_outcome(self._intent_of(write), outcome)
+            case Confirm():
+                self._check_outcome(task.client.last_intent, result)
+            case ReadKey():
+                self._take_page(task, request.key, *result)
+            case ReadKeys():
+                for key, page in zip(request.keys, result, strict=False):
+                    self._take_page(task, key, *page)
+
+    def _take_page(self, task, key, slots, bookmark, progress):
+        task.readings[key].slots.update(slots)
+        task.readings[key].progress = task.readings[key].progress or progress
         if bookmark is None:
             self._check_read(self.cluster.replicas.get(task.client.home), key, task.readings[key])
 
@@ -196,7 +293,7 @@ class Oracle:
         for intent in [each for each in asked.twins if each.written and outcome.copies]:
             holders = [
                 place
-                for place, durable in self._ever_durable.items()
+                for place, durable in self.ever_durable.items()
                 if durable.get(intent.written[-1].dot[0], 0) >= intent.written[-1].dot[1]
             ]
             servers = {server for _, server in holders}
@@ -206,6 +303,9 @@ class Oracle:
                 raise Violation(1, f"{intent} with w={w} is answered {outcome}, and only {holders} ever stored it")
             self.checks["committed" if outcome.committed else "pending"] += 1
             intent.is_committed |= outcome.committed
+            # While the deciders change, replicas may count a majority of different ones.
+            is_steady = self.configs[intent.configs_before] is self.configs[-1] and not self.is_changing
+            intent.has_majority |= bool(intent.written[0].batch) or (outcome.majority and is_steady)
         if not any(each.written for each in asked.twins) and asked.write.op != "put":  # which may change nothing
             raise Violation(1, f"{asked} is answered {outcome}, and wrote nothing")
 
@@ -220,12 +320,17 @@ class Oracle:
         return intent.is_committed and is_bearable and intent.write.key not in self.damaged
 
     def _check_read(self, replica, key, reading):
-        slots = reading.slots
-        read = fold(key, slots)
-        self._views[key, pack(read.seen())] = slots
+        read = fold(key, reading.slots, reading.progress)
+        slots = reading.slots = self.retirement.in_full(key, reading.slots)
+        for context in (read.seen(), from_token(key, read.context)[0]):
+            self._views[key, pack(context), None] = slots
+        self.forgetting.read(replica, key, slots, reading.began)
         self.checks["read"] += 1
         if not self.ledger.by_slot[key, kinds.MARKER] and key not in self.damaged:
             meaning.check_read(self.ledger, read, slots)
+        if reading.r == FRESH:
+            self.checks["fresh read"] += len(owed := self.consensus.still_owed(reading.owed))
+            return replica and self.check_shows(replica, slots, owed, 15)
         config = self.configs[-1]
         r, total = _size(reading.r or config.quorum.read, config), len(config.members)
         owed = []
@@ -239,12 +344,28 @@ class Oracle:
         if replica:
             self.check_shows(replica, slots, owed, 4)
 
+    def _may_go_unshown(self, written, slots):
+        """Reads leave out floors, retired actors' zeros and a collection's tombstones. Collected ones are nowhere."""
+        slot, tag, ledger = slots.get(written.slot_id), written.slot_id[:1], self.ledger
+        if slot is None and tag in (kinds.FLOOR, kinds.ZERO):
+            return written.hides.isdisjoint(each.dot for each in meaning.showing(ledger, slots))
+        if slot is None and tag == kinds.SHARD:
+            zeros = ledger.by_slot[written.key, kinds.ZERO + written.slot_id[1:]]
+            return any(written.dot in each.hides for each in zeros)
+        if slot and any(version[:2] in written.past for version in slot.live):
+            return False
+        return written.dot in self.ledger.forgotten or (slot is None and self.ledger.is_deleted(written))
+
     def check_shows(self, replica, slots, intents, promise):
         """A reader of these slots must see each of these writes or something newer, and nothing that they deleted."""
         known = self.ledger.known_in(slots.values())
         for intent in intents:
             for written in intent.written:
-                if written.dot not in known and not self.may_be_gone(written, replica):
+                if self.consensus.is_void and written.batch is not intent.written[-1].batch:
+                    continue  # that decision was lost with its deciders, and the receipt is for the one made again
+                if written.dot in known or self._may_go_unshown(written, slots):
+                    continue
+                if not self.may_be_gone(written, replica):
                     raise Violation(promise, f"a read through {replica.name} lacks {intent}, which was committed")
             if intent.write.op == "delete":
                 self.checks["delete"] += 1

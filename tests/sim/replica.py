@@ -2,14 +2,19 @@
 
 import math
 import sqlite3
+from collections import deque
 from functools import cache
 from random import Random
 
 from swarmctl.model import kinds
 from swarmctl.model.packing import unpack
+from swarmctl.model.slot import EMPTY, slot_from_wire
+from swarmctl.protocol.keyspace.queries import ReadKey
 from swarmctl.protocol.node import Node
-from swarmctl.replica import audit, schema
-from swarmctl.replica.store import Store
+from swarmctl.protocol.wire.messages import Message, Progress
+from swarmctl.protocol.wire.requests import decode_request
+from swarmctl.replica.storage import checksums, schema
+from swarmctl.replica.storage.store import Store
 
 EPOCH = 1_800_000_000.0
 CRASH_POINTS = ("before the commit", "before the witness", "while sending")
@@ -21,6 +26,10 @@ class Crash(BaseException):
 
 class MidCommit(Exception):
     """SQLite would wait for the commit, and in one thread it never comes."""
+
+
+def decoded(data):
+    return Message.decoded(unpack(data))
 
 
 def copy_of(disk):
@@ -68,6 +77,11 @@ class _WatchedStore(Store):
             replica.cluster.oracle.ledger.storing(replica, key, slot_id, self.get(key, slot_id), slot)
         super().put(key, slot_id, slot)
 
+    def issue(self, key, slot_id, slot, actor, counter):
+        version = next(each for each in slot.versions if each[:2] == (actor, counter))
+        self.replica.cluster.oracle.clocks.stamped(self.replica, version)
+        super().issue(key, slot_id, slot, actor, counter)
+
     def advance(self, actor, counter):
         self.replica.cluster.oracle.advancing(self.replica, actor, self.progress.get(actor, 0), counter)
         super().advance(actor, counter)
@@ -78,9 +92,23 @@ class _WatchedStore(Store):
         self.replica.cluster.oracle.dropped(self.replica, doomed[:dropped])
         return dropped
 
+    def put_new(self, records):
+        fresh = {row[:2]: slot_from_wire(unpack(row[2])) for row in records[::-1] if not self.get(*row[:2]).versions}
+        for place, slot in fresh.items():
+            self.replica.has_news = True
+            self.replica.cluster.oracle.ledger.storing(self.replica, *place, EMPTY, slot)
+        return super().put_new(records)
+
+    def rewrite(self, records):
+        for key, slot_id, slot in records:
+            self.replica.has_news = True
+            self.replica.cluster.oracle.forgetting.rewriting(self.replica, key, slot_id, self.get(key, slot_id), slot)
+        super().rewrite(records)
+
     def commit(self):
         self.replica.crash_if_due("before the commit")
-        super().commit()
+        if not self.replica.is_due("before the fsync"):  # or else the power cut will take this commit
+            super().commit()
 
 
 class Replica:
@@ -90,7 +118,10 @@ class Replica:
         self.disk = copy_of(_blank_disk(config.swarm_id))
         self.witness = _Witness(self)
         self.store = self.node = None
+        self.attempts = deque(maxlen=10_000)
+        """What the contention log would get."""
         self.commits = 0
+        self.boots = 1
         self.is_powered = True
         self.rate = 1.0
         """Of its clocks, against true time."""
@@ -101,7 +132,7 @@ class Replica:
         self.crash_point = None
         """Where to die in the next step that stores something."""
         self.has_news = False
-        self._booted_at = -1000 * cluster.random.random()
+        self.booted_at = -1000 * cluster.random.random()
         self._frozen = None
         self._askers = {}
         self._due = math.inf
@@ -129,7 +160,9 @@ class Replica:
         self.store = (_WatchedStore if cluster.oracle else Store)(self.disk, self.witness, self.config.swarm_id, random)
         self.store.replica, self.store.error = self, "the disk is full" if disk_is_full else None
         cluster.say(f"{self.name} starts, {self.store.provenance}{', on a full disk' * disk_is_full}")
-        self.node = Node(self.name, self.config, self.store, random, self._monotonic(), self.wall, report=self._report)
+        self.node = Node(
+            self.name, self.config, self.store, random, self._monotonic(), self.wall, self.attempts.append, self._report
+        )
         self.is_powered = True
         if cluster.oracle:
             cluster.oracle.started(self)
@@ -155,7 +188,7 @@ class Replica:
         """As on SIGTERM."""
         self.crash_point = None
         if self.node and self._frozen is None:
-            self.node.membership.leave()
+            self.node.leave()
             self._flush()
             self.store.close()
         self.kill()
@@ -166,11 +199,19 @@ class Replica:
 
     def power_off(self):
         self.kill(silently=True)
-        self.witness.mark, self.is_powered, self._booted_at = None, False, self.cluster.now
+        self.witness.mark, self.is_powered, self.booted_at = None, False, self.cluster.now
+        self.boots += 1
 
     def freeze(self):
         if self.node and self._frozen is None:
             self._frozen = []
+
+    def suspend(self, seconds):
+        """Its monotonic clock stands still meanwhile."""
+        self.freeze()
+        self.cluster.run(seconds)
+        self.booted_at += seconds
+        self.thaw()
 
     def thaw(self):
         waiting, self._frozen = self._frozen or [], None
@@ -197,33 +238,58 @@ class Replica:
         self.stop()
         if self.disk.execute("UPDATE slots SET body = x'00' WHERE key = ?", (key,)).rowcount:
             self._lose_store(key)
-            audit.mend(self.disk)
+            checksums.mend(self.disk)
 
     def reconfigure(self, config):
         self.config = config
         self._step(Node.reconfigure, config)
 
     def receive(self, sender, data):
-        message = unpack(data)
-        if self.cluster.trace and message[0] != "gossip":
+        message = decoded(data)
+        if self.cluster.trace and type(message) is not Progress:
             self.cluster.say(f"  {sender} > {self.name} {message!r:.400}")
         self._step(Node.receive, sender, message)
 
     def link_down(self, peer):
         self._step(Node.link_down, peer)
 
-    def request(self, asker, agent, op, data):
+    def request(self, asker, agent, data):
         self._askers[asker] = True
-        self._step(Node.request, asker, agent, op, unpack(data))
+        self._step(self._take_request, asker, agent, decode_request(unpack(data)))
+
+    def is_due(self, point):
+        if point == self.crash_point == "before the fsync":
+            return bool(self.cluster.oracle.ledger.uncommitted.get(self))
+        return self.crash_point == point and self.has_news
 
     def crash_if_due(self, point):
-        if self.crash_point == point and self.has_news:
+        if self.is_due(point):
             self.cluster.say(f"{self.name} crashes {point}")
             raise Crash
 
+    def _take_request(self, node, asker, agent, request):
+        if type(request) is ReadKey and (page := node.read_at_once(request)):
+            self._answer([(asker, None, page)])
+        else:
+            node.request(asker, agent, request)
+
+    def _answer(self, replies):
+        for asker, error, result in replies:
+            del self._askers[asker]
+            asker.answer(error, result)
+
+    def _lose_power(self, early):
+        """The early messages have left, and the commit that they came from never reaches the disk."""
+        self.cluster.say(f"{self.name} loses power before the fsync, having sent {len(early)}")
+        if early:
+            self.cluster.oracle.lost_after_sending(self)
+        for peers, message in early:
+            self.cluster.send(self.name, peers, message)
+        self.power_off()
+
     def _lose_store(self, damaged_key=None):
         self.kill()
-        self.cluster.say(f"{self.name} loses {damaged_key or 'its store'}")
+        self.cluster.say(f"{self.name} loses {'its store' if damaged_key is None else repr(damaged_key)}")
         if self.cluster.oracle:
             self.cluster.oracle.lost(self, damaged_key)
 
@@ -231,7 +297,7 @@ class Replica:
         self.cluster.say(f"{self.name}: {line}")
 
     def _monotonic(self):
-        return (self.cluster.now - self._booted_at) * self.rate
+        return (self.cluster.now - self.booted_at) * self.rate
 
     def _step(self, action, *arguments):
         node, cluster = self.node, self.cluster
@@ -251,19 +317,23 @@ class Replica:
     def _flush(self):
         cluster, node = self.cluster, self.node
         try:
-            messages, replies = node.flush()
+            self._answer(node.confirmed_replies())
+            messages, replies, early = node.flush()
+            if self.is_due("before the fsync"):
+                self._lose_power(early)
+                return
+            node.note_sync()
             if cluster.oracle:
                 cluster.oracle.ledger.sending(self)
-            for peers, message in messages:
+                cluster.oracle.clocks.observe(self)
+            for peers, message in (*early, *messages):
                 cluster.send(self.name, peers, message)
                 self.crash_if_due("while sending")
         except Crash:
             self.kill()
             return
         self.has_news = False
-        for asker, error, result in replies:
-            del self._askers[asker]
-            asker.answer(error, result)
+        self._answer(replies)
         self._wake_in(max((node.next_due - self._monotonic()) / self.rate, 0.0) + 1e-4)
 
     def _wake_in(self, delay):

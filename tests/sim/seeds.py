@@ -1,19 +1,21 @@
 """One seed: draw a swarm, a workload and faults, run them, heal everything, and see that all is there."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 
-from swarmctl.client import plans
 from swarmctl.model import kinds
-from swarmctl.model.config import RollupRule, SwarmConfig
+from swarmctl.model.config import RollupRule, ShardRule, SwarmConfig
+from swarmctl.model.errors import SwarmError
 from swarmctl.model.rollup import summary_rows
+from swarmctl.protocol.wire.requests import RollUp
 from tests.sim import meaning
+from tests.sim.clocks import DRIFT, JITTER
 from tests.sim.cluster import Cluster, Weather, swarm_config
 from tests.sim.knobs import KNOBS, turned
 from tests.sim.ledger import Violation
 from tests.sim.nemesis import FAULTS, Nemesis
 from tests.sim.oracle import Oracle
-from tests.sim.workload import ACTIVITIES, ROLLED_UP, Workload
+from tests.sim.workload import ACTIVITIES, ROLLED_UP, SHARDED, Workload
 
 LARGE_EVERY = 500
 """One seed in so many has 50 replicas, and costs as much as forty others."""
@@ -29,14 +31,16 @@ class Draw:
     faults: list
     weather: Weather
     seconds: int
+    has_past: bool = False
+    """Actors write and are retired before the faults begin, as few would be among them."""
 
 
 def draw(seed):
     random = Random(f"draw {seed}")
     activities = random.sample(ACTIVITIES, random.choice((1, 1, 1, 2, 3, len(ACTIVITIES))))
-    return Draw(
+    drawn = Draw(
         _draw_config(random, is_large=seed % LARGE_EVERY == 0),
-        [name for name in KNOBS if random.random() < (0.85 if name == "short votes" else 0.5)],
+        [name for name in KNOBS if random.random() < 0.5],
         activities,
         random.sample(FAULTS, random.choice((2, 3, 4, 6, len(FAULTS)))),
         Weather(
@@ -47,8 +51,18 @@ def draw(seed):
             hang_up=random.choice((0, 0.1)),
             batching=random.choice((0, 0.5)),
         ),
-        seconds=random.choice((1, 2, 2, 2, 3, 3, 4, 4, 12)) + 3 * (activities == ["claim"]),
+        seconds=random.choice((1, 2, 2, 2, 3, 3, 4, 4, 12))
+        + 3 * {"claim", "atomic", "sharded", "queue"}.issuperset(activities),
     )
+    if {"tasks", "cache"} & {*activities[:2]} and seed % LARGE_EVERY:
+        # Or few runs would last until a collection, and past it.
+        knobs, faults = sorted({*drawn.knobs, "eager collection"}), [*drawn.faults, "fall_behind"]
+        return replace(drawn, knobs=knobs, faults=faults, seconds=max(drawn.seconds, 5))
+    if seed % 3 == 1 and seed % LARGE_EVERY and {"claim", "queue"}.isdisjoint(activities) and len(activities) < 3:
+        knobs = sorted({*drawn.knobs, "eager collection", "eager retirement"} - {"small pages" * (seed % 8 > 1)})
+        faults = [*drawn.faults, "reboot", "outlive"]
+        return replace(drawn, knobs=knobs, faults=faults, seconds=max(drawn.seconds, 3), has_past=True)
+    return drawn
 
 
 def run_seed(seed, trace=None):
@@ -62,6 +76,8 @@ def run_seed(seed, trace=None):
             workload = _storm(cluster, random, drawn)
             _settle(cluster, random)
             _judge(cluster, random, workload)
+            _check_deciding(cluster, random)
+            cluster.oracle.queues.drain(cluster.client(random.choice(list(cluster.replicas))))
         finally:
             cluster.close()
     return cluster
@@ -84,16 +100,22 @@ def _draw_config(random, is_large):
         )
         for window in random.sample((0.5, 2.0, 3600.0), random.choice((1, 1, 2)))
     ]
-    return swarm_config(replicas, servers, write, read, rules, agents_each)
+    config = swarm_config(replicas, servers, write, read, rules, agents_each)
+    if replicas % 2:
+        return replace(config, shards=tuple(ShardRule(key, kind) for kind, key in SHARDED.items()))
+    return config
 
 
 def _storm(cluster, random, drawn):
     for replica in cluster:
-        replica.rate, replica.skew = random.uniform(0.996, 1.004), random.uniform(-0.05, 0.05)
+        replica.rate, replica.skew = 1 + random.uniform(-DRIFT, DRIFT), random.uniform(-JITTER, JITTER)
         replica.start()
-    cluster.weather, seconds = drawn.weather, drawn.seconds
+    seconds = drawn.seconds
     agents = [(member.name, agent) for member in cluster.config.members for agent in member.agents]
     workload = Workload(cluster, random, drawn.activities, pause=seconds * len(agents) / max(80, 3 * len(agents)))
+    if drawn.has_past:
+        _make_past(cluster, random, workload)
+    cluster.weather = drawn.weather
     for replica, agent in agents:
         workload.add_agent(replica, agent)
     workload.add_operator()
@@ -107,6 +129,18 @@ def _storm(cluster, random, drawn):
     return workload
 
 
+def _make_past(cluster, random, workload):
+    cluster.start()
+    for _ in range(random.choice((1, 2, 3))):
+        for replica in cluster:
+            workload.add_to_keys(cluster.client(replica.name))
+        for replica in random.sample(list(cluster), random.randint(1, len(cluster.replicas))):
+            replica.power_off()
+            replica.start()
+        workload.add_to_keys(cluster.client(replica.name))
+        cluster.run(random.choice((0.3, 1.5)))
+
+
 def _settle(cluster, random):
     """With no help from the operator, all that any disk holds reaches every other, and pending writes commit."""
     oracle = cluster.oracle
@@ -117,13 +151,15 @@ def _settle(cluster, random):
     def is_settled():
         if cluster.now <= cluster.last_straggler_at:  # it may bring a write from a store that is since lost
             return False
+        if any(each.node._waiting_for_time or each.node._writer._under_way for each in cluster):
+            return False  # a write goes on after its client has gone
         states = [replica.node.describe() for replica in cluster]
-        return all(state["synced"] and not state["pending"] for state in states) and cluster.is_converged()
+        return all(state.synced and not state.pending for state in states) and cluster.is_converged()
 
     _await(cluster, is_settled)
     if oracle.ledger.entries:
         if ROLLED_UP in (replica := random.choice(list(cluster))).store.logs():
-            cluster.operator().ask(replica.name, "rollup", ROLLED_UP)
+            cluster.operator().ask(replica.name, RollUp(ROLLED_UP))
         _await(cluster, is_settled)
     replica = random.choice(list(cluster))
     for dot in sorted(held & oracle.ledger.by_dot.keys()):
@@ -142,7 +178,7 @@ def _await(cluster, is_settled):
 def _unsettled(cluster):
     first, *others = cluster
     for replica in cluster:
-        if not (state := replica.node.describe())["synced"] or state["pending"]:
+        if not (state := replica.node.describe()).synced or state.pending:
             return f"{replica.name} is still syncing, or has pending writes: {state}"
     for other in others:
         ours, theirs = (
@@ -154,21 +190,32 @@ def _unsettled(cluster):
     return f"progress differs: {[replica.store.progress for replica in cluster]}"
 
 
+def _check_deciding(cluster, random):
+    """Once all are back, conditional writes and claims work again, with no help."""
+    client = cluster.client(random.choice(list(cluster.replicas)))
+    cluster.oracle.checks["consensus held"] += not cluster.oracle.consensus.is_void
+    try:
+        assert client.update("afterwards", lambda n: n + 1, default=0).value == 1
+        assert client.claim("afterwards", 30)
+    except SwarmError as error:
+        raise Violation(17, f"after the last fault, {client.home} says: {error}") from None
+
+
 def _judge(cluster, random, workload):
     oracle, ledger, replica = cluster.oracle, cluster.oracle.ledger, random.choice(list(cluster))
     client = cluster.client(replica.name)
     for key in sorted({intent.write.key for intent in oracle.intents} - oracle.damaged):
-        task = client.spawn(plans.get(key, 1))
+        task = client.spawn(client.plans.get(key, r=1))
         read = task.finish()
         owed = [intent for intent in oracle.intents if intent.write.key == key and oracle.must_survive(intent)]
         oracle.checks["survived"] += len(owed)
         oracle.check_shows(replica, task.readings[key].slots, owed, 1)
         if updates := workload.updates.get(key):
             kept = [item for item, intent in updates.items() if intent in owed]
-            # A counter's base is the greatest of its siblings: sharding does not bring back updates already lost.
-            base = ledger.by_slot[key, kinds.REGISTER]
-            is_lossy = type(read.value) is int and any(len(each.past) <= number for number, each in enumerate(base))
-            meaning.check_sharded(read, set(updates), [] if is_lossy else kept)
+            # Once consensus is void the base may fork, and a counter's base is the greatest of its siblings.
+            is_lossy = type(read.value) is int and oracle.consensus.is_void
+            repeated = meaning.decided_twice(ledger, key) if oracle.consensus.is_void else []
+            meaning.check_sharded(read, set(updates), [] if is_lossy else kept, repeated)
     if ROLLED_UP not in oracle.damaged:
         entries = [each for (key, _), run in ledger.entries.items() if key == ROLLED_UP for each in run]
         owed = [each for each in entries if each.dot[1] <= replica.store.progress.get(each.dot[0], 0)]

@@ -2,9 +2,8 @@
 
 import pytest
 
-from swarmctl.client import plans
-from swarmctl.model import write as writes
 from swarmctl.model.config import RollupRule
+from swarmctl.protocol.wire.requests import RollUp
 from tests.sim import knobs
 
 DAY = 86400
@@ -49,7 +48,7 @@ def test_a_store_that_forgot_its_counter_overwrites_nothing(simulate, loss, rebo
 def test_an_increment_whose_reply_was_lost_counts_once(simulate, op_id):
     cluster = simulate(3)
     client = cluster.client("r1")
-    task = client.spawn(plans.write(client, writes.plain("incr", "total", None, op_id, 1)))
+    task = client.spawn(client.plans.incr("total", op_id=op_id))
     cluster.run_until(lambda: cluster["r2"].slots("total") and cluster["r3"].slots("total"), "copies", every=0.0002)
     assert not task.done
     cluster["r1"].restart()
@@ -61,7 +60,7 @@ def test_an_increment_whose_reply_was_lost_counts_once(simulate, op_id):
     else:
         task.finish()
 
-    assert cluster["r1"].node.world.counters["repeats"] == 1
+    assert cluster["r1"].node.describe().counters["repeats"] == 1
     assert client.get("total", r="all").value == 1
 
 
@@ -90,14 +89,14 @@ def test_a_log_pruned_in_the_middle_of_a_transfer_arrives_as_its_summary(simulat
             cluster.client("r3").append("log", {"n": number})
         cluster.run(2)
         cluster["r3"].stop()
-        cluster.intercept = lambda sender, receiver, message: message[0] == "span"
+        cluster.intercept = lambda sender, receiver, message: message.tag == "span"
         cluster.heal()
         cluster.run_until(lambda: cluster["r2"].slots("log"), "the first page", every=0.0005)
 
         cluster["r2"].freeze()
-        cluster.operator().ask("r1", "rollup", "log")
+        cluster.operator().ask("r1", RollUp("log"))
         assert cluster.client("r1").get("log").value is None
-        assert cluster["r2"].node.transfers.is_busy
+        assert cluster["r2"].node._pulls.is_busy
         cluster["r2"].thaw()
         cluster.run_until(lambda: cluster["r2"].store.progress, "the transfer to end", every=0.0005)
 
@@ -116,7 +115,7 @@ def test_slow_replicas_get_no_healthy_one_declared_dead(simulate):
 
     for _ in range(70):
         cluster.run(0.5)
-        dead = {each.name for replica in observers for each in replica.node.membership.states() if each.state == "dead"}
+        dead = {each.name for replica in observers for each in replica.node.describe().members if each.state == "dead"}
         assert dead - slow <= {"r7"}
 
-    assert {replica.node.membership.state("r7") for replica in observers} == {"dead"}
+    assert {replica.node._membership.state("r7") for replica in observers} == {"dead"}

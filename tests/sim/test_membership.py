@@ -2,7 +2,7 @@ import pytest
 
 
 def seen_as(cluster, name):
-    return {replica.node.membership.state(name) for replica in cluster if replica.node and replica.name != name}
+    return {replica.node._membership.state(name) for replica in cluster if replica.node and replica.name != name}
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -60,4 +60,4 @@ def test_an_observer_that_hears_nothing_takes_longer_to_call_others_dead(simulat
     cluster = simulate(6)
     cluster["r1"].lateness = 60.0
     cluster.run(11)
-    assert "dead" not in {each.state for each in cluster["r1"].node.membership.states()}
+    assert "dead" not in {each.state for each in cluster["r1"].node.describe().members}

@@ -2,7 +2,9 @@
 
 from collections import Counter
 
+from swarmctl.protocol.wire.messages import Progress
 from tests.sim import knobs
+from tests.sim.cluster import kind_of
 
 
 def sent(cluster, kind):
@@ -10,7 +12,7 @@ def sent(cluster, kind):
     seen = []
 
     def note(sender, receiver, message):
-        if (message[2] if message[0] == "ask" else message[0]) == kind:
+        if kind_of(message) == kind:
             seen.append((sender, receiver, message))
 
     cluster.intercept = note
@@ -26,7 +28,7 @@ def test_a_replica_that_is_behind_does_not_ask_every_peer_for_the_same(simulate)
         replica.lateness = 0.0 if replica.name == "r12" else 0.45
     pulls = sent(cluster, "pull")
     cluster.heal()
-    gossip = ("gossip", sum(cluster["r1"].store.progress.values()), b"differs", None, 0)
+    gossip = Progress(sum(cluster["r1"].store.progress.values()), b"differs", None, 0, 0)
     for replica in list(cluster)[:-1]:
         cluster.send(replica.name, ["r12"], gossip)
     cluster.run_until(lambda: cluster["r12"].slots("k"), "the write to arrive", every=0.001)
@@ -42,7 +44,7 @@ def test_a_writer_keeps_its_partners_while_every_peer_is_slow(simulate):
     cluster.run(6)
     spans = sent(cluster, "span")
     assert all(client.incr("k").committed for _ in range(20))
-    asked = Counter(receiver for sender, receiver, message in spans if sender == "r30" and message[3] is not None)
+    asked = Counter(receiver for sender, receiver, message in spans if sender == "r30" and message.stamp is not None)
     assert asked == {"r1": 20, "r2": 20}
 
 
@@ -68,7 +70,7 @@ def test_a_hub_pushes_news_that_takes_several_pages(simulate):
         cluster.weather.batching = 1.0
         cluster["r1"].thaw()
         cluster.run(0.1)
-        relayed = [message[2] for sender, receiver, message in spans if (sender, receiver) == ("r1", "r4")]
+        relayed = [message.records for sender, receiver, message in spans if (sender, receiver) == ("r1", "r4")]
         assert 1 < len(relayed) < len(writers)
         assert {record[0] for page in relayed for record in page} == set(writers)
 
@@ -83,4 +85,18 @@ def test_a_new_hub_relays_only_what_is_new(simulate):
     cluster.run(1)
     cluster.client("r2").put("new", 1)
     cluster.run_until(lambda: cluster["r7"].slots("new"), "the relay")
-    assert [record[0] for sender, _, message in spans if sender == "r4" for record in message[2]] == ["new"]
+    assert [record[0] for sender, _, message in spans if sender == "r4" for record in message.records] == ["new"]
+
+
+def test_a_replica_that_was_not_running_does_not_take_that_for_a_lost_majority(simulate):
+    cluster = simulate(3)
+    client = cluster.client("r1")
+    cluster["r2"].freeze()
+    cluster["r3"].freeze()
+    writing = client.spawn(client.plans.put("k", 1, if_absent=True))
+    cluster.run(0.5)
+    cluster.skip(2.5)
+    cluster.run(0.1)
+    for replica in cluster:
+        replica.thaw()
+    assert writing.finish()

@@ -1,19 +1,22 @@
 """Reads that take several requests, with something happening between two of them."""
 
+from contextlib import suppress
+from types import SimpleNamespace
+
 import pytest
 
-from swarmctl.client import plans
-from swarmctl.client.watching import Watch
+from swarmctl.api.plan import Call, Emit
 from swarmctl.model import kinds
-from swarmctl.model import write as writes
 from swarmctl.model.config import RollupRule
 from swarmctl.model.errors import Unavailable
-from swarmctl.protocol import holdings
+from swarmctl.protocol.keyspace import key_view
+from swarmctl.protocol.keyspace.queries import ReadKey, ReadKeys
+from swarmctl.protocol.wire.requests import RollUp
 
 
 @pytest.fixture(autouse=True)
 def one_slot_to_a_page(monkeypatch):
-    monkeypatch.setattr(holdings, "PAGE_BYTES", 1)
+    monkeypatch.setattr(key_view, "PAGE_BYTES", 1)
 
 
 def interrupted(plan, before):
@@ -24,7 +27,8 @@ def interrupted(plan, before):
             call = plan.send(answer)
         except StopIteration as finished:
             return finished.value
-        yield from before(number := number + 1, call) or ()
+        if type(call) is Call:
+            yield from before(number := number + 1, call) or ()
         answer = yield call
 
 
@@ -41,10 +45,13 @@ def restart_r1(cluster, *, is_wiped, is_cut_off=True, before_call=2):
     return restart
 
 
-def scanning(r=None):
-    scan, found = plans.Scan("", r), {}
-    while not scan.is_finished:
-        found |= {read.key: read.value for read in (yield from scan.next_reads())}
+def scanning(plans, r=None):
+    scan, found, answer = plans.scan(r=r), {}, None
+    with suppress(StopIteration):
+        while True:
+            step = scan.send(answer)
+            found |= {read.key: read.value for read in step.items} if type(step) is Emit else {}
+            answer = yield step
     return found
 
 
@@ -55,46 +62,54 @@ def cluster(simulate):
     for number in (1, 2, 3):
         assert cluster.client(f"r{number}").append("log", number).committed
     cluster.converge()
-    cluster.operator().ask("r1", "rollup", "log")
+    cluster.operator().ask("r1", RollUp("log"))
     cluster.converge()
     return cluster
 
 
 READS = {
-    "get": lambda: plans.get("log", None),
+    "get": lambda plans: plans.get("log"),
     "scan": scanning,
-    "summary": lambda: plans.summary("log", False, None),
+    "summary": lambda plans: plans.summary("log"),
 }
 
 
 @pytest.mark.parametrize("read", READS.values(), ids=READS)
 def test_a_paged_read_outlasts_a_restart(cluster, read):
     client = cluster.client("r1")
-    whole = client.run(read())
-    assert client.run(interrupted(read(), restart_r1(cluster, is_wiped=False))) == whole
+    whole = client.run(read(client.plans))
+    assert client.run(interrupted(read(cluster.client("r1").plans), restart_r1(cluster, is_wiped=False))) == whole
     assert cluster.blocked
 
 
 @pytest.mark.parametrize("read", READS.values(), ids=READS)
 def test_a_paged_read_raises_rather_than_go_on_in_an_empty_store(cluster, read):
     with pytest.raises(Unavailable):
-        cluster.client("r1").run(interrupted(read(), restart_r1(cluster, is_wiped=True)))
+        cluster.client("r1").run(interrupted(read(cluster.client("r1").plans), restart_r1(cluster, is_wiped=True)))
 
 
 def test_a_scan_goes_on_in_a_store_that_is_refilled(cluster):
     wipe = restart_r1(cluster, is_wiped=True, is_cut_off=False)
-    assert cluster.client("r1").run(interrupted(scanning("majority"), wipe)) == {"log": [1, 2, 3]}
+    assert cluster.client("r1").run(interrupted(scanning(cluster.client("r1").plans, "majority"), wipe)) == {
+        "log": [1, 2, 3]
+    }
 
 
 def test_a_watcher_does_not_take_a_lost_store_for_a_delete(cluster):
-    client, watch = cluster.client("r1"), Watch("")
-    while not client.run(watch.next_reads()):
-        pass
-    assert client.append("log", 4).committed
-    assert client.run(watch.next_reads()) == []  # it has heard of the change, and is about to read the key
+    client = cluster.client("r1")
 
-    wipe = restart_r1(cluster, is_wiped=True, is_cut_off=False, before_call=1)
-    assert [read.value for read in client.run(interrupted(watch.next_reads(), wipe))] == [[1, 2, 3, 4]]
+    def wipe(number, call):
+        if watch.emitted and type(call.request) is ReadKeys and not cluster.oracle.losses:  # it has heard of the change
+            restart_r1(cluster, is_wiped=True, is_cut_off=False, before_call=number)(number, call)
+
+    watch = SimpleNamespace(emitted=[])
+    watch = client.spawn(interrupted(client.plans.watch(), wipe))
+    cluster.run_until(lambda: watch.emitted, "the scan")
+    cluster.run(0.1)
+    assert cluster.client("r2").append("log", 4)
+    cluster.run_until(lambda: len(watch.emitted) > 1, "the change")
+    assert cluster.oracle.losses
+    assert [read.value for read in watch.emitted] == [[1, 2, 3], [1, 2, 3, 4]]
 
 
 def test_a_read_in_pages_does_not_see_half_of_an_undo(simulate):
@@ -106,8 +121,8 @@ def test_a_read_in_pages_does_not_see_half_of_an_undo(simulate):
     client.append("k", 2)
 
     def undo(number, call):
-        if call.op == "read_on" and call.arguments[1].startswith(kinds.FLOOR):
-            yield from plans.write(client, writes.plain("unshard", "k", None, None))
+        if type(call.request) is ReadKey and (call.request.bookmark or b"").startswith(kinds.ENTRY):
+            yield from client.plans.unshard("k")
 
-    read = client.run(interrupted(plans.get("k", None), undo))
+    read = client.run(interrupted(client.plans.get("k"), undo))
     assert (read.value, client.get("k").sharded) == ([1, 2], None)

@@ -2,14 +2,17 @@ import os
 import subprocess
 import sys
 from collections import Counter
+from dataclasses import replace
+from itertools import accumulate
 
 import pytest
 
+from tests.sim import seeds
 from tests.sim.__main__ import soak
 from tests.sim.mutations import MUTATIONS
 from tests.sim.mutator import mutated
 from tests.sim.nemesis import FAULTS
-from tests.sim.seeds import run_seed
+from tests.sim.seeds import draw, run_seed
 
 
 def test_the_promises_hold_for_three_hundred_seeds():
@@ -20,7 +23,51 @@ def test_the_promises_hold_for_three_hundred_seeds():
         except Exception as failure:
             raise AssertionError(f"Seed {seed} fails. Replay it: make soak ARGS='--seed {seed}'") from failure
     judged = ("committed", "pending", "survived", "quorum read", "delete", "sync", "pruned", "counted", "lease")
-    assert [name for name in (*FAULTS, *judged, "shard", "unshard") if checks[name] < 20] == []
+    judged += ("decided", "fresh read", "seen by a condition", "consensus held", "task", "task ended")
+    assert [
+        name
+        for name in (
+            *FAULTS,
+            *judged,
+            "shard",
+            "unshard",
+            "collected",
+            "retired",
+            "expired",
+            "wrong clock",
+            "power cut",
+            "added up",
+        )
+        if checks[name] < 20
+    ] == []
+
+
+@pytest.mark.parametrize(
+    ("check", "activity", "faults"),
+    [
+        ("purged", "tasks", ["fall_behind"]),
+        ("provisional", "rolled-up", ["jump_clock", "partition", "wipe_server", *["reboot_server"] * 2]),
+    ],
+)
+def test_the_promises_hold_in_states_that_few_seeds_reach(monkeypatch, check, activity, faults):
+    def directed(seed):
+        drawn = draw(seed)
+        knobs = [*drawn.knobs, "eager collection"]
+        return replace(drawn, activities=[activity], faults=faults, knobs=knobs, seconds=4)
+
+    monkeypatch.setattr(seeds, "draw", directed)
+    totals = accumulate(run_seed(seed).oracle.checks[check] for seed in range(1, 150))
+    assert any(total >= 20 for total in totals)
+
+
+@pytest.mark.parametrize(
+    ("activity", "checks"),
+    [("counter", ["summed", "spelt out"]), ("log", ["abridged", "spelt out"]), ("map", ["shed"])],
+)
+def test_the_promises_hold_once_actors_are_retired(activity, checks):
+    drawn = (seed for seed in range(1, 20_000) if (it := draw(seed)).has_past and it.activities == [activity])
+    totals = accumulate(run_seed(seed).oracle.checks for seed in drawn)
+    assert any(all(total[check] >= 20 for check in checks) for total in totals)
 
 
 def test_a_seed_replays_step_for_step_whatever_the_hash_seed():

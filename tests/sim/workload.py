@@ -1,12 +1,13 @@
 """What agents and the operator do in a seed. Every value is unique, so that a read says which writes it saw."""
 
 from collections import Counter, defaultdict
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import reduce
 from operator import or_
 
-from swarmctl.client import plans
-from swarmctl.client.steps import Call, Pause
+from swarmctl.api.plan import Pause
+from swarmctl.api.receipts import send_batch
+from swarmctl.api.updates import latest
 from swarmctl.model import kinds
 from swarmctl.model import write as writes
 from swarmctl.model.errors import (
@@ -20,13 +21,35 @@ from swarmctl.model.errors import (
     WrongKind,
 )
 from swarmctl.model.values import encode
+from swarmctl.protocol.wire.queues import ChangeTasks
+from swarmctl.protocol.wire.requests import Revoke, RollUp
+from tests.sim.queues import QUEUE
+from tests.sim.replica import EPOCH
 
 _PLAIN_KINDS = ("register", "counter", "set", "map", "per-agent", "log")
-ACTIVITIES = (*_PLAIN_KINDS, "mixed", *("rolled-up", "sharded", "claim") * 2)
+ACTIVITIES = (
+    *_PLAIN_KINDS,
+    "tasks",
+    "tasks",
+    "cache",
+    "mixed",
+    *("rolled-up", "sharded", "claim", "atomic", "queue") * 2,
+    "atomic",
+)
 ROLLED_UP = "events/a"
 SHARDED = {"counter": "sharded/counter", "log": "sharded/log", "map": "sharded/map", "per-agent": "sharded/rows"}
 _READ_QUORUMS = (None, 1, 2, "majority", "majority", "all")
 _ORDINARY = (Conflict, LeaseLost, LimitExceeded, OutcomeUnknown, StorageFailed, Unavailable, WrongKind)
+
+
+@contextmanager
+def _ordinary_errors():
+    try:
+        with suppress(*_ORDINARY):
+            yield
+    except SwarmError as error:
+        if "is not possible" not in str(error) and "no peer named" not in str(error):  # the swarm shrank
+            raise
 
 
 class Workload:
@@ -36,6 +59,7 @@ class Workload:
         self._sharded_kinds = random.sample(list(SHARDED), random.choice((1, 1, 2)))
         self._made = Counter()
         self._contexts = defaultdict(list)
+        self._cursors = defaultdict(list)
         self._tasks = []
         self.updates = defaultdict(dict)
         """By sharded key, each item that an update tried to add, and its intent if it was answered."""
@@ -49,6 +73,17 @@ class Workload:
         client = self._cluster.operator()
         self._tasks.append(client.spawn(self._living(client, self._operate)))
 
+    def add_to_keys(self, client):
+        """One write for each activity, and no delete."""
+        for activity in self._activities:
+            with _ordinary_errors():
+                if activity == "sharded":
+                    client.run(self._sharded(client, self._sharded_kinds[0]))
+                elif activity == "atomic":
+                    client.run(self._update(client, activity, None))
+                else:
+                    client.run(self._write(client, self._new_write(ROLLED_UP if activity == "rolled-up" else activity)))
+
     def stop(self):
         for task in self._tasks:
             if task.done:
@@ -58,12 +93,8 @@ class Workload:
     def _living(self, client, act):
         while True:
             yield Pause(self._random.expovariate(1 / self._pause))
-            with suppress(*_ORDINARY):
-                try:
-                    yield from act(client)
-                except SwarmError as error:
-                    if "is not possible" not in str(error) and "no peer named" not in str(error):  # the swarm shrank
-                        raise
+            with _ordinary_errors():
+                yield from act(client)
 
     def _next(self, series):
         self._made[series] += 1
@@ -76,24 +107,56 @@ class Workload:
         random, activity = self._random, self._random.choice(self._activities)
         if activity == "claim":
             return (yield from self._claim(client))
+        if activity in ("tasks", "cache"):
+            return (yield from self._come_and_go(client, activity))
+        if activity == "queue":
+            return (yield from self._queue(client))
+        if activity == "atomic":
+            return (yield from self._atomic(client))
         if activity == "sharded":
             return (yield from self._sharded(client, random.choice(self._sharded_kinds)))
         key, roll = ROLLED_UP if activity == "rolled-up" else activity, random.random()
         if roll < 0.05:
-            scan = plans.Scan(random.choice((key, "")), random.choice(_READ_QUORUMS))
-            while not scan.is_finished:
-                yield from scan.next_reads()
+            yield from client.plans.scan(random.choice((key, "")), r=random.choice(_READ_QUORUMS))
         elif roll < 0.3:
-            read = yield from plans.get(key, random.choice(_READ_QUORUMS))
+            read = yield from client.plans.get(key, r=random.choice(_READ_QUORUMS))
             self._contexts[key].append(read.context)
         elif roll < 0.4:
             yield from self._write(client, writes.delete(key, context=self._context(key), w=self._quorum()))
         elif roll < 0.47:
-            yield from plans.batch(client, [self._new_write(key) for _ in range(random.randint(2, 6))])
+            yield from send_batch(client.plans, [self._new_write(key) for _ in range(random.randint(2, 6))])
+        elif roll < 0.62 and activity in ("log", "rolled-up"):
+            yield from self._follow(client, key)
+        elif roll < 0.55 and activity in ("counter", "mixed"):
+            yield from self._burst(client, key)
         elif roll < 0.6 and activity == "register":
-            yield from client.updating(key, lambda _: self._next("value"), plans.latest, None, self._quorum())
+            yield from client.plans.update(
+                key, lambda _: self._next("value"), merge=latest, deadline=1, w=self._quorum()
+            )
         else:
             yield from self._write(client, self._new_write(key))
+
+    def _burst(self, client, key):
+        """Increments at once, which a replica may add up."""
+
+        def incr(by):
+            with _ordinary_errors():
+                yield from client.plans.incr(key, by, w=w)
+
+        w = self._quorum()
+        burst = [client.spawn(incr(self._next("value") ** 3)) for _ in range(8)]
+        self._tasks += burst
+        while not all(task.done for task in burst):
+            yield Pause(0.02)
+
+    def _follow(self, client, key):
+        """Go on from any agent's recent cursor. The oracle judges each page as the replica makes it."""
+        random, cursors = self._random, self._cursors[key]
+        how = {random.choice(("limit", "limit", "last")): random.choice((1, 3, 100))}
+        if random.random() < 0.2:
+            how["since"] = EPOCH + self._cluster.now * random.random()
+        page = yield from client.plans.entries(key, cursor=random.choice([None, *cursors[-3:]]), **how)
+        cursors.append(page.cursor)
 
     def _context(self, key):
         """None, or that of any agent's recent read."""
@@ -106,7 +169,7 @@ class Workload:
             how = {random.choice(("context", "context", "if_match")): self._context(key)}
             return writes.put(key, value, own=kind == "per-agent", w=w, **how)
         if kind == "counter":
-            return writes.plain("incr", key, w, None, random.choice((-1, 1, 1)) * value**3)
+            return writes.plain("incr", key, w, None, random.choice((-1, 1, 1, 0.25)) * value**3)
         if kind == "set":
             return writes.plain(random.choice(("add", "add", "discard")), key, w, None, encode(random.randrange(4)))
         if kind == "map":
@@ -119,52 +182,109 @@ class Workload:
     def _write(self, client, write):
         roll, replica = self._random.random(), self._cluster.replicas.get(client.home)
         if roll > 0.25 or not (replica and replica.store):
-            outcome = yield from plans.write(client, write)
-            if not outcome[2] and roll > 0.7:  # as Receipt.wait does
-                yield Pause(0.2)
-                yield Call("confirm", (*outcome[:2], write.w))
+            receipt = yield from client.plans._write(write)
+            if not receipt.committed and roll > 0.7:
+                yield from receipt.wait(0.2)
             return
         # An op_id lives in the replica's store, so the repeat is meant for that store and no other.
-        client.lineage, write = replica.store.notes["lineage"], write._replace(op_id=f"op-{self._next('op')}")
+        client.lineage, write = replica.store.state.lineage, write._replace(op_id=f"op-{self._next('op')}")
         try:
             for _ in range(2):
                 with suppress(*_ORDINARY):
-                    yield from plans.write(client, write)
+                    yield from client.plans._write(write)
                 yield Pause(self._random.expovariate(1 / self._pause))
         finally:
             client.lineage = None
+
+    def _come_and_go(self, client, prefix):
+        """Keys that are soon deleted, or expire, and then left alone: an old store still has them."""
+        random, w = self._random, self._quorum()
+        key, roll = f"{prefix}/{max(0, self._next(prefix) // 5 - random.randrange(3))}", random.random()
+        how = {random.choice(("context", "context", "if_match")): self._context(key)}
+        if roll < 0.45:
+            ttl = random.choice((None, 0.1, 0.5, 2, 60)) if prefix == "cache" else None
+            yield from self._write(client, writes.put(key, self._next("value"), ttl=ttl, w=w, **how))
+        elif roll < 0.75 and prefix == "tasks":
+            yield from self._write(client, writes.delete(key, w=w))
+        else:
+            key = f"{prefix}/{random.randint(0, self._made[prefix] // 5)}" if roll > 0.9 else key
+            self._contexts[key].append((yield from client.plans.get(key, r=random.choice(_READ_QUORUMS))).context)
+
+    def _atomic(self, client):
+        """Conditional writes to one key, among fresh reads and a few plain writes."""
+        random, plans, key, roll, w = self._random, client.plans, "atomic", self._random.random(), self._quorum()
+        if roll < 0.25:
+            self._contexts[key].append((yield from plans.get(key, fresh=True)).context)
+        elif roll < 0.35:
+            yield from self._write(client, writes.put(key, self._next("value"), w=w))
+        elif roll < 0.45:
+            yield from self._write(client, writes.put(key, self._next("value"), if_absent=True, w=w))
+        elif roll < 0.65:
+            context = (yield from plans.get(key)).context
+            put, delete = writes.put(key, self._next("value"), if_match=context), writes.delete(key, if_match=context)
+            yield from self._write(client, random.choice((put, delete))._replace(w=w))
+        else:  # sometimes from enough threads to make a line, which shares batches
+            for _ in range(5 if roll > 0.93 else 0):
+                thread = self._cluster.client(client.home, client.agent)  # with a `last_intent` of its own
+                thread.rate = client.rate
+                self._tasks.append(thread.spawn(self._update(thread, key, w)))
+            yield from self._update(client, key, w)
+
+    def _update(self, client, key, w):
+        with _ordinary_errors():
+            yield from client.plans.update(key, lambda _: self._next("value"), merge=latest, deadline=3, w=w)
 
     def _sharded(self, client, kind):
         """Updates that commute, on a key that is sharded and unsharded under them."""
         key, roll, w = SHARDED[kind], self._random.random(), self._quorum()
         if roll < 0.3:
             op = "shard" if roll < 0.17 else "unshard"
-            yield from plans.write(client, writes.plain(op, key, w, None, kind))
+            yield from client.plans._write(writes.plain(op, key, w, None, kind))
         elif kind == "per-agent":
-            read = yield from plans.get(key, None)
-            yield from plans.write(client, writes.put(key, self._next("value"), context=read.context, w=w))
+            read = yield from client.plans.get(key)
+            yield from client.plans._write(writes.put(key, self._next("value"), context=read.context, w=w))
         elif (number := self._next(key)) < 30:
             item, change, merge, default = _COMMUTING[kind](number)
             self.updates[key][item] = None
-            yield from client.updating(key, change, merge, default, w)
+            yield from client.plans.update(key, change, merge=merge, default=default, deadline=1, w=w)
             self.updates[key][item] = client.last_intent
 
     def _claim(self, client):
         random = self._random
-        lease = yield from client.claiming(
-            random.choice(("task/1", "task/1", "task/2")), random.choice((0.3, 1, 3, 20))
+        lease = yield from client.plans.claim(
+            random.choice(("task/1", "task/1", "task/2")), random.choice((0.3, 1, 3, 20)), wait=random.choice((0, 0, 1))
         )
         while lease and (roll := random.random()) > 0.15:
             yield Pause(min(lease.ttl, 1) * random.random())
             if roll < 0.55:
-                return (yield from lease._releasing())
-            yield from lease._renewing()
+                return (yield from lease.release())
+            yield from lease.renew()
+
+    def _queue(self, client):
+        """Puts that repeat each other's ids, and workers who finish, fail, hand back or fall silent."""
+        random, queue = self._random, client.plans.queue(QUEUE)
+        if random.random() < 0.45:
+            number = max(1, self._next("task") // 2 - random.randrange(3))
+            policy = {"max_attempts": 1 + number % 3, "backoff": 0.2, "keep": 0.5 if number % 5 == 0 else 10**7}
+            how = {"priority": random.randrange(3), "delay": random.choice((0, 0, 0.5))}
+            return (yield from queue.put(self._next("value"), id=f"t{number}", **policy, **how))
+        task = yield from queue.take(random.choice((0.3, 1, 3)), wait=random.choice((0, 0.5)))
+        while task and (roll := random.random()) > 0.15:
+            yield Pause(min(task.ttl, 0.5) * random.random())
+            if roll < 0.75:
+                return (yield from task.done() if roll < 0.5 else task.fail("no") if roll < 0.65 else task.release())
+            yield from task.renew()
 
     def _operate(self, client):
         oracle, names = self._oracle, [member.name for member in self._cluster.config.members]
         yield Pause(self._random.uniform(0, 1))
         if "rolled-up" in self._activities and self._random.random() < 0.6:
-            return (yield from client.asking(self._random.choice(names), "rollup", ROLLED_UP))
+            return (yield from client.asking(self._random.choice(names), RollUp(ROLLED_UP)))
+        if "claim" in self._activities and self._random.random() < 0.3:
+            return (yield from client.asking(self._random.choice(names), Revoke("task/1")))
+        if "queue" in self._activities and self._random.random() < 0.3:
+            ids = [f"t{number}" for number in range(1, 30)]
+            return (yield from client.asking(self._random.choice(names), ChangeTasks(QUEUE, "retry", ids)))
         self._random.shuffle(names)
         before = (len(oracle.losses), len(oracle.configs))
         if not all(name in self._cluster.replicas and self._cluster[name].store for name in names):
@@ -172,7 +292,8 @@ class Workload:
         accepted = [
             written
             for written in oracle.ledger.by_dot.values()
-            if written.intent and (author := self._cluster.replicas.get(written.dot[0].partition("#")[0]))
+            if written.intent and (not written.batch or written.is_decided)
+            if (author := self._cluster.replicas.get(written.dot[0].partition("#")[0]))
             if author.name in names and written not in oracle.ledger.uncommitted.get(author, ())
             if author.store.progress.get(written.dot[0], 0) >= written.dot[1] and written.slot_id[:1] != kinds.LEASE
         ]

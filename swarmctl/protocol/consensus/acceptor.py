@@ -1,0 +1,123 @@
+"""One decider's votes on the register."""
+
+from __future__ import annotations
+
+from swarmctl.model.clock import Clock, covers, join
+from swarmctl.model.errors import Unavailable
+from swarmctl.protocol.keyspace.merge import Merger
+from swarmctl.protocol.replication.pull import Pulled, Pulls
+from swarmctl.protocol.runtime.environment import Environment
+from swarmctl.protocol.runtime.scheduler import Promise
+from swarmctl.protocol.wire.messages import Accept, Accepted, Ballot, Decided, Memory, Prepare, Vote
+
+
+def majority_of(count: int) -> int:
+    return count // 2 + 1
+
+
+def order(accepted: Accepted | None) -> tuple[Ballot, int]:
+    return (accepted.ballot, accepted.batch.number) if accepted else (Ballot(), 0)
+
+
+class Acceptor:
+    def __init__(self, env: Environment, merger: Merger, pulls: Pulls) -> None:
+        self._env = env
+        self._store = env.store
+        self._state = state = env.store.state
+        self._merger = merger
+        self._pulls = pulls
+        self._catching_up: dict[str, Promise[Pulled]] = {}
+        if state.accepted_at is None or env.store.provenance != "unbroken":  # that reading was of another clock
+            state.accepted_at = env.scheduler.now
+        env.network.serve(Prepare, self._on_prepare)
+        env.network.serve(Accept, lambda peer, accept: env.scheduler.spawn(self._on_accept(peer, accept)))
+        env.network.listen(Decided, lambda _, decided: self.learn(decided.last))
+
+    @property
+    def votes(self) -> bool:
+        env, state = self._env, self._state
+        is_able = not (env.is_held or self._store.error)
+        return is_able and state.memory == "whole" and state.voting_epoch == env.config.epoch
+
+    @property
+    def undecided(self) -> Clock:
+        """The last dot of the accepted batch, unless that is known to be decided."""
+        last = self._state.accepted.batch.last if self._state.accepted else {}
+        return {} if covers(self._store.progress, last) else last
+
+    @property
+    def seconds_since_accepting(self) -> float:
+        return max(0.0, self._env.scheduler.now - (self._state.accepted_at or 0.0))
+
+    def memory(self) -> Memory:
+        state, accepted = self._state, self._state.accepted
+        accepted = accepted and accepted._replace(clock=accepted.clock + self.seconds_since_accepting)
+        return Memory(Vote(state.promised, state.serial), accepted, state.may_have_forgotten)
+
+    def note_serial(self, peer: str, serial: int) -> None:
+        if serial > self._state.serials_seen.get(peer, 0):
+            self._state.serials_seen = {**self._state.serials_seen, peer: serial}
+
+    def learn(self, decided: Clock) -> None:
+        """Put the accepted batch into the store, if its dot is among these."""
+        accepted, last = self._state.accepted, self.undecided
+        if accepted and last and covers(decided, last) and not self._store.error:
+            self._merger.take(accepted.batch.records)
+            self._merger.adopt(last)
+
+    def tidy(self) -> None:
+        """Once the store has the accepted batch's slots, a second copy only makes checkpoints larger."""
+        accepted = self._state.accepted
+        if accepted and accepted.batch.records and not self.undecided:
+            batch = accepted.batch._replace(base=join(accepted.batch.base, accepted.batch.last), last={}, records=())
+            self._state.accepted = accepted._replace(batch=batch)
+            self._store.require_commit()
+
+    def adopt(self, memories: list[Memory], serial: int, *, may_have_forgotten: bool) -> None:
+        """Take over what others remember, in place of votes that were lost. The store must hold their bases."""
+        state = self._state
+        state.promised = max([state.promised, *(memory.vote.promised for memory in memories)])
+        latest = max([memory.accepted for memory in memories], key=order, default=None)
+        if order(latest) > order(state.accepted):
+            state.accepted, state.accepted_at = latest, self._env.scheduler.now
+        state.may_have_forgotten = may_have_forgotten or any(memory.may_have_forgotten for memory in memories)
+        state.serial = max(state.serial, serial)
+
+    def _on_prepare(self, peer: str, prepare: Prepare) -> Memory:
+        self.note_serial(peer, prepare.serial)
+        self._check_votes(prepare.ballot)
+        if prepare.ballot > self._state.promised:
+            self._vote(prepare.ballot)
+        return self.memory()
+
+    async def _on_accept(self, peer: str, accept: Accept) -> Vote:
+        state, accepted = self._state, accept.accepted
+        self.note_serial(peer, accept.serial)
+        self._check_votes(accepted.ballot)
+        arrived = self._env.scheduler.now
+        if accepted.ballot >= state.promised:
+            await self._get_base(peer, accepted.batch.base)
+            self._check_votes(accepted.ballot)
+        if accepted.ballot >= state.promised and order(accepted) > order(state.accepted):
+            state.accepted, state.accepted_at, state.may_have_forgotten = accepted, arrived, False
+            self._vote(accepted.ballot)
+        return Vote(state.promised, state.serial)
+
+    async def _get_base(self, proposer: str, base: Clock) -> None:
+        for _ in range(3):  # a pull that was under way may have begun too early
+            self.learn(base)
+            if covers(self._store.progress, base):
+                return
+            pull = self._catching_up.get(proposer)
+            if pull is None or pull.done:
+                pull = self._catching_up[proposer] = self._pulls.pull(proposer)
+            await pull
+        raise Unavailable(f"{self._env.name} lacks earlier decisions.")
+
+    def _vote(self, ballot: Ballot) -> None:
+        self._state.promised, self._state.serial = ballot, self._state.serial + 1
+        self._store.require_commit()
+
+    def _check_votes(self, ballot: Ballot) -> None:
+        if not self.votes or ballot.epoch != self._env.config.epoch:
+            raise Unavailable(f"{self._env.name} does not vote in epoch {ballot.epoch}, or not yet.")

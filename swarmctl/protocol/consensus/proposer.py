@@ -1,0 +1,299 @@
+"""Getting batches decided. Any decider can take over as the proposer, and stays it until another does."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple, TypeVar, cast
+
+from swarmctl.model import limits
+from swarmctl.model.attempt import Attempt
+from swarmctl.model.clock import Clock, actor_name, covers, is_provisional, join
+from swarmctl.model.errors import SwarmError, Unavailable
+from swarmctl.model.packing import pack, unpack
+from swarmctl.model.records import decode_as
+from swarmctl.protocol.consensus.acceptor import Acceptor, majority_of, order
+from swarmctl.protocol.consensus.recovery import VOTE_LIFETIME
+from swarmctl.protocol.keyspace.collection import Collector
+from swarmctl.protocol.keyspace.draft import Draft, DraftAuthor
+from swarmctl.protocol.keyspace.sharded_slots import add_companions
+from swarmctl.protocol.replication.pull import Pulls
+from swarmctl.protocol.runtime.environment import Environment
+from swarmctl.protocol.runtime.scheduler import Promise, Scheduler, Timer
+from swarmctl.protocol.runtime.storage import Storage
+from swarmctl.protocol.wire import messages
+from swarmctl.protocol.wire.messages import Accepted, Ballot, Batch, Ledger, Made, Memory, Question, Vote
+
+_BATCH_BYTES = limits.MIB
+_BATCH_JOBS = 250
+_NEXT_JOB_WITHIN, _LONGEST_OPEN = 0.005, 0.03
+"""How long a batch waits for the next of a line of `update`s, and for all of them."""
+_ASK_AGAIN_AFTER = 0.15
+_ELECTION_TIMEOUT = 1.5
+_ANNOUNCE_AFTER = 0.005
+"""Under load, the next batch tells the others that this one was decided."""
+
+T = TypeVar("T")
+V = TypeVar("V", Vote, Memory)
+
+
+class Deposed(Unavailable):
+    """The ballot is over. What was under way may have been decided or not."""
+
+
+class _Job(NamedTuple):
+    run: Callable[[], object]
+    result: Promise[object]
+
+
+_Done = tuple[_Job, SwarmError | None, object]
+
+
+@dataclass(eq=False)
+class Term:
+    """What a proposer knows under one ballot. A batch that fails ends the term, so jobs change it directly."""
+
+    ballot: Ballot
+    actor: str
+    number: int
+    base: Clock
+    era: int
+    token: int
+    made: dict[bytes, Made]
+    clock_offset: float
+    scheduler: Scheduler
+    ended: Promise[None]
+    urgent: deque[_Job] = field(default_factory=deque)
+    jobs: deque[_Job] = field(default_factory=deque)
+    is_busy: bool = False
+    must_send: bool = False
+    """Have the next batch accepted even if it has no slots."""
+    open_until: float = 0.0
+    next_job: Promise[None] | None = None
+
+    @property
+    def clock(self) -> float:
+        return self.scheduler.now + self.clock_offset
+
+
+class Proposer:
+    def __init__(self, env: Environment, pulls: Pulls, collector: Collector, acceptor: Acceptor) -> None:
+        self._env = env
+        self._scheduler = env.scheduler
+        self._state = env.store.state
+        self._pulls = pulls
+        self._acceptor = acceptor
+        self._term: Term | None = None
+        self._election: Promise[None] | None = None
+        self._announcement: Timer | None = None
+        self._attempts: list[Attempt] = []
+        self.draft = Draft(env.store)
+        self.drafting = replace(
+            env, store=cast(Storage, self.draft), observe=self._attempts.append, counters=defaultdict(int)
+        )
+        """Where jobs read and write."""
+        self.author = DraftAuthor(self.drafting, None, collector, None)
+        if env.store.provenance != "unbroken":
+            self._state.proposed = {}
+        env.network.serve(messages.TakeOver, lambda _, asked: self._take_over(asked.beyond))
+
+    @property
+    def term(self) -> Term | None:
+        if self._term and not (self._acceptor.votes and self._state.promised == self._term.ballot and self._is_current):
+            self._end(self._term)
+        return self._term
+
+    @property
+    def _is_current(self) -> bool:
+        return self._state.promised.epoch == self._env.config.epoch
+
+    def submit(self, term: Term, run: Callable[[], T], *, is_urgent: bool = False) -> Promise[T]:
+        """Have `run` write to the draft. What it returns or raises comes out once its batch is decided."""
+        result: Promise[object] = self._scheduler.promise()
+        if term is not self.term:
+            result.fail(self._deposed())
+        else:
+            (term.urgent if is_urgent else term.jobs).append(_Job(run, result))
+            if term.next_job:
+                term.next_job.resolve(None)
+            if not term.is_busy:
+                term.is_busy = True
+                self._scheduler.soon(lambda: self._scheduler.spawn(self._work(term)))  # so that others can join it
+        return cast(Promise[T], result)
+
+    def expect_more(self, term: Term, is_expected: bool) -> None:
+        """From a job: whether another is about to follow it, which the batch should wait for."""
+        term.open_until = self._scheduler.now + _NEXT_JOB_WITHIN if is_expected else 0.0
+
+    def raise_tokens(self, term: Term) -> None:
+        term.token = self._past_any_token(term.token)
+
+    def _past_any_token(self, last_known: int) -> int:
+        return max(last_known, int(self._env.time.latest * 1e6))
+
+    def _take_over(self, beyond: Ballot) -> Promise[None] | None:
+        if (term := self.term) and term.ballot >= beyond:
+            return None
+        if self._election is None or self._election.done:
+            self._election = self._scheduler.spawn(self._get_elected(max(beyond, self._state.promised)))
+        return self._election
+
+    async def _get_elected(self, beyond: Ballot) -> None:
+        env, config = self._env, self._env.config
+        if self._term:
+            self._end(self._term)
+        ballot = Ballot(config.epoch, beyond.round + 1, env.name, env.random.getrandbits(32))
+        memories = await self._poll(ballot, lambda: messages.Prepare(ballot, self._state.serial), _ELECTION_TIMEOUT)
+        source = max(memories, key=lambda name: (order(memories[name].accepted), name == env.name))
+        latest = memories[source].accepted
+        is_forced = latest is not None and latest.ballot.epoch < config.forced_epoch
+        if latest and not is_forced and len({*latest.deciders} - {*memories}) >= majority_of(len(latest.deciders)):
+            raise Unavailable("The deciders were changed too far at once. Run `swarmctl up`.")
+        if latest is None:
+            batch = Batch(0, {}, {}, (), pack(Ledger(env.random.getrandbits(62) + 1, 0, {})))
+            clock = self._acceptor.seconds_since_accepting
+        else:
+            batch = latest.batch
+            # Only under this batch's ballot did the clock run on from every lease that it knows of.
+            clock = max(
+                m.accepted.clock for m in memories.values() if m.accepted and order(m.accepted) == order(latest)
+            )
+        ledger = decode_as(Ledger, unpack(batch.ledger))
+        # A store from before there were deciders has had leases, and their slots go once they are released.
+        is_inherited = latest is None and bool(env.store.progress)
+        if is_forced or is_inherited or any(memory.may_have_forgotten for memory in memories.values()):
+            # In this very batch, since accepting it leaves the next proposer no sign that the ledger fell short.
+            ledger = ledger._replace(token=self._past_any_token(ledger.token))
+            batch = batch._replace(ledger=pack(ledger))
+        clock_offset = clock - self._scheduler.now
+        self._acceptor.learn(batch.base)
+        if not covers(env.store.progress, batch.base):
+            await self._pulls.pull(source)
+        await self._get_accepted(Accepted(ballot, batch, config.voters, self._scheduler.now + clock_offset))
+
+        era, token, made = ledger
+        proposed = self._state.proposed
+        actor, is_unsure = next(iter(proposed), None), not env.time.is_sure
+        if actor is None or not covers(env.store.progress, proposed) or is_provisional(actor) != is_unsure:
+            actor = actor_name(env.name, env.random.getrandbits(48), provisional=is_unsure)
+        base, ended = join(batch.base, batch.last), cast(Promise[None], self._scheduler.promise())
+        self._term = Term(ballot, actor, batch.number, base, era, token, made, clock_offset, self._scheduler, ended)
+        env.counters["takeovers"] += 1
+        env.report(f"proposing, in epoch {ballot.epoch} and round {ballot.round}")
+
+    async def _work(self, term: Term) -> None:
+        done: list[_Done] = []
+        try:
+            while (term.urgent or term.jobs) and term is self.term:
+                done = []
+                await self._fill_draft(term, done)
+                await self._send_draft(term)
+                for attempt in self._attempts:
+                    self._env.observe(attempt)
+                self._env.counters["chained_writes"] += self.drafting.counters["chained_writes"]
+                for job, error, result in done:
+                    job.result.fail(error) if error else job.result.resolve(result)
+        except SwarmError:
+            self._end(term)
+            for job, _, _ in done:
+                job.result.fail(self._deposed())
+        term.is_busy = False
+
+    async def _fill_draft(self, term: Term, done: list[_Done]) -> None:
+        scheduler, closes_at = self._scheduler, self._scheduler.now + _LONGEST_OPEN
+        self.drafting.config = self._env.config
+        self.drafting.counters.clear()
+        self._attempts.clear()
+        self.draft.start(term.actor)
+        while len(done) < _BATCH_JOBS and self.draft.size < _BATCH_BYTES:
+            if term.urgent or term.jobs:
+                closes_at = 0.0 if term.urgent else closes_at
+                job = (term.urgent or term.jobs).popleft()
+                try:
+                    done.append((job, None, job.run()))
+                except SwarmError as error:
+                    done.append((job, error, None))
+                continue
+            if (left := min(term.open_until, closes_at) - scheduler.now) <= 0:
+                return
+            term.next_job = scheduler.promise()
+            await scheduler.first([term.next_job], left + 1e-6)
+            if term is not self.term:
+                raise self._deposed()
+            if not self.draft.resume():
+                return
+
+    async def _send_draft(self, term: Term) -> None:
+        records = add_companions(self.drafting.store, self.draft.records())
+        if not (records or term.must_send):
+            return
+        last = {term.actor: self.draft.progress[term.actor]} if records else {}
+        if last:
+            self._state.proposed = last
+        term.number, term.must_send = term.number + 1, False
+        batch = Batch(term.number, term.base, last, records, pack(Ledger(term.era, term.token, term.made)))
+        await self._get_accepted(Accepted(term.ballot, batch, self._env.config.voters, term.clock))
+        everywhere = self._state.collected  # every replica has these, and one that loses them pulls before it votes
+        term.base = {actor: n for actor, n in join(term.base, last).items() if n > everywhere.get(actor, 0)}
+
+    async def _get_accepted(self, accepted: Accepted) -> None:
+        if self._announcement:
+            self._announcement.cancel()
+        size = sum(record.slot.size for record in accepted.batch.records)
+        await self._poll(accepted.ballot, lambda: messages.Accept(accepted, self._state.serial), VOTE_LIFETIME, size)
+        if last := accepted.batch.last:
+            self._acceptor.learn(last)
+            others = [name for name in accepted.deciders if name != self._env.name]
+            self._announcement = self._scheduler.later(
+                _ANNOUNCE_AFTER, lambda: self._env.network.send(others, messages.Decided(last))
+            )
+        if self._state.promised != accepted.ballot:
+            raise self._deposed()
+
+    async def _poll(
+        self, ballot: Ballot, question: Callable[[], Question[V]], timeout: float, size: int = 0
+    ) -> dict[str, V]:
+        """The answers of a majority in favour, this decider first among them. Raises if there is none in time."""
+        env, scheduler = self._env, self._scheduler
+        deadline, pause = scheduler.now + timeout, _ASK_AGAIN_AFTER + size / limits.MIB / 2
+        voters, changed = env.config.voters, cast(Promise[None], scheduler.promise())
+        favourable: dict[str, V] = {}
+        is_outbid = False
+
+        def count(name: str, answer: Promise[V]) -> None:
+            nonlocal is_outbid
+            if answer.succeeded:
+                vote = answer.value.vote if isinstance(answer.value, Memory) else answer.value
+                self._acceptor.note_serial(name, vote.serial)
+                is_outbid |= vote.promised != ballot
+                if vote.promised == ballot:
+                    favourable[name] = answer.value
+                if is_outbid or len(favourable) >= majority_of(len(voters)):
+                    changed.resolve(None)
+
+        own = env.network.ask(env.name, question(), timeout)
+        await own
+        count(env.name, own)
+        while len(favourable) < majority_of(len(voters)):
+            if is_outbid or self._state.promised != ballot or not self._is_current or scheduler.now >= deadline:
+                raise self._deposed()
+            for name in voters:
+                if name not in favourable:
+                    env.network.ask(name, question(), deadline - scheduler.now).then(partial(count, name))
+            await scheduler.first([changed], pause)
+            pause = min(2 * pause, max(pause, 1.0))
+        if scheduler.now > deadline or env.name not in favourable:
+            raise self._deposed()
+        return dict(favourable)
+
+    def _end(self, term: Term) -> None:
+        if term is self._term:
+            self._term = None
+        term.ended.resolve(None)
+        for job in (*term.urgent, *term.jobs):
+            job.result.fail(self._deposed())
+
+    def _deposed(self) -> Deposed:
+        return Deposed(f"{self._env.name} no longer has a majority of the deciders behind it.")

@@ -1,0 +1,98 @@
+"""Deleting what a read saw. Each kind of key forgets in its own way."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+
+from swarmctl.model import kinds
+from swarmctl.model.bookkeeping import Floor, deleted_tally, floor_in
+from swarmctl.model.clock import meet
+from swarmctl.model.context import NOTHING, SUMMED_UP, Context, Extent, Seen, context_of
+from swarmctl.model.packing import pack
+from swarmctl.protocol.keyspace import counters, key_view, logs
+from swarmctl.protocol.keyspace.dots import Author
+from swarmctl.protocol.runtime.environment import Environment
+from swarmctl.protocol.runtime.storage import Storage
+
+_ITEMS_AT_ONCE = 1000
+
+
+class Deletes:
+    def __init__(self, env: Environment, author: Author) -> None:
+        self._env = env
+        self._store = env.store
+        self._author = author
+
+    def erase(
+        self, key: str, seen: Context | Extent | None, writer: str, only: Collection[str] = kinds.KINDS
+    ) -> Iterator[None]:
+        """With nothing `seen`, all that is held. It yields now and then, where other work may come in."""
+        pages = self._seen(key, seen, only) if isinstance(seen, Context) else self._held(key, seen, only)
+        for number, page in enumerate(pages):
+            if number:
+                yield
+            self._erase_page(key, page, writer, only)
+
+    def _held(self, key: str, extent: Extent | None, only: Collection[str]) -> Iterator[Context]:
+        rest = extent.rest if extent else _counts_and_entries(self._store, key)
+        tags = sorted(self._store.tags(key) & {kinds.TAGS[kind][0] for kind in only} & {*kinds.REPLACEABLE})
+        low, more = b"", True
+        while more:
+            page, more = key_view.page_of(
+                item for tag in tags for item in self._store.scan(key, max(tag, low), kinds.after_tag(tag))
+            )
+            slots = {at: Seen(meet(it.clock, extent.clock) if extent else it.clock, it.depth) for at, it in page}
+            yield rest._replace(slots=slots)
+            low, rest = key_view.just_after(page[-1][0]) if page else low, NOTHING
+
+    def _seen(self, key: str, context: Context, only: Collection[str]) -> Iterator[Context]:
+        yield from _in_pages(context)
+        if context.others:
+            summed_up = [kind for kind in only if kinds.TAGS[kind][0] in SUMMED_UP]
+            yield from self._held(key, Extent(clock=context.others.clock, rest=NOTHING), summed_up)
+
+    def _erase_page(self, key: str, context: Context, writer: str, only: Collection[str]) -> None:
+        """It writes even where another delete came in since the read, because that one may be pending, and get lost."""
+        store, author = self._store, self._author
+        tags = {kinds.TAGS[kind][0] for kind in only}
+        for slot_id, seen in context.slots.items():
+            if slot_id[:1] in tags:
+                slot = store.get(key, slot_id)
+                if slot.live or slot.clock != seen.clock:
+                    author.replace(key, slot_id, None, writer, seen)
+        for actor, tally in context.tallies.items() if "counter" in only else ():
+            slot_id = kinds.named(kinds.ZERO, actor)
+            author.replace(key, slot_id, pack(max(tally, deleted_tally(store.get(key, slot_id)))), writer)
+        for actor, tail in context.tails.items() if "log" in only else ():
+            slot_id = kinds.named(kinds.FLOOR, actor)
+            # Where a count is kept, the entries stay until they are in it, and the rollup prunes them.
+            is_counted = self._env.config.rules_for(key) or kinds.SUMMARY in store.tags(key)
+            floor = Floor(tail, 0, {}) if is_counted else Floor(tail, tail, {actor: tail})
+            author.replace(key, slot_id, pack(floor.joined(floor_in(store.get(key, slot_id)))), writer)
+
+
+def spelt_out(store: Storage, key: str, context: Context) -> tuple[Context, bool]:
+    """With each retired actor listed; and whether their shards and entries are just as the read found them."""
+    tallies, are_tallies_same = counters.spelt_out_tallies(store, key, context.tallies)
+    tails, are_tails_same = logs.spelt_out_tails(store, key, context.tails)
+    return context._replace(tallies=tallies, tails=tails), are_tallies_same and are_tails_same
+
+
+def extent_of(store: Storage, key: str) -> Extent | None:
+    """None for a key that is no collection, as that is deleted in one step."""
+    if store.tags(key).isdisjoint((kinds.FIELD, kinds.ELEMENT, kinds.ROW)):
+        return None
+    return Extent(store.tops(), _counts_and_entries(store, key))
+
+
+def _counts_and_entries(store: Storage, key: str) -> Context:
+    tags = store.tags(key)
+    shards = [item for tag in kinds.TAGS["counter"] if tag in tags for item in key_view.tagged(store, key, tag)]
+    return context_of(dict(shards))._replace(tails=key_view.log_tails(store, key) if kinds.ENTRY in tags else {})
+
+
+def _in_pages(context: Context) -> Iterator[Context]:
+    slots = list(context.slots.items())
+    yield context._replace(slots=dict(slots[:_ITEMS_AT_ONCE]))
+    for start in range(_ITEMS_AT_ONCE, len(slots), _ITEMS_AT_ONCE):
+        yield Context(dict(slots[start : start + _ITEMS_AT_ONCE]), {}, {})

@@ -1,0 +1,123 @@
+"""Issuing dots. Every slot that this replica writes goes through here, and gets a dot of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from swarmctl.model import kinds, limits
+from swarmctl.model.clock import Clock, actor_name, is_provisional
+from swarmctl.model.context import Seen
+from swarmctl.model.errors import InvalidInput, LimitExceeded
+from swarmctl.model.slot import Slot, Version, survivors, written
+from swarmctl.model.status import CLOCK_TOLERANCE
+from swarmctl.protocol.keyspace.changes import ChangeFeed
+from swarmctl.protocol.keyspace.collection import Collector
+from swarmctl.protocol.keyspace.pruning import Pruner
+from swarmctl.protocol.keyspace.sharded_slots import has_marker, note_marker
+from swarmctl.protocol.runtime.environment import Environment
+
+
+class Author:
+    def __init__(self, env: Environment, pruner: Pruner | None, collector: Collector, feed: ChangeFeed | None) -> None:
+        """On a draft there is nobody to tell: that happens when its slots are merged into the store."""
+        self._env = env
+        self._store = env.store
+        self._pruner = pruner
+        self._collector = collector
+        self._feed = feed
+        self.issued = 0
+        """Dots, since the node started."""
+        if env.store.provenance != "unbroken":
+            self.end_actor()
+
+    def actor(self) -> str:
+        """Who the next write is by. Its `progress` is its last counter."""
+        state, time = self._store.state, self._env.time
+        actor = state.actor
+        # An actor's times never decrease. After a step back, a new one keeps our writes out of the future.
+        if actor is None or state.last_time > time.now + CLOCK_TOLERANCE or is_provisional(actor) == time.is_sure:
+            actor = actor_name(self._env.name, self._env.random.getrandbits(48), provisional=not time.is_sure)
+            state.actor, state.last_time = actor, 0.0
+        return actor
+
+    def end_actor(self) -> None:
+        self._store.state.actor = None
+
+    def replace(
+        self,
+        key: str,
+        slot_id: bytes,
+        value: bytes | None,
+        writer: str,
+        seen: Seen | None = None,
+        expires: float | None = None,
+    ) -> Version:
+        """Replace what `seen` covers; without it, all that the slot holds."""
+        slot = self._store.get(key, slot_id)
+        if seen is None:
+            depth = slot.depth + 1 if slot.versions else self._first_depth(slot_id)
+            return self.write(key, slot_id, slot, value, writer, depth, expires=expires)
+        self.check(key, slot, value, seen)
+        depth = seen.depth + 1 if seen.depth else min(self._first_depth(slot_id), slot.depth or 2**62)
+        return self.write(key, slot_id, slot, value, writer, depth, seen.clock, survivors(slot, seen.clock), expires)
+
+    def _first_depth(self, slot_id: bytes) -> int:
+        """Past any chain that was collected: one that began again from 1 would read as all conflicts."""
+        return self._collector.total + 1 if slot_id[:1] in kinds.CHAINED else 1
+
+    def check(self, key: str, slot: Slot, value: bytes | None, seen: Seen) -> None:
+        actor = self.actor()
+        if seen.clock.get(actor, 0) > self._store.progress.get(actor, 0):
+            raise InvalidInput(f"The context names a write to {key!r} that was never made. Read the key again.")
+        siblings = survivors(slot, seen.clock)
+        if value is not None and siblings and len(siblings) == len(slot.live):
+            size = len(value) + sum(len(sibling.value or b"") for sibling in siblings)
+            if len(siblings) >= limits.SIBLINGS or size > limits.SIBLING_BYTES:
+                raise LimitExceeded(
+                    f"{key!r} has {len(siblings)} siblings and no room for another: the limit is {limits.SIBLINGS}, "
+                    f"or {limits.SIBLING_BYTES:,} bytes. Write with a fresh read's context, or `swarmctl resolve`."
+                )
+
+    def append(self, key: str, value: bytes, writer: str) -> None:
+        actor = self.actor()
+        slot_id = kinds.entry_id(actor, self._store.progress.get(actor, 0) + 1)
+        self.write(key, slot_id, self._store.get(key, slot_id), value, writer)
+
+    def write(
+        self,
+        key: str,
+        slot_id: bytes,
+        slot: Slot,
+        value: bytes | None,
+        writer: str,
+        depth: int = 0,
+        seen: Clock | None = None,
+        siblings: Sequence[Version] = (),
+        expires: float | None = None,
+    ) -> Version:
+        """Replace everything in `slot`, as the store has it now, but `siblings`."""
+        store, actor, time = self._store, self.actor(), self._env.time.now
+        if time > store.state.last_time:
+            store.state.last_time = time
+        counter = store.progress.get(actor, 0) + 1
+        version = Version(actor, counter, store.state.last_time, writer, depth, value, expires)
+        before, slot = slot, written(slot, version, seen, siblings)
+        if (shedding := self._collector.shedding).shed:
+            slot = shedding.kept_out(key, slot_id, before, slot)
+        store.issue(key, slot_id, slot, actor, counter)
+        self.issued += 1
+        if has_marker(store, key):
+            store.require_commit()  # or a crash could keep this slot and lose its companions
+        if (tag := slot_id[:1]) in kinds.CHAINED:
+            self._env.counters["chained_writes"] += 1
+            self._env.counters["depth_gained"] += self._collector.depth_gained(before, slot)
+        elif tag == kinds.FLOOR and self._pruner:
+            self._pruner.floor_changed(key, slot_id, slot)
+        elif tag == kinds.TASK and self._feed:
+            self._feed.note_task(key, slot_id, slot)
+        elif tag == kinds.MARKER:
+            note_marker(store, key)
+            store.require_commit()
+        if self._feed and self._feed.is_watched:
+            self._feed.note(key)
+        return version

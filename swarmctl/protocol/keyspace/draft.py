@@ -1,0 +1,94 @@
+"""Writes that are made on top of the store, and do not reach it until they are decided."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterator
+from operator import itemgetter
+
+from swarmctl.model import kinds
+from swarmctl.model.clock import Clock, join
+from swarmctl.model.slot import Record, Slot
+from swarmctl.protocol.keyspace.dots import Author
+from swarmctl.protocol.runtime.memos import Memos
+from swarmctl.protocol.runtime.state import HardState
+from swarmctl.protocol.runtime.storage import Provenance, Storage
+
+
+class DraftAuthor(Author):
+    def actor(self) -> str:
+        """Only the proposer may choose it: a batch names its dots by one actor."""
+        return self._store.state.actor or ""
+
+
+class Draft:
+    """The part of `Storage` that edits use."""
+
+    provenance: Provenance = "unbroken"
+
+    def __init__(self, store: Storage) -> None:
+        self._store = store
+        self.state = HardState()
+        self.progress: Clock = {}
+        self._slots: dict[str, dict[bytes, Slot]] = {}
+        self._beneath: dict[tuple[str, bytes], Slot] = {}
+        self.size = self.writes = 0
+
+    @property
+    def memos(self) -> Memos:
+        """Always empty: the store's know nothing of what is drafted."""
+        return Memos()
+
+    @property
+    def now(self) -> float:
+        return self._store.now
+
+    def start(self, actor: str) -> None:
+        """With nothing in it. Its writes will be by `actor`."""
+        self.state.actor, self.state.marked, self.state.last_time = actor, self._store.state.marked, 0.0
+        self.state.mending = self._store.state.mending
+        self.progress, self._slots, self._beneath = dict(self._store.progress), {}, {}
+        self.size = self.writes = 0
+
+    def resume(self) -> bool:
+        """Go on after a pause. Returns False if the draft would hide something that has reached the store since."""
+        self.state.marked = self.state.marked or self._store.state.marked
+        self.progress = join(self.progress, self._store.progress)
+        return all(self._store.get(*place) == slot for place, slot in self._beneath.items())
+
+    def written(self, key: str, slot_id: bytes) -> Slot | None:
+        return self._slots.get(key, {}).get(slot_id)
+
+    def records(self) -> list[Record]:
+        return [Record(key, slot_id, slot) for key, slots in self._slots.items() for slot_id, slot in slots.items()]
+
+    def get(self, key: str, slot_id: bytes) -> Slot:
+        return self.written(key, slot_id) or self._store.get(key, slot_id)
+
+    def issue(self, key: str, slot_id: bytes, slot: Slot, actor: str, counter: int) -> None:
+        self._beneath.setdefault((key, slot_id), self._store.get(key, slot_id))
+        self._slots.setdefault(key, {})[slot_id] = slot
+        self.progress[actor] = counter
+        self.size += slot.size
+        self.writes += 1
+
+    def tags(self, key: str) -> set[bytes]:
+        tags = self._store.tags(key)
+        return tags | {slot_id[:1] for slot_id in self._slots[key]} if key in self._slots else tags
+
+    def scan(self, key: str, low: bytes, high: bytes) -> Iterator[tuple[bytes, Slot]]:
+        drafted = {slot_id: slot for slot_id, slot in self._slots.get(key, {}).items() if low <= slot_id < high}
+        stored = (item for item in self._store.scan(key, low, high) if item[0] not in drafted)
+        return heapq.merge(stored, sorted(drafted.items(), key=itemgetter(0)), key=itemgetter(0))
+
+    def live(self, key: str, tag: bytes, low: bytes = b"") -> Iterator[tuple[bytes, Slot]]:
+        if key not in self._slots:
+            return self._store.live(key, tag, low)
+        return (item for item in self.scan(key, max(tag, low), kinds.after_tag(tag)) if item[1].live)
+
+    def entries_before(self, key: str, low: bytes, high: bytes) -> Iterator[tuple[bytes, Slot]]:
+        """No entry is drafted."""
+        return self._store.entries_before(key, low, high)
+
+    def require_commit(self) -> None:
+        """A batch is stored whole."""

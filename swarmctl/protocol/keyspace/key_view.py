@@ -1,0 +1,151 @@
+"""Looking at one key in the store: what kinds it is, and what a reader may see of it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import TYPE_CHECKING, TypeVar
+
+from swarmctl.model import kinds
+from swarmctl.model.bookkeeping import Marker, deleted_tally, floor_in, marker_in, shard_tally
+from swarmctl.model.clock import Clock
+from swarmctl.model.limits import KIB
+from swarmctl.model.sharding import fits
+from swarmctl.model.slot import Slot, as_of
+
+if TYPE_CHECKING:  # every agent loads this module, and needs none of a replica's parts
+    from swarmctl.protocol.runtime.storage import Storage
+
+PAGE_BYTES = 512 * KIB
+"""Filling a page takes some tens of milliseconds, during which the replica does nothing else."""
+
+T = TypeVar("T")
+
+
+def page_of(items: Iterable[tuple[T, Slot]]) -> tuple[list[tuple[T, Slot]], bool]:
+    """The first of them that fill a page, and whether there may be more."""
+    page, room = [], PAGE_BYTES
+    for item in items:
+        page.append(item)
+        room -= item[1].size
+        if room <= 0:
+            return page, True
+    return page, False
+
+
+def marker_of(store: Storage, key: str) -> Marker | None:
+    return marker_in(store.get(key, kinds.MARKER)) if kinds.MARKER in store.tags(key) else None
+
+
+def tagged(store: Storage, key: str, tag: bytes) -> Iterator[tuple[bytes, Slot]]:
+    return store.scan(key, tag, kinds.after_tag(tag))
+
+
+def holds(store: Storage, key: str, kind: str) -> bool:
+    """Whether the key has anything of this kind that is not deleted."""
+    tag = kinds.TAGS[kind][0]
+    if tag not in store.tags(key):
+        return False
+    if kind == "register":
+        return bool(as_of(store.get(key, tag), store.now).live)
+    if kind == "log":
+        return any(_all_shown(store, key, tag))
+    if kind == "counter":
+        return any(
+            shard_tally(shard).counter > deleted_tally(store.get(key, kinds.ZERO + slot_id[1:])).counter
+            for slot_id, shard in store.live(key, tag)
+        )
+    return any(_unexpired(store, key, tag))
+
+
+def kind_of(store: Storage, key: str) -> str | None:
+    """As a read would give it."""
+    marker = marker_of(store, key)
+    if marker and (holds(store, key, "register") or holds(store, key, marker.kind)):
+        return marker.kind if marker.active else "register"
+    return next((kind for kind in kinds.KINDS if holds(store, key, kind)), None)
+
+
+def is_mixed(store: Storage, key: str) -> bool:
+    """Whether a read would have `other_kinds`."""
+    held = {kind for kind in kinds.KINDS if holds(store, key, kind)}
+    if (marker := marker_of(store, key)) and {"register", marker.kind} <= held:
+        return len(held) > 2 or not all(fits(marker.kind, each) for each in store.get(key, kinds.REGISTER).live)
+    return len(held) > 1
+
+
+def log_actors(store: Storage, key: str) -> Iterator[str]:
+    low = kinds.ENTRY
+    while first := next(store.scan(key, low, kinds.after_tag(kinds.ENTRY)), None):
+        actor = first[1].versions[0].actor
+        yield actor
+        low = kinds.after_entries(actor)
+
+
+def log_tails(store: Storage, key: str) -> Clock:
+    """For each actor with entries to show, a counter at or past the last of them and before any to come."""
+    shown = [actor for actor in log_actors(store, key) if any(shown_entries(store, key, actor, 0))]
+    return {actor: store.progress[actor] for actor in shown}
+
+
+def entries_of(store: Storage, key: str, actor: str, after: int) -> Iterator[tuple[bytes, Slot]]:
+    """An entry counts only once progress reaches it, for only then are all those before it here."""
+    end = store.progress.get(actor, 0) + 1
+    return store.scan(key, kinds.entry_id(actor, after + 1), kinds.entry_id(actor, end))
+
+
+def shown_entries(store: Storage, key: str, actor: str, after: int) -> Iterator[tuple[bytes, Slot]]:
+    return entries_of(store, key, actor, max(after, hidden_through(store, key, actor)))
+
+
+def hidden_through(store: Storage, key: str, actor: str) -> int:
+    if kinds.FLOOR not in store.tags(key):
+        return 0
+    return floor_in(store.get(key, kinds.named(kinds.FLOOR, actor))).hidden
+
+
+def readable(
+    store: Storage, key: str, low: bytes = b"", without: Collection[bytes] = ()
+) -> Iterator[tuple[bytes, Slot]]:
+    """The slots from `low` on that a read folds, but for those with some tags. It needs no floors: they are applied."""
+    for tag in sorted(store.tags(key)):
+        if tag < low[:1] or tag in (kinds.SUMMARY, kinds.FLOOR) or tag in without:
+            continue
+        if tag in _SINGLE_SLOTS:
+            if tag >= low:
+                yield tag, as_of(store.get(key, tag), store.now)
+        elif tag in kinds.REPLACEABLE:
+            yield from _unexpired(store, key, tag, low)
+        elif tag == kinds.ENTRY:
+            yield from _all_shown(store, key, max(low, tag))
+        else:
+            yield from store.scan(key, max(low, tag), kinds.after_tag(tag))
+
+
+def just_after(slot_id: bytes) -> bytes:
+    return slot_id + b"\0"
+
+
+_SINGLE_SLOTS = {kinds.MARKER, kinds.REGISTER, kinds.LEASE}
+
+
+def _unexpired(store: Storage, key: str, tag: bytes, low: bytes = b"") -> Iterator[tuple[bytes, Slot]]:
+    for slot_id, slot in store.live(key, tag, low):
+        if (shown := as_of(slot, store.now)) is slot or shown.live:
+            yield slot_id, shown
+
+
+def _all_shown(store: Storage, key: str, low: bytes) -> Iterator[tuple[bytes, Slot]]:
+    """In one scan, which starts afresh only to skip what is not to be shown."""
+    actor, hidden, last = "", 0, 0
+    while True:
+        for slot_id, slot in store.scan(key, low, kinds.after_tag(kinds.ENTRY)):
+            entry = slot.versions[0]
+            if entry.actor != actor:
+                actor = entry.actor
+                hidden, last = hidden_through(store, key, actor), store.progress.get(actor, 0)
+            if not hidden < entry.counter <= last:
+                low = kinds.entry_id(actor, hidden + 1) if entry.counter <= hidden else kinds.after_entries(actor)
+                break
+            yield slot_id, slot
+        else:
+            return

@@ -1,0 +1,33 @@
+"""The record of an `op_id`: a slot written right after its write, which so goes wherever the write goes.
+
+It therefore outlasts the agent's replica, a move to another, and a restore.
+"""
+
+from __future__ import annotations
+
+from hashlib import blake2b
+
+from swarmctl.model import kinds, limits
+from swarmctl.model.packing import pack
+from swarmctl.model.write import Write
+from swarmctl.protocol.keyspace.dots import Author
+from swarmctl.protocol.runtime.environment import Environment
+from swarmctl.protocol.runtime.storage import Operation
+
+_NOTHING = pack(None)
+
+
+def name_of(agent: str, write: Write) -> bytes:
+    return blake2b(pack((agent, write.key, write.op_id)), digest_size=20).digest()
+
+
+def record(env: Environment, author: Author, agent: str, write: Write) -> None:
+    expires = env.time.latest + limits.OP_ID_SECONDS
+    author.replace(kinds.NO_KEY, kinds.OPERATION + name_of(agent, write), _NOTHING, agent, expires=expires)
+
+
+def recall(env: Environment, name: bytes) -> Operation | None:
+    for version in env.store.get(kinds.NO_KEY, kinds.OPERATION + name).live:
+        if not (env.time.is_agreed and (version.expires or 0) <= env.time.now):
+            return Operation(0, version.actor, version.counter)
+    return None

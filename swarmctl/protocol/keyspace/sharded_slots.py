@@ -1,0 +1,63 @@
+"""The slots of a sharded key that must travel together.
+
+Its value is the register plus what was written beside it since. An undo, or a later `put`, moves those writes into the
+register and deletes them where they were. A replica that got only one half would show them twice, or not at all, and an
+`update` there would make that permanent.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from swarmctl.model import kinds
+from swarmctl.model.slot import Record, Slot
+from swarmctl.protocol.keyspace.key_view import tagged
+
+if TYPE_CHECKING:  # every agent loads this module, and needs none of a replica's parts
+    from swarmctl.protocol.runtime.storage import Storage
+
+_ONLY_ADD = (kinds.SHARD, kinds.ENTRY, kinds.SUMMARY, kinds.LEASE)
+_BY_NAME = (kinds.FIELD, kinds.ROW)
+
+
+def note_marker(store: Storage, key: str) -> None:
+    """One bit for each key with a marker spares most of the others a look-up, each time that they are sent."""
+    store.state.marked = store.state.marked | _bit(key)
+
+
+def has_marker(store: Storage, key: str) -> bool:
+    marked = store.state.marked
+    return bool(marked and marked & _bit(key)) and kinds.MARKER in store.tags(key)
+
+
+def add_companions(store: Storage, records: list[Record]) -> list[Record]:
+    if not store.state.marked:
+        return records
+    moves_data: dict[str, bool] = {}
+    for key, slot_id, slot in records:
+        if not moves_data.get(key) and has_marker(store, key):
+            moves_data[key] = slot_id[:1] not in _ONLY_ADD and (slot_id[:1] not in _BY_NAME or _has_tombstone(slot))
+    if not moves_data:
+        return records
+    sent = {record[:2] for record in records}
+    return records + [
+        Record(key, slot_id, slot)
+        for key, is_moving in moves_data.items()
+        for slot_id, slot in (both_halves(store, key) if is_moving else [(kinds.MARKER, store.get(key, kinds.MARKER))])
+        if (key, slot_id) not in sent
+    ]
+
+
+def both_halves(store: Storage, key: str) -> Iterator[tuple[bytes, Slot]]:
+    for tag in sorted(store.tags(key).difference(_ONLY_ADD, [kinds.ELEMENT])):
+        yield from (item for item in tagged(store, key, tag) if tag not in _BY_NAME or _has_tombstone(item[1]))
+
+
+def _has_tombstone(slot: Slot) -> bool:
+    return len(slot.live) < len(slot.versions)
+
+
+def _bit(key: str) -> int:
+    return 1 << zlib.crc32(key.encode()) % 63

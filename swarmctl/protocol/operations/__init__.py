@@ -1,0 +1,1 @@
+"""What clients ask of a replica: writes, quorum reads, claims and rollups."""

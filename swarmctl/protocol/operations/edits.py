@@ -1,0 +1,420 @@
+"""What each write does to a key's slots. One that is refused has changed nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import cast
+
+from swarmctl.model import kinds, sharding
+from swarmctl.model.attempt import Attempt, Outcome
+from swarmctl.model.bookkeeping import Marker, shard_tally
+from swarmctl.model.clock import covers, join
+from swarmctl.model.context import UNSEEN, Context, Seen, context_of
+from swarmctl.model.errors import Conflict, InvalidInput, LimitExceeded, NotShardable, Unavailable, WrongKind
+from swarmctl.model.packing import pack
+from swarmctl.model.read import Read, fold
+from swarmctl.model.sharding import Change
+from swarmctl.model.slot import Slot, as_of
+from swarmctl.model.values import check_encoded, check_text, decode, encode, is_countable
+from swarmctl.model.write import Write, check_step
+from swarmctl.protocol.keyspace import key_view, op_ids
+from swarmctl.protocol.keyspace.deletes import Deletes, spelt_out
+from swarmctl.protocol.keyspace.dots import Author
+from swarmctl.protocol.keyspace.generations import with_retired
+from swarmctl.protocol.membership import Membership
+from swarmctl.protocol.runtime.environment import Environment
+from swarmctl.protocol.runtime.storage import Storage
+
+_OWN_TAGS = {kind: {*tags, kinds.LEASE} for kind, tags in kinds.TAGS.items()}
+_LARGEST_COMPARED = 4096
+"""A `put` without a context is compared with the value that it replaces, for the advice, only when that is cheap."""
+_NO_CHANGE, _CREATE = Change(""), Change("create")
+
+
+def becomes_plain(store: Storage, write: Write) -> bool:
+    """Whether a conditional write is to a key sharded as a counter or a log, where writes commute.
+
+    One that makes the key holds a default besides its step, and two of those would count the default twice.
+    """
+    if write.op != "put" or write.change == _CREATE or not (marker := key_view.marker_of(store, write.key)):
+        return False
+    return marker.active and marker.kind in sharding.COMMUTING
+
+
+def _is_dict(encoded: bytes) -> bool:
+    return encoded[0] >> 4 == 0x8 or encoded[0] in (0xDE, 0xDF)
+
+
+class Edits:
+    def __init__(self, env: Environment, author: Author, membership: Membership) -> None:
+        self._env = env
+        self._store = env.store
+        self._author = author
+        self._membership = membership
+        self._deletes = Deletes(env, author)
+        self.waited = 0.0
+        """How long the next write stood in line, for the contention log."""
+        self._by_op: dict[str, Callable[[Write, str], Iterator[None] | None]] = {
+            "put": self._put,
+            "put_own": self._put_own,
+            "incr": self._incr,
+            "add": self._add,
+            "discard": self._discard,
+            "set_field": self._set_field,
+            "delete_field": self._delete_field,
+            "append": self._append,
+            "delete": self._delete,
+            "shard": self._shard,
+            "unshard": self._unshard,
+        }
+
+    def apply(self, write: Write, writer: str) -> Iterator[None] | None:
+        """A delete can be long, so it is returned as steps for the caller to take."""
+        if write.op not in self._by_op:
+            raise InvalidInput(f"This replica knows no write called {write.op!r}. Upgrade it with `swarmctl up`.")
+        if write.context and write.context.others and not covers(self._store.progress, write.context.others.clock):
+            raise Unavailable(
+                f"{self._env.name} does not yet have all that the context saw of {write.key!r}, so nothing was "
+                "written. Try again, or read the key here and use that context."
+            )
+        if write.context and write.context.others:
+            write = write._replace(context=with_retired(self._store, write.context))
+        steps = self._by_op[write.op](write, writer)
+        if steps is None:
+            self._record(write, writer)
+        return steps
+
+    def _record(self, write: Write, writer: str) -> None:
+        if write.op_id is not None:
+            op_ids.record(self._env, self._author, writer, write)
+
+    def _put(self, write: Write, writer: str) -> None:
+        key, value = write.key, check_encoded(write.value)
+        if write.if_absent and (kind := key_view.kind_of(self._store, key)):
+            self._refuse(write, writer, kind)
+        if write.conditional and write.change and write.change.fields and key_view.kind_of(self._store, key) == "map":
+            self._put_sharded(write, writer, "map")
+            return
+        ruled = self._env.config.shard_kind_for(key) if self._env.config.shards and write.ttl is None else None
+        if ruled == "per-agent" and write.context is None:
+            self._follow_rule(key, "per-agent", writer)
+        marker = self._check_kind(key, "register")
+        if marker and marker.active:
+            self._put_sharded(write, writer, marker.kind)
+            return
+        seen = self._seen(write, writer, kinds.REGISTER, "register")
+        change = self._change_made(write, value) if seen else self._blind_change(key, value)
+        context = write.context
+        if context and context.folded:
+            context = spelt_out(self._store, key, context)[0]
+        shown = write.after_get
+        overwrote = shown is not None and not all(
+            each.is_covered_by(shown) for each in self._store.get(key, kinds.REGISTER).live
+        )
+        version = self._author.replace(key, kinds.REGISTER, value, writer, seen, self._expiry(write))
+        # What the value took in from an earlier sharding must not be folded into it again.
+        if folded := context.folded if context else marker and marker.kind:
+            list(self._deletes.erase(key, context, writer, [folded]))
+        self._observe(write, writer, "register", depth=version.depth, change=change, overwrote=overwrote)
+        if ruled and write.conditional and change and sharding.suits(ruled, change):
+            self._follow_rule(key, ruled, writer)  # in the same decision, so no later `update` lands on the base
+
+    def _put_sharded(self, write: Write, writer: str, kind: str) -> None:
+        key, encoded = write.key, check_encoded(write.value)
+        if write.ttl is not None:
+            raise NotShardable(f"{key!r} is sharded as {kind}, or is a map, and only a whole value can have a `ttl`.")
+        if (change := self._change_made(write, encoded)) is not write.change:
+            write = write._replace(change=change)
+        if write.conditional and (kind == "per-agent" or write.if_absent):
+            raise NotShardable(
+                f"{key!r} is sharded as {kind}, where this write could not be atomic. Write it with a plain `put`, "
+                "or undo the sharding first: `swarmctl shard KEY --undo`."
+            )
+        if kind == "per-agent":
+            self._author.replace(key, kinds.named(kinds.ROW, writer), encoded, writer)
+            self._observe(write, writer, kind)
+            return
+        value = decode(encoded)
+        added = sharding.translated(key, kind, write.change, value)
+        if kind == "map":
+            if write.conditional and len(added) > 1 and write.change and write.change.shape != "create":
+                raise NotShardable(
+                    f"{key!r} is a map, whose fields are each updated by themselves, and this write changes "
+                    f"{len(added)}. Change one in each `update`, or keep fields that go together in a register."
+                )
+            self._put_fields(
+                write, writer, {name: encode(value[name]) if name in value else kinds.REMOVED for name in added}
+            )
+            return
+        if write.conditional and write.change == _CREATE and key_view.kind_of(self._store, key):
+            self._refuse(write, writer, kind)  # its value holds the default, which the key already has
+        if kind == "counter":
+            self._add_to_shard(key, check_step(added), writer)
+        else:
+            for entry in [encode(item) for item in added]:
+                self._author.append(key, entry, writer)
+        self._observe(write, writer, kind, change=write.change)
+
+    def _put_fields(self, write: Write, writer: str, fields: dict[str, bytes]) -> None:
+        planned = []
+        self._seen(write, writer, kinds.REGISTER, "map")  # the fields were read on top of it
+        for name, value in fields.items():
+            slot_id = kinds.named(kinds.FIELD, check_text(name, "field", may_be_empty=True))
+            seen = self._seen(write, writer, slot_id, "map") or UNSEEN
+            self._author.check(write.key, self._store.get(write.key, slot_id), value, seen)
+            planned.append((name, slot_id, value, seen))
+        for name, slot_id, value, seen in planned:
+            version = self._author.replace(write.key, slot_id, value, writer, seen)
+            self._observe(write, writer, "map", slot=name, depth=version.depth)
+
+    def _put_own(self, write: Write, writer: str) -> None:
+        value, slot_id = check_encoded(write.value), kinds.named(kinds.ROW, writer)
+        self._start(write.key, "per-agent", writer)
+        self._author.replace(
+            write.key, slot_id, value, writer, self._seen(write, writer, slot_id, "per-agent"), self._expiry(write)
+        )
+        self._observe(write, writer, "per-agent")
+
+    def _incr(self, write: Write, writer: str) -> None:
+        step = check_step(write.value)
+        self._start(write.key, "counter", writer)
+        self._add_to_shard(write.key, step, writer)
+        self._observe(write, writer, "counter")
+
+    def add_up(self, increments: Sequence[tuple[Write, str]]) -> None:
+        """Whole steps of one counter, each with its writer, as one write."""
+        (first, _), (_, last_writer) = increments[0], increments[-1]
+        self._start(first.key, "counter", last_writer)
+        self._add_to_shard(first.key, sum([cast(int, write.value) for write, _ in increments]), last_writer)
+        now, disturbed = self._env.time.now, self._membership.disturbed
+        for write, writer in increments:
+            self._env.observe(Attempt(now, write.key, writer, "write", "counter", disturbed=disturbed))
+
+    def _add_to_shard(self, key: str, step: float, writer: str) -> None:
+        slot_id = kinds.named(kinds.SHARD, self._author.actor())
+        shard = self._store.get(key, slot_id)
+        if not is_countable(total := shard_tally(shard).total + step):
+            raise LimitExceeded(f"This replica's share of {key!r} would pass 64 bits, or 1e300. Count a larger unit.")
+        self._author.write(key, slot_id, shard, pack(total), writer)
+
+    def _add(self, write: Write, writer: str) -> None:
+        self._set_element(write, writer, check_encoded(write.value))
+
+    def _discard(self, write: Write, writer: str) -> None:
+        self._set_element(write, writer, None)
+
+    def _set_element(self, write: Write, writer: str, value: bytes | None) -> None:
+        slot_id = kinds.element_id(check_encoded(write.value))
+        self._start(write.key, "set", writer)
+        self._author.replace(write.key, slot_id, value, writer)
+        self._observe(write, writer, "set")
+
+    def _set_field(self, write: Write, writer: str) -> None:
+        self._write_field(write, writer, check_encoded(write.value))
+
+    def _delete_field(self, write: Write, writer: str) -> None:
+        self._write_field(write, writer, None)
+
+    def _write_field(self, write: Write, writer: str, value: bytes | None) -> None:
+        slot_id = kinds.named(kinds.FIELD, check_text(write.field, "field", may_be_empty=True))
+        if self._start(write.key, "map", writer) and value is None:
+            value = kinds.REMOVED
+        version = self._author.replace(write.key, slot_id, value, writer, self._seen(write, writer, slot_id, "map"))
+        self._observe(write, writer, "map", slot=write.field, depth=version.depth)
+
+    def _append(self, write: Write, writer: str) -> None:
+        value = check_encoded(write.value)
+        self._start(write.key, "log", writer)
+        self._author.append(write.key, value, writer)
+        self._observe(write, writer, "log")
+
+    def _delete(self, write: Write, writer: str) -> Iterator[None]:
+        key, issued, before = write.key, self._author.issued, self._store.get(write.key, kinds.REGISTER)
+        kind = key_view.kind_of(self._store, key) or "register"
+        context, is_same = spelt_out(self._store, key, write.context) if write.context else (None, True)
+        if write.conditional and context and not (is_same and self._is_as_read(key, context)):
+            self._refuse(write, writer, kind)
+        for _ in self._deletes.erase(key, context or write.extent, writer):
+            paused_at = self._author.issued
+            yield
+            issued += self._author.issued - paused_at  # other writes came in
+        if self._author.issued == issued:
+            # A tombstone of its own, so that "committed" never rests on another replica's pending one.
+            seen = write.context.slots.get(kinds.REGISTER, UNSEEN) if write.context else None
+            self._author.replace(key, kinds.REGISTER, None, writer, seen)
+        self._store.require_commit()  # of the peers' deletes too, which left this one less to do
+        after, depth = self._store.get(key, kinds.REGISTER), 0
+        if kind == "register" and after.clock != before.clock:
+            depth = max([version.depth for version in after.versions if version.value is None], default=0)
+        self._observe(write, writer, kind, depth=depth, change=Change("delete"))
+        self._record(write, writer)
+
+    def _shard(self, write: Write, writer: str) -> None:
+        key, kind, read = write.key, str(write.value), self._read(write.key)
+        sharding.preview(read, kind)
+        marker = key_view.marker_of(self._store, key)
+        if marker and marker.kind != kind and key_view.holds(self._store, key, marker.kind):
+            self._absorb(read, marker.kind, writer)
+        self._author.replace(key, kinds.MARKER, pack(Marker(kind, active=True)), writer)
+
+    def _follow_rule(self, key: str, kind: str, writer: str) -> None:
+        """Shard the key if the inventory says so. One whose sharding was undone stays as it is.
+
+        A plain write may do this too. An `update` decided meanwhile read only the base, so it and the shards add up.
+        """
+        store = self._store
+        if (
+            not self._env.config.shards
+            or key_view.marker_of(store, key)
+            or self._env.config.shard_kind_for(key) != kind
+        ):
+            return
+        fits = all(sharding.fits(kind, each) for each in store.get(key, kinds.REGISTER).live)
+        if fits and key_view.kind_of(store, key) in (None, "register", kind):
+            self._author.replace(key, kinds.MARKER, pack(Marker(kind, active=True)), writer)
+
+    def _unshard(self, write: Write, writer: str) -> None:
+        read = self._read(write.key)
+        if not read.sharded:
+            raise WrongKind(f"{write.key!r} is not sharded, so there is nothing to undo.")
+        if read.exists:
+            self._absorb(read, read.sharded, writer)
+        self._author.replace(write.key, kinds.MARKER, pack(Marker(read.sharded, active=False)), writer)
+
+    def _absorb(self, read: Read, kind: str, writer: str) -> None:
+        """Move the folded value into the register. Siblings stay, and so do base versions that were left out of it."""
+        values = [encode(sibling) for sibling in read.siblings]
+        if kind == "per-agent" and read.sharded:  # no row saw the others
+            values = [*(row for row in map(encode, read.rows.values()) if row != values[-1]), values[-1]]
+        for number, value in enumerate(values):
+            slot = self._store.get(read.key, kinds.REGISTER)
+            kept = slot.live if number else [each for each in slot.live if not sharding.fits(kind, each)]
+            self._author.write(read.key, kinds.REGISTER, slot, value, writer, slot.depth + (not number), None, kept)
+        list(self._deletes.erase(read.key, None, writer, [kind]))
+
+    def _read(self, key: str) -> Read:
+        return fold(key, dict(key_view.readable(self._store, key)))
+
+    def _check_kind(self, key: str, kind: str) -> Marker | None:
+        tags = self._store.tags(key)
+        if tags <= _OWN_TAGS[kind]:
+            return None
+        marker = key_view.marker_of(self._store, key)
+        if marker and marker.active:
+            found = None if kind in ("register", marker.kind) else marker.kind
+        elif marker and (key_view.holds(self._store, key, "register") or key_view.holds(self._store, key, marker.kind)):
+            found = None if kind == "register" else "register"
+        elif key_view.holds(self._store, key, kind):
+            found = None
+        else:
+            found = key_view.kind_of(self._store, key)
+        if found:
+            raise WrongKind(
+                f"{key!r} is a {found}, and this write is for a {kind}. "
+                f"Write it with {kinds.WRITTEN_BY[found]}, or delete it first, or use another key."
+            )
+        return marker
+
+    def _start(self, key: str, kind: str, writer: str) -> bool:
+        """Admit a write of any kind but register. Returns whether the key is a register sharded as that kind."""
+        self._follow_rule(key, kind, writer)
+        marker = self._check_kind(key, kind)
+        if marker and not marker.active:  # the key was deleted after an undo, and now starts afresh
+            self._author.replace(key, kinds.MARKER, None, writer)
+        return bool(marker and marker.active)
+
+    def _seen(self, write: Write, writer: str, slot_id: bytes, kind: str) -> Seen | None:
+        """What the write's context saw of the slot. Refuses a conditional write if the slot has moved on."""
+        if write.context is None:
+            return None
+        seen = write.context.of_slot(slot_id, slot := self._store.get(write.key, slot_id))
+        if write.conditional:
+            if not self._is_unchanged(slot, seen):
+                self._refuse(write, writer, kind, kinds.name_of(slot_id) if slot_id[:1] == kinds.FIELD else "")
+            # All that it did not see has expired, and would else stay as a sibling.
+            return seen._replace(clock=join(seen.clock, slot.clock), depth=max(seen.depth, slot.depth))
+        return seen
+
+    def _is_unchanged(self, slot: Slot, seen: Seen) -> bool:
+        """Values may be gone with no tombstone, by expiring or being collected. So they are counted."""
+        slot = as_of(slot, self._store.now)
+        if not all(version.is_covered_by(seen.clock) for version in (slot.versions if seen.values else slot.live)):
+            return False
+        has_all_that_was_seen = all(
+            counter <= max(slot.clock.get(actor, 0), self._store.progress.get(actor, 0))
+            for actor, counter in seen.clock.items()
+        )
+        return len(slot.live) >= seen.values or not has_all_that_was_seen
+
+    def _is_as_read(self, key: str, context: Context) -> bool:
+        now = context_of(dict(key_view.readable(self._store, key)))
+        unlisted = sum(seen.values for slot_id, seen in now.slots.items() if slot_id not in context.slots)
+        if context.others and unlisted != context.others.values:
+            return False
+        return (now.tallies, now.tails) == (context.tallies, context.tails) and all(
+            self._is_unchanged(slot := self._store.get(key, slot_id), context.of_slot(slot_id, slot))
+            for slot_id in {*now.slots, *context.slots}
+        )
+
+    def _expiry(self, write: Write) -> float | None:
+        return None if write.ttl is None else self._env.time.latest + write.ttl
+
+    def _change_made(self, write: Write, value: bytes) -> Change | None:
+        """A context is too small to tell which fields of a large dict changed. The dict tells, if it is still here."""
+        if write.context and write.change and write.change.shape == "replace" and not write.context.folded:
+            slot, seen = self._store.get(write.key, kinds.REGISTER), write.context.slots.get(kinds.REGISTER, UNSEEN)
+            if seen.values == len(slot.live) == 1 and slot.clock == seen.clock and _is_dict(value):
+                return sharding.change_from(sharding.basis_of(decode(slot.values[0])), value)
+        return write.change
+
+    def _refuse(self, write: Write, writer: str, kind: str, field: str = "") -> None:
+        if not write.if_absent:  # that is no retry: whoever loses is done
+            self._observe(write, writer, kind, outcome="retry", slot=field, change=write.change)
+        raise Conflict(f"{write.key!r} is not as the write expects.")
+
+    def _blind_change(self, key: str, value: bytes) -> Change:
+        held = as_of(self._store.get(key, kinds.REGISTER), self._store.now).values
+        if not held:
+            return Change("create")
+        if held[-1] == value:
+            return Change("same")
+        if len(value) > _LARGEST_COMPARED or len(held[-1]) > _LARGEST_COMPARED:
+            return Change("replace")
+        return sharding.change_from(sharding.basis_of(decode(held[-1])), value)
+
+    def _observe(
+        self,
+        write: Write,
+        writer: str,
+        kind: str,
+        *,
+        outcome: Outcome = "write",
+        slot: str = "",
+        depth: int = 0,
+        change: Change | None = None,
+        overwrote: bool = False,
+    ) -> None:
+        shape, number, fields = change or _NO_CHANGE
+        blind = write.op == "put" and write.context is None
+        delta = number if shape == "delta" else 0
+        wall, disturbed = self._env.time.now, self._membership.disturbed
+        self._env.observe(
+            Attempt(
+                wall,
+                write.key,
+                writer,
+                outcome,
+                kind,
+                slot,
+                depth,
+                write.seconds,
+                shape,
+                blind,
+                fields,
+                delta,
+                disturbed,
+                self.waited,
+                write.after_get is not None,
+                overwrote,
+            )
+        )

@@ -1,0 +1,181 @@
+"""Conditional writes at the proposer: each is judged once, in its turn, on all that a majority holds of its key."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from swarmctl.model import kinds, limits
+from swarmctl.model.clock import Clock
+from swarmctl.model.errors import Conflict, Unavailable
+from swarmctl.model.slot import Record, Slot
+from swarmctl.model.write import Write
+from swarmctl.protocol.consensus.deciders import Deciders
+from swarmctl.protocol.consensus.proposer import Proposer, Term
+from swarmctl.protocol.keyspace import key_view
+from swarmctl.protocol.membership import Membership
+from swarmctl.protocol.operations.edits import Edits, becomes_plain
+from swarmctl.protocol.operations.turns import Turns
+from swarmctl.protocol.replication.quorum import Quorum
+from swarmctl.protocol.runtime.environment import Environment
+from swarmctl.protocol.runtime.scheduler import Promise
+from swarmctl.protocol.runtime.timing import Recent
+from swarmctl.protocol.wire.messages import Made, Preview, Ruling, WriteIf
+
+_SHORTEST_TURN, _LONGEST_TURN = 0.1, 2.0
+
+
+class _Desk(NamedTuple):
+    """What lasts as long as a term."""
+
+    term: Term
+    id: int
+    turns: Turns
+    rulings: Recent[tuple[bytes, int], Promise[Ruling]]
+    """By ticket, so that a request that comes twice is judged once."""
+    made: Recent[bytes, Made]
+    """The term's own list loses a write as soon as its replica has the answer, and a late copy may yet come."""
+    refused: Recent[Hashable, float]
+
+
+class _Turn(NamedTuple):
+    place: Hashable
+    who: Hashable
+    is_held: bool
+    """If not, its patience ran out, and it is judged out of turn."""
+    kept_for: float
+    """How many seconds it stays the writer's after a refusal."""
+
+
+class Rulings:
+    def __init__(
+        self,
+        env: Environment,
+        membership: Membership,
+        quorum: Quorum,
+        proposer: Proposer,
+        deciders: Deciders,
+    ) -> None:
+        self._env = env
+        self._scheduler = env.scheduler
+        self._deciders = deciders
+        self._quorum = quorum
+        self._proposer = proposer
+        self._edits = Edits(proposer.drafting, proposer.author, membership)
+        self._desk: _Desk | None = None
+        deciders.serve(WriteIf, self._on_write)
+
+    def tick(self) -> None:
+        if (desk := self._desk) and desk.term.ended.done:
+            self._desk = None
+        elif desk:
+            for recent in (desk.rulings, desk.made, desk.refused):
+                recent.tick()
+            expiry, made = desk.term.clock - limits.OP_ID_SECONDS, desk.term.made
+            for name in [name for name, each in made.items() if each.clock < expiry]:
+                del made[name]
+
+    async def _on_write(self, term: Term, _: str, command: WriteIf, dots: dict[str, Clock]) -> Ruling:
+        if self._desk is None or self._desk.term is not term:
+            id, turns = self._env.random.getrandbits(62), Turns(self._scheduler, term.ended)
+            self._desk = _Desk(term, id, turns, Recent(), Recent(), Recent())
+        desk, ticket = self._desk, command.ticket[:2]
+        ruling = desk.rulings.get(ticket) or self._scheduler.spawn(self._rule(desk, command, dots))
+        desk.rulings.put(ticket, ruling)
+        ruled = await ruling
+        return ruled._replace(records=() if ruled.preview else self._records_of(command.write.key))
+
+    async def _rule(self, desk: _Desk, command: WriteIf, dots: dict[str, Clock]) -> Ruling:
+        write, arrived = command.write, self._scheduler.now
+        is_caught_up = await self._deciders.get_first(dots)
+        turn = await self._take_turn(desk, command, arrived)
+        waited = self._scheduler.now - arrived
+        early: Promise[Preview | None] = self._scheduler.promise()
+
+        def judge() -> tuple[Made, bool] | None:
+            is_refused = False
+            try:
+                return self._make(desk, command, is_caught_up, waited)
+            except Conflict:
+                is_refused = True
+                if turn.kept_for and command.turn and (slot := self._undecided_register(write.key)):
+                    early.resolve(Preview(desk.id, slot))
+                raise
+            finally:
+                self._end_turn(desk, turn, is_refused=is_refused, has_preview=early.done)
+
+        decided = self._proposer.submit(desk.term, judge)
+        decided.then(lambda _: early.resolve(None))
+        if preview := await early:
+            return Ruling("refused-with-turn", None, None, preview)
+        try:
+            ruled = await decided
+        except Conflict:
+            return Ruling("refused-with-turn" if turn.kept_for else "refused", None, None)
+        if ruled is None:
+            return Ruling("sharded", None, None)
+        made, is_new = ruled
+        copies = self._env.config.copies_possible(write.w) if made.counter else 1
+        outcome = await self._quorum.confirm(made.actor, made.counter, copies)
+        return Ruling("made", outcome._replace(majority=True, repeated=not is_new and bool(write.op_id)), None)
+
+    async def _take_turn(self, desk: _Desk, command: WriteIf, arrived: float) -> _Turn:
+        place, who = self._place_of(command.write), command.turn or command.agent
+        is_held = await desk.turns.take(place, who, command.patience)
+        refused_at = desk.refused.get((place, who))
+        away = command.write.seconds if refused_at is None else arrived - refused_at
+        # A writer with `if_match` may never come back, so it is kept a turn only once it has shown that it does.
+        comes_back = command.turn is not None or (refused_at is not None and away < _LONGEST_TURN)
+        is_kept = is_held and comes_back and not command.write.if_absent
+        return _Turn(place, who, is_held, min(_SHORTEST_TURN + 2 * max(0.0, away), _LONGEST_TURN) if is_kept else 0.0)
+
+    def _end_turn(self, desk: _Desk, turn: _Turn, *, is_refused: bool, has_preview: bool) -> None:
+        if is_refused:
+            desk.refused.put((turn.place, turn.who), self._scheduler.now)
+        if is_refused and turn.kept_for:
+            desk.turns.keep(turn.place, turn.who, turn.kept_for)
+            self._proposer.expect_more(desk.term, has_preview)
+        elif turn.is_held:
+            # Never the whole line in one batch: those who come back first would then get turns out of order.
+            self._proposer.expect_more(desk.term, desk.turns.pass_on(turn.place) > self._proposer.draft.writes)
+
+    def _make(self, desk: _Desk, command: WriteIf, is_caught_up: bool, waited: float) -> tuple[Made, bool] | None:
+        """Runs on the draft. Returns the write and whether it is new, or None if it is to be made as a plain one."""
+        term, write, draft = desk.term, command.write, self._proposer.drafting.store
+        if (made := term.made.get(command.name) or desk.made.get(command.name)) and made.sequence >= command.sequence:
+            return made, False
+        if not is_caught_up:
+            raise Unavailable(
+                f"{self._env.name} could not get the latest writes to {write.key!r}. Nothing was written."
+            )
+        if write.preview is not None and (write.preview != desk.id or not self._is_plain_register(write.key)):
+            raise Conflict(f"What was read of {write.key!r} may never have been decided.")
+        if becomes_plain(draft, write):
+            return None
+        self._edits.waited = waited
+        for _ in self._edits.apply(write, command.agent) or ():
+            pass
+        made = term.made[command.name] = Made(
+            command.sequence, term.actor, draft.progress.get(term.actor, 0), term.clock
+        )
+        desk.made.put(command.name, made)
+        return made, True
+
+    def _undecided_register(self, key: str) -> Slot | None:
+        """So that the next `update` in line can go on from it, and join the same batch."""
+        return self._proposer.draft.written(key, kinds.REGISTER) if self._is_plain_register(key) else None
+
+    def _is_plain_register(self, key: str) -> bool:
+        return self._proposer.draft.tags(key) <= {kinds.REGISTER, kinds.LEASE}
+
+    def _place_of(self, write: Write) -> Hashable:
+        """The fields of a map each have a line of their own."""
+        fields = write.change.fields if write.change else ()
+        return (write.key, fields) if fields and key_view.kind_of(self._env.store, write.key) == "map" else write.key
+
+    def _records_of(self, key: str) -> list[Record] | None:
+        store = self._env.store
+        tags = store.tags(key) - {kinds.LEASE}
+        if not tags <= {kinds.MARKER, kinds.REGISTER}:
+            return None
+        return [Record(key, tag, store.get(key, tag)) for tag in sorted(tags)]

@@ -1,0 +1,87 @@
+"""Moving the collected point on. The first replica of the configuration asks all the others, and tells them.
+
+It needs no election: while any replica is away, the first or another, nothing may be collected. It also learns
+which actors no replica writes as any longer, and retires them.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from swarmctl.model import kinds
+from swarmctl.model.clock import Clock, covers, join
+from swarmctl.model.errors import Unavailable
+from swarmctl.model.retirement import generation_name
+from swarmctl.protocol.keyspace.collection import Collector
+from swarmctl.protocol.keyspace.dots import Author
+from swarmctl.protocol.keyspace.generations import next_generation
+from swarmctl.protocol.membership import Membership
+from swarmctl.protocol.runtime.environment import Environment
+from swarmctl.protocol.runtime.scheduler import Promise
+from swarmctl.protocol.wire.messages import Collect, ShowProgress, Standing
+
+COLLECT_EVERY = 10.0
+"""Each round goes as far as progress was at the one before, so history is there to inspect for this long at least."""
+_TIMEOUT = 2.0
+
+
+class _Proposal(NamedTuple):
+    point: Clock
+    needs: Clock
+    """All that any replica had just after. So whoever finds a lease collected has what its holder wrote."""
+
+
+class CollectionRounds:
+    def __init__(self, env: Environment, membership: Membership, collector: Collector, author: Author) -> None:
+        self._env = env
+        self._store = env.store
+        self._membership = membership
+        self._collector = collector
+        self._author = author
+        self._proposal = _Proposal({}, {})
+        self._finished: Clock = {}
+        self._due = env.scheduler.now
+        self._round: Promise[None] | None = None
+        env.network.serve(ShowProgress, lambda *_: self._standing())
+        env.network.listen(Collect, lambda _, message: collector.offer(message.point))
+
+    def tick(self) -> None:
+        env = self._env
+        if env.scheduler.now < self._due or env.config.members[0].name != env.name:
+            return
+        if (self._round is None or self._round.done) and all(map(self._membership.may_answer, env.peers)):
+            self._due = env.scheduler.now + COLLECT_EVERY
+            if sum(self._store.progress.values()) > self._collector.total:
+                self._round = env.scheduler.spawn(self._ask_all())
+
+    def retire_finished(self) -> None:
+        finished, self._finished = self._finished, {}
+        if finished and (generation := next_generation(self._store, finished)):
+            slot_id = kinds.named(kinds.GENERATION, generation_name(self._env.random.getrandbits(48)))
+            self._author.replace(kinds.NO_KEY, slot_id, generation, self._env.name)
+
+    async def _ask_all(self) -> None:
+        env, config, earlier = self._env, self._env.config, self._proposal
+        point, at_work = self._standing()
+        needs = point
+        is_everywhere = covers(point, earlier.needs)
+        for answer in [env.network.ask(peer, ShowProgress(), _TIMEOUT) for peer in env.peers]:
+            progress, actors = await answer
+            at_work += actors
+            is_everywhere &= covers(progress, earlier.needs)
+            needs = join(needs, progress)
+        self._proposal = _Proposal(point, needs)
+        if is_everywhere and earlier.point and env.config is config:
+            self._collector.offer(earlier.point)
+            env.network.send(env.peers, Collect(earlier.point))
+            self._finished = {actor: n for actor, n in earlier.point.items() if n == needs[actor]}
+            for actor in at_work:
+                self._finished.pop(actor, None)
+
+    def _standing(self) -> Standing:
+        self._env.check_storage()
+        if self._store.state.mending or self._env.is_held:
+            raise Unavailable(f"{self._env.name} is refilling damaged rows, or being upgraded.")
+        self._store.require_commit()
+        state = self._store.state
+        return Standing(dict(self._store.progress), [*state.proposed, *filter(None, [state.actor])])

@@ -1,0 +1,222 @@
+"""Pulling from a peer every slot whose clock exceeds our progress, in pages.
+
+A peer can't send the tombstones that it has collected. So a store that is behind the peer's collected point takes on
+the peer's progress only after a purge, and takes on the point with it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from swarmctl.model.clock import Clock, covers, join
+from swarmctl.model.errors import Unavailable
+from swarmctl.model.slot import PackedRecord, Record
+from swarmctl.protocol.keyspace.changes import ChangeFeed
+from swarmctl.protocol.keyspace.collection import Collector
+from swarmctl.protocol.keyspace.key_view import PAGE_BYTES
+from swarmctl.protocol.keyspace.merge import Merger
+from swarmctl.protocol.keyspace.pruning import Pruner
+from swarmctl.protocol.keyspace.sharded_slots import add_companions, has_marker
+from swarmctl.protocol.replication.purge import Purge
+from swarmctl.protocol.replication.sync_state import SyncTracker
+from swarmctl.protocol.runtime.environment import Environment
+from swarmctl.protocol.runtime.scheduler import Promise
+from swarmctl.protocol.runtime.storage import Storage
+from swarmctl.protocol.runtime.timing import RoundTrip
+from swarmctl.protocol.wire.messages import Page, Pull, SyncState
+
+PAGE_TIMEOUT = 10.0
+_PRESUMED_LOST_AFTER = 0.5
+
+
+class Pulled(NamedTuple):
+    changed: int
+    sync_state: SyncState
+
+
+def collect(store: Storage, after: Mapping[str, int]) -> tuple[list[Record], Clock | None]:
+    """One page of the slots past these counters, and the counters to go on from if more are left."""
+    found: dict[tuple[str, bytes], Record] = {}
+    room, rest = PAGE_BYTES, dict(after)
+    for actor, start in after.items():
+        for counter, record in store.since(actor, start):
+            if room <= 0:
+                return add_companions(store, list(found.values())), rest
+            key, slot_id, slot = record
+            found[key, slot_id] = record
+            room -= slot.size + len(key)
+            rest[actor] = counter
+        del rest[actor]
+    return add_companions(store, list(found.values())), None
+
+
+def collect_packed(store: Storage, after: Mapping[str, int]) -> tuple[list[Record], list[PackedRecord], Clock | None]:
+    """As `collect`. Only the slots of sharded keys are unpacked, to find their companions."""
+    packed: list[PackedRecord] = []
+    room, rest = PAGE_BYTES, dict(after)
+    for actor, start in after.items():
+        for counter, record in store.packed_since(actor, start):
+            if room <= 0:
+                break
+            packed.append(record)
+            room -= len(record[0]) + len(record[2])
+            rest[actor] = counter
+        else:
+            del rest[actor]
+            continue
+        break
+    sharded = {key for key in {record[0] for record in packed} if has_marker(store, key)} if store.state.marked else ()
+    records = [Record(key, slot_id, store.get(key, slot_id)) for key, slot_id, _ in packed if key in sharded]
+    return add_companions(store, records), [record for record in packed if record[0] not in sharded], rest or None
+
+
+class Pulls:
+    def __init__(
+        self,
+        env: Environment,
+        merger: Merger,
+        pruner: Pruner,
+        collector: Collector,
+        sync: SyncTracker,
+        feed: ChangeFeed,
+    ) -> None:
+        self._env = env
+        self._merger = merger
+        self._pruner = pruner
+        self._collector = collector
+        self._sync = sync
+        self._feed = feed
+        self._life = env.random.getrandbits(62)
+        self._purge = Purge(env, merger, self._life)
+        self._long_pull: Promise[None] | None = None
+        self._pages = 0
+        self._round_trip = RoundTrip()
+        self._nudged: tuple[float, Promise[Pulled]] | None = None
+        env.network.serve(Pull, lambda _, pull: self._page(pull.after, pull.is_first, is_packed=not pull.is_first))
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether a nudge, or any pull of many pages, is under way. Another would fetch much the same slots."""
+        return self._holding_the_turn() is not None
+
+    def _page(self, after: Clock, is_first: bool, *, is_packed: bool) -> Page:
+        store, vector, lags, collected = self._env.store, {}, {}, self._collector.point
+        if is_first:
+            vector = {actor: counter for actor, counter in store.progress.items() if counter > after.get(actor, 0)}
+            lags = {actor: ours for actor, theirs in after.items() if (ours := store.progress.get(actor, 0)) < theirs}
+            if self._sync.is_mending:  # its progress has holes, except for what it wrote since
+                vector = {actor: counter for actor, counter in vector.items() if actor == store.state.actor}
+            if covers(after, collected):
+                collected = {}
+            after = {actor: after.get(actor, 0) for actor in vector}
+        if self._sync.is_mending:  # what it lacks may be lost, and not collected
+            collected = {}
+        if is_packed:
+            records, packed, rest = collect_packed(store, after)
+        else:
+            (records, rest), packed = collect(store, after), []
+        rounds, sync_state = self._pruner.rounds, self._sync.state()
+        return Page(records, rest, vector, self._life, rounds, sync_state, lags, collected, packed)
+
+    def dump(self, after: Clock, is_first: bool) -> Page:
+        self._collector.pause()
+        return self._page(after, is_first, is_packed=False)
+
+    def pull(self, peer: str) -> Promise[Pulled]:
+        """Get all that the peer holds as of now, or later."""
+        return self._env.scheduler.spawn(self._pull(peer))
+
+    def nudge(self, peer: str) -> Promise[Pulled]:
+        """A pull that no client waits for. These take turns: call it only when not `is_busy`."""
+        self._nudged = (self._env.scheduler.now, pull := self.pull(peer))
+        return pull
+
+    async def wait_for_turn(self, is_needed: Callable[[], bool]) -> bool:
+        """Returns False as soon as the pulls of others have made this one needless."""
+        while is_needed():
+            if (other := self._holding_the_turn()) is None:
+                return True
+            await self._env.scheduler.first([other], _PRESUMED_LOST_AFTER)
+        return False
+
+    def _holding_the_turn(self) -> Promise[None] | Promise[Pulled] | None:
+        if self._long_pull or not self._nudged:
+            return self._long_pull
+        started, pull = self._nudged
+        is_lost = self._env.scheduler.now - started >= self._round_trip.patience(_PRESUMED_LOST_AFTER)
+        return None if pull.done or is_lost else pull
+
+    async def _pull(self, peer: str) -> Pulled:
+        self._env.check_storage()
+        while True:
+            await self._wait_while_pages_come()
+            started = self._env.scheduler.now
+            first = await self._ask(peer, asked := dict(self._env.store.progress), is_first=True)
+            theirs = asked | first.vector | first.lags
+            # During a purge, part of a page may be left out as collected, so its progress can't be taken on yet.
+            if first.rest is None and not first.collected and self._merger.fence is None:
+                changed = self._merger.take(first.records, theirs)
+                self._merger.adopt(first.vector)
+                break
+            if not self._long_pull:
+                finished: Promise[None] = self._env.scheduler.promise()
+                self._long_pull = finished
+                try:
+                    changed = await self._finish(peer, first, theirs)
+                finally:
+                    self._long_pull = self._merger.fence = self._merger.taken = None
+                    finished.resolve(None)
+                break
+        self._env.counters["pulls"] += 1
+        self._sync.pulled_from(peer, first.sync_state, started)
+        return Pulled(changed, first.sync_state)
+
+    async def _wait_while_pages_come(self) -> None:
+        """A long pull would bring much the same. But one from a peer that went dark must not hold up a short one."""
+        pages = None
+        while self._long_pull and pages != self._pages:
+            pages = self._pages
+            await self._env.scheduler.first([self._long_pull], self._round_trip.patience(_PRESUMED_LOST_AFTER))
+
+    async def _finish(self, peer: str, first: Page, theirs: Clock) -> int:
+        store, merger, vector = self._env.store, self._merger, first.vector
+        # What comes from this peer needs no purging, unless it deletes more and collects that before we are done.
+        merger.taken = self._purge.few_places() if first.collected else None
+        changed, point = 0, first.collected
+        page = start = first
+        while True:
+            if page.life != first.life:
+                raise Unavailable(f"{peer} restarted in the middle of a transfer.")
+            point = join(point, page.collected)
+            if page.rest is not None:
+                following = self._env.scheduler.spawn(self._ask(peer, page.rest, is_first=False))
+                await self._env.scheduler.sleep()  # the peer fills that page while we store this one
+                changed += self._take(page, theirs)
+                page = await following
+                continue
+            changed += self._take(page, theirs)
+            if page.prune_rounds == start.prune_rounds and covers(theirs, point):
+                break
+            # It dropped what we had yet to get. Another round brings the summaries and values that stand for that.
+            page = start = await self._ask(peer, asked := join(store.progress, vector), is_first=True)
+            theirs, vector, merger.taken = asked | page.vector | page.lags, join(vector, page.vector), None
+        if not covers(store.progress, point):
+            changed += await self._purge.against(peer, first.life, point, merger.taken)
+        merger.adopt(vector)
+        self._collector.advance(point)
+        self._feed.restart()  # entries from the earlier pages show only now
+        return changed
+
+    def _take(self, page: Page, theirs: Clock) -> int:
+        self._pages += 1
+        suspects, self._merger.taken = self._merger.taken, None
+        changed = self._merger.take(page.records, theirs) + self._merger.take_packed(page.packed, theirs)
+        self._merger.taken = suspects
+        return changed
+
+    async def _ask(self, peer: str, after: Clock, *, is_first: bool) -> Page:
+        asked_at, timeout = self._env.scheduler.now, self._round_trip.patience(PAGE_TIMEOUT)
+        answer = await self._env.network.ask(peer, Pull(after, is_first), timeout)
+        self._round_trip.note(peer, self._env.scheduler.now - asked_at)
+        return answer

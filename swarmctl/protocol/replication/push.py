@@ -1,0 +1,172 @@
+"""Pushing new writes out, as spans: every slot that an actor wrote between two of its counters.
+
+A replica sends its own to one hub on each server, and a hub passes all that it gets to the others on its server, in
+batches. The receiver's progress advances only if the span joins on to it; at a gap, it pulls from the sender. Hubs are
+just the first live replica of each server, and nothing breaks when replicas disagree about them: gossip fills in.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+from swarmctl.model.clock import Clock
+from swarmctl.protocol.keyspace.merge import Merger
+from swarmctl.protocol.keyspace.pruning import Pruner
+from swarmctl.protocol.membership import Membership
+from swarmctl.protocol.replication.pull import Pulls, collect
+from swarmctl.protocol.replication.sync_state import SyncTracker
+from swarmctl.protocol.runtime.environment import Environment
+from swarmctl.protocol.runtime.timing import Pacer
+from swarmctl.protocol.wire.messages import Held, Range, Span
+
+# Waking a replica costs as much as applying twenty writes, so under load what no quorum waits for goes in batches.
+FEED_EVERY = 0.2
+RELAY_EVERY_PER_FOLLOWER = 0.01
+RELAY_AT_LEAST_EVERY = 0.2
+_MOST_PAGES = 8
+"""In one push. A relay is read from the store once, where each follower's pull would read it again."""
+
+
+class Push:
+    def __init__(
+        self,
+        env: Environment,
+        membership: Membership,
+        merger: Merger,
+        pruner: Pruner,
+        pulls: Pulls,
+        sync: SyncTracker,
+    ) -> None:
+        self._env = env
+        self._store = env.store
+        self._membership = membership
+        self._merger = merger
+        self._pruner = pruner
+        self._pulls = pulls
+        self._sync = sync
+        self._offered: dict[tuple[str, str], int] = {}  # by peer and actor
+        self._relayed: Clock = dict(env.store.progress)
+        self._fed_at_dot = self._relayed_at_change = 0
+        self._feeding, self._relaying = Pacer(env.scheduler), Pacer(env.scheduler)
+        self._routes: tuple[int, list[str], list[str]] = (-1, [], [])
+        self._gaps: dict[str, Span] = {}
+        self.received_at = -math.inf
+        env.network.listen(Span, self._on_span)
+
+    def offer(self, peers: Sequence[str], actor: str, *, wants_ack: bool) -> None:
+        """Send each peer what this replica wrote as `actor` since it was last sent any."""
+        last = self._store.progress[actor]
+        by_start: dict[int, list[str]] = {}
+        for peer in peers:
+            start = self._offered.get((peer, actor), 0)
+            if wants_ack or start < last:
+                by_start.setdefault(start, []).append(peer)
+                self._offered[peer, actor] = last
+        for start, group in by_start.items():
+            self._send(group, {actor: start}, self._env.scheduler.now if wants_ack else None)
+
+    def flush(self, dots_issued: int) -> None:
+        if dots_issued != self._fed_at_dot and not self._feeding.is_holding_back and self._feed_hubs():
+            self._fed_at_dot = dots_issued
+        changes = dots_issued + self._merger.advances
+        if changes != self._relayed_at_change and not self._relaying.is_holding_back and self._relay():
+            self._relayed_at_change = changes
+
+    def _feed_hubs(self) -> bool:
+        """Send this replica's writes to the hubs that their quorum left out. Returns False if that must wait."""
+        actor = self._store.state.actor or ""
+        last = self._store.progress.get(actor, 0)
+        hubs = [hub for hub in self._hubs_and_followers()[0] if self._offered.get((hub, actor), 0) < last]
+        if hubs:
+            if not self._feeding.allows(FEED_EVERY):
+                return False
+            self.offer(hubs, actor, wants_ack=False)
+        return True
+
+    def _relay(self) -> bool:
+        followers, progress = self._hubs_and_followers()[1], self._store.progress
+        if followers and self._sync.is_mending:
+            return True
+        if followers and not self._relaying.allows(
+            min(RELAY_EVERY_PER_FOLLOWER * len(followers), RELAY_AT_LEAST_EVERY)
+        ):
+            return False
+        # A replica that is no hub keeps count too, or on becoming one it would relay all that the last one did.
+        active, self._merger.advanced = sorted({*self._merger.advanced, self._store.state.actor or ""}), set()
+        news = {actor: start for actor in active if progress.get(actor, 0) > (start := self._relayed.get(actor, 0))}
+        self._relayed.update({actor: progress[actor] for actor in news})
+        if followers and news:
+            self._send(followers, news, None)
+        return True
+
+    def _hubs_and_followers(self) -> tuple[list[str], list[str]]:
+        """The other hubs, and, if this replica is a hub, those that it relays to."""
+        if self._routes[0] != self._membership.version:
+            own, hubs, followers = self._env.name, [], []
+            for members in self._env.config.by_server.values():
+                live = [each.name for each in members if self._membership.is_responsive(each.name)]
+                if live and live[0] == own:
+                    followers = live[1:]
+                elif live:
+                    hubs.append(live[0])
+            self._routes = (self._membership.version, hubs, followers)
+        return self._routes[1:]
+
+    def _send(self, peers: Sequence[str], after: Mapping[str, int], stamp: float | None) -> None:
+        progress, horizon, collected = self._store.progress, self._pruner.horizon, self._store.state.collected
+        after = {
+            actor: min(max(start, horizon.get(actor, 0), collected.get(actor, 0)), progress[actor])
+            for actor, start in after.items()
+        }
+        for _ in range(_MOST_PAGES):  # each actor whole in one page, as only a whole span can advance progress
+            records, rest = collect(self._store, after)
+            whole = [
+                Range(actor, start, progress[actor]) for actor, start in after.items() if actor not in (rest or ())
+            ]
+            if not whole:
+                break
+            self._env.network.send(peers, Span(whole, records, stamp))
+            if rest is None:
+                return
+            after = {actor: after[actor] for actor in rest}
+        # Too much to push: show the gap, and let them pull.
+        gaps = [Range(actor, progress[actor], progress[actor]) for actor in after]
+        self._env.network.send(peers, Span(gaps, [], stamp))
+
+    def _on_span(self, peer: str, span: Span) -> None:
+        progress, ranges = self._store.progress, span.ranges
+        joining = {}
+        if not self._merger.is_doubtful(span.records):  # or else it is a gap, and a pull will tell
+            self._store.prefetch([record[0] for record in span.records])
+            self._merger.take(span.records)
+            joining = {actor: last for actor, start, last in ranges if progress.get(actor, 0) >= start}
+        self._merger.adopt(joining)
+        if len(joining) == len(ranges):
+            self.received_at = self._env.scheduler.now
+            self._acknowledge(peer, span)
+            return
+        is_filling = peer in self._gaps
+        if span.stamp is not None or not is_filling:
+            self._gaps[peer] = Span(ranges, (), span.stamp)
+        if not is_filling:
+            self._env.scheduler.spawn(self._fill_gap(peer))
+
+    async def _fill_gap(self, peer: str) -> None:
+        def is_open() -> bool:
+            return any(self._store.progress.get(actor, 0) < last for actor, _, last in self._gaps[peer].ranges)
+
+        handled = None
+        while self._gaps[peer] is not handled:
+            must_pull = await self._pulls.wait_for_turn(is_open)
+            handled = self._gaps[peer]
+            if must_pull:
+                await self._env.scheduler.first([self._pulls.nudge(peer)], 0.5)
+            self._acknowledge(peer, handled)
+        del self._gaps[peer]
+
+    def _acknowledge(self, peer: str, span: Span) -> None:
+        if span.stamp is not None and not self._sync.is_mending:
+            self._store.require_commit()
+            for actor, _, _ in span.ranges:
+                self._env.network.send((peer,), Held(actor, self._store.progress.get(actor, 0), span.stamp))

@@ -1,0 +1,58 @@
+"""What every part of a node shares."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from random import Random
+
+from swarmctl.model.attempt import Attempt
+from swarmctl.model.config import SwarmConfig
+from swarmctl.model.errors import StorageFailed
+from swarmctl.protocol.runtime.network import Network
+from swarmctl.protocol.runtime.scheduler import Scheduler
+from swarmctl.protocol.runtime.storage import Storage
+
+
+@dataclass
+class SwarmTime:
+    """In seconds since the epoch. Only `swarm_time.Timekeeper` assigns to it."""
+
+    now: float = 0.0
+    is_agreed: bool = False
+    """A majority of the servers' clocks bear it out. Delete by time only while they do."""
+    is_sure: bool = False
+    """They did, and it has run unbroken since, here or on the peer that told us. If not, it may be far behind."""
+    latest: float = 0.0
+    """`now`, or while that is not sure, our own clock if it is later: what to count a lifetime from."""
+
+
+@dataclass
+class Environment:
+    name: str
+    server: str
+    config: SwarmConfig
+    store: Storage
+    scheduler: Scheduler
+    network: Network
+    random: Random
+    observe: Callable[[Attempt], None]
+    """Feeds the contention log."""
+    report: Callable[[str], None]
+    """Takes a line for the replica's log."""
+    counters: defaultdict[str, float] = field(default_factory=lambda: defaultdict(int))
+    time: SwarmTime = field(default_factory=SwarmTime)
+    is_held: bool = False
+    """Write nothing of our own, and cast no vote."""
+
+    @property
+    def peers(self) -> list[str]:
+        return [member.name for member in self.config.members if member.name != self.name]
+
+    def check_storage(self) -> None:
+        if self.store.error:
+            raise StorageFailed(f"{self.name} can't store writes: {self.store.error}")
+
+    def server_of(self, replica: str) -> str:
+        return self.config.by_name[replica].server

@@ -1,0 +1,181 @@
+"""Timers and coroutines with no event loop: time moves only when the caller says so.
+
+Exchanges of several steps read best as `async def`, and asyncio would bring its own clock and its own order.
+"""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections import deque
+from collections.abc import Callable, Coroutine, Generator, Iterable
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from swarmctl.model.errors import SwarmError
+
+T = TypeVar("T")
+Waited = Iterable["Promise[Any]"]
+_Ready = deque[Callable[[], object]]
+
+
+class Promise(Generic[T]):
+    """A result to come. Only its first `resolve` or `fail` counts."""
+
+    __slots__ = ("_callbacks", "_ready", "done", "error", "value")
+    value: T
+
+    def __init__(self, ready: _Ready) -> None:
+        self._ready = ready
+        self._callbacks: list[Callable[[Promise[T]], object]] = []
+        self.done = False
+        self.error: SwarmError | None = None
+
+    @property
+    def succeeded(self) -> bool:
+        return self.done and self.error is None
+
+    def resolve(self, value: T) -> None:
+        if not self.done:
+            self.value = value
+            self._finish()
+
+    def fail(self, error: SwarmError) -> None:
+        if not self.done:
+            self.error = error
+            self._finish()
+
+    def then(self, callback: Callable[[Promise[T]], object]) -> None:
+        if self.done:
+            self._ready.append(partial(callback, self))
+        else:
+            self._callbacks.append(callback)
+
+    def _finish(self) -> None:
+        self.done = True
+        for callback in self._callbacks:
+            self._ready.append(partial(callback, self))
+        self._callbacks.clear()
+
+    def __await__(self) -> Generator[Promise[T], None, T]:
+        if not self.done:
+            yield self
+        if self.error is not None:
+            raise self.error
+        return self.value
+
+
+class Confirmation(Promise[T]):
+    """A promise whose work is all done by the next commit. After that only word from the peers is to come."""
+
+    __slots__ = ()
+
+
+class Timer:
+    __slots__ = ("action",)
+
+    def __init__(self, action: Callable[[], object]) -> None:
+        self.action: Callable[[], object] | None = action
+
+    def cancel(self) -> None:
+        self.action = None
+
+
+class Scheduler:
+    def __init__(self, now: float) -> None:
+        self.now = now
+        """Monotonic seconds. Every timeout and lease is measured on this."""
+        self._timers: list[tuple[float, int, Timer]] = []
+        self._timers_made = 0
+        self._ready: _Ready = deque()
+
+    @property
+    def next_due(self) -> float:
+        while self._timers and self._timers[0][2].action is None:
+            heapq.heappop(self._timers)
+        return self._timers[0][0] if self._timers else math.inf
+
+    def run_timers(self) -> None:
+        """Those that they set in turn wait for the next call, so that long work can't starve the caller."""
+        due = []
+        while self._timers and self._timers[0][0] <= self.now:
+            due.append(heapq.heappop(self._timers)[2])
+        for timer in due:
+            if timer.action is not None:
+                timer.action()
+
+    def run_ready(self) -> None:
+        while self._ready:
+            self._ready.popleft()()
+
+    def soon(self, action: Callable[[], object]) -> None:
+        """Before the next commit, and after all that has arrived for it."""
+        self._ready.append(action)
+
+    def later(self, delay: float, action: Callable[[], object]) -> Timer:
+        timer = Timer(action)
+        self._timers_made += 1
+        heapq.heappush(self._timers, (self.now + delay, self._timers_made, timer))
+        return timer
+
+    def promise(self) -> Promise[T]:
+        return Promise(self._ready)
+
+    def confirmation(self) -> Confirmation[T]:
+        return Confirmation(self._ready)
+
+    def sleep(self, seconds: float = 0.0) -> Promise[None]:
+        """With no argument, lets other work in."""
+        return self.first([], seconds)
+
+    def first(self, promises: Waited, timeout: float) -> Promise[None]:
+        """Resolves when one of them is done, or at the timeout."""
+        woken: Promise[None] = self.promise()
+        timer = self.later(timeout, lambda: woken.resolve(None))
+
+        def wake(_: object) -> None:
+            timer.cancel()
+            woken.resolve(None)
+
+        for promise in promises:
+            promise.then(wake)
+        return woken
+
+    async def until(self, enough: Callable[[], bool], promises: Waited, timeout: float) -> bool:
+        """Wait until `enough()`, for as long as one of the promises is open and the timeout has not passed."""
+        deadline, watched = self.now + timeout, list(promises)
+        while not enough():
+            watched = [promise for promise in watched if not promise.done]
+            if not watched or self.now >= deadline:
+                return False
+            await self.first(watched, deadline - self.now + 1e-6)
+        return True
+
+    def spawn(self, coroutine: Coroutine[Promise[object], None, T]) -> Promise[T]:
+        """Runs it now, up to its first wait. A SwarmError fails the promise; any other exception reaches the driver."""
+        result: Promise[T] = self.promise()
+        self._step(coroutine, result)
+        return result
+
+    def _step(self, coroutine: Coroutine[Promise[object], None, T], result: Promise[T]) -> None:
+        try:
+            awaited = coroutine.send(None)
+        except StopIteration as finished:
+            result.resolve(finished.value)
+        except SwarmError as error:
+            result.fail(error)
+        else:
+            awaited.then(lambda _: self._step(coroutine, result))
+
+
+def call(handler: Callable[[], object], answer: Callable[[SwarmError | None, object], None]) -> None:
+    """Give `answer` what the handler returns, raises or promises."""
+    try:
+        result = handler()
+    except SwarmError as error:
+        answer(error, None)
+        return
+    if isinstance(result, Promise):
+        result.then(lambda done: answer(done.error, None if done.error else done.value))
+    else:
+        answer(None, result)

@@ -1,0 +1,111 @@
+"""What a replica must remember across a crash, besides its slots. None of it is replicated."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from swarmctl.model.clock import Clock
+from swarmctl.model.write import Write
+from swarmctl.protocol.wire.messages import Accepted, Ballot
+
+
+class Run(NamedTuple):
+    first: int
+    last: int
+    since: float
+    """The swarm time of its first write."""
+
+
+class Backlog(NamedTuple):
+    """One actor's writes that are short of the same number of copies."""
+
+    actor: str
+    w: int
+    runs: list[Run]
+
+
+class TimeMark(NamedTuple):
+    """Swarm time and this machine's two clocks, at one instant."""
+
+    time: float
+    monotonic: float
+    wall: float
+    is_sure: bool
+
+
+class LongDelete(NamedTuple):
+    agent: str
+    sequence: int
+    write: Write
+
+
+@dataclass
+class HardState:
+    """Assigning to a field puts it into the store's next commit. Only the module named above a field assigns to it."""
+
+    # replica/storage/store.py
+    life: bytes = b""
+    """Drawn anew each time that the store is opened."""
+    lineage: bytes = b""
+    """Drawn anew when the store may not be the one that last ran."""
+    # swarm_time.py
+    time_mark: TimeMark | None = None
+    # keyspace/dots.py
+    actor: str | None = None
+    last_time: float = 0.0
+    """Of the actor's last write."""
+    # keyspace/sharded_slots.py
+    marked: int = 0
+    """A bit for each key with a marker."""
+    # keyspace/pruning.py
+    floors: dict[str, dict[str, bool]] = field(default_factory=dict)
+    """By log, the actors whose floor is not applied yet."""
+    horizon: Clock = field(default_factory=dict)
+    """Where floors prune ahead of progress."""
+    # keyspace/collection.py
+    collected: Clock = field(default_factory=dict)
+    """Every replica has covered this, so history under it may be gone. Progress covers it."""
+    # operations/writes.py
+    long_deletes: dict[bytes, LongDelete] = field(default_factory=dict)
+    """Those under way, by the name of their operation."""
+    # replication/quorum.py
+    pending: list[Backlog] = field(default_factory=list)
+    # replication/sync_state.py
+    synced: bool = False
+    filled: bool = False
+    mending: bool = False
+    """Damaged rows were removed, so progress claims more than the store holds."""
+    was_lost: bool = False
+    # consensus/acceptor.py
+    promised: Ballot = field(default_factory=Ballot)
+    accepted: Accepted | None = None
+    accepted_at: float | None = None
+    """On this machine's monotonic clock."""
+    serial: int = 0
+    """Rises with each vote."""
+    serials_seen: dict[str, int] = field(default_factory=dict)
+    may_have_forgotten: bool = False
+    """It began to vote again although a majority had lost their stores."""
+    # consensus/recovery.py
+    memory: Literal["lost", "rebooted", "whole"] = "whole"
+    voting_epoch: int = 0
+    # consensus/proposer.py
+    proposed: Clock = field(default_factory=dict)
+    """The last dot that it proposed."""
+
+    def __post_init__(self) -> None:
+        self.take_changes()
+
+    def __setattr__(self, name: str, value: object) -> None:
+        fields = self.__dict__
+        fields[name] = fields.setdefault("_changes", {})[name] = value
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(vars(self).get("_changes"))
+
+    def take_changes(self) -> dict[str, object]:
+        """By name, the fields assigned since the last call."""
+        changes: dict[str, object] = vars(self).pop("_changes", {})
+        return changes

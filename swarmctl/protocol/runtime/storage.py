@@ -1,0 +1,137 @@
+"""What the protocol asks of a store."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal, NamedTuple, Protocol
+
+from swarmctl.model.clock import Clock
+from swarmctl.model.slot import NewRow, PackedRecord, Record, Slot
+from swarmctl.protocol.runtime.memos import Memos
+from swarmctl.protocol.runtime.state import HardState
+
+Provenance = Literal["unbroken", "rebooted", "replaced", "damaged"]
+"""Whether it is the very store that last ran, may be an old copy of it, is known to be new or old, or lost rows."""
+
+
+class Operation(NamedTuple):
+    """A write that was made, kept so that a repeat of it is not."""
+
+    sequence: int
+    actor: str
+    counter: int
+
+
+class Storage(Protocol):
+    """Changes show at once, and a crash leaves all of a commit or none. Iterators must be used up within one step."""
+
+    provenance: Provenance
+    error: str | None
+    """Why it can store nothing for now. It can still be read."""
+    progress: Clock
+    state: HardState
+    memos: Memos
+    now: float
+    """Swarm time, as the node last set it. Values that have expired by then are held, and not to be shown."""
+
+    def get(self, key: str, slot_id: bytes) -> Slot:
+        """EMPTY if there is none."""
+
+    def prefetch(self, keys: Iterable[str]) -> None:
+        """They are about to be looked up, and finding the new ones together takes a fifth of the time."""
+
+    def put(self, key: str, slot_id: bytes, slot: Slot) -> None: ...
+
+    def issue(self, key: str, slot_id: bytes, slot: Slot, actor: str, counter: int) -> None:
+        """`put` and `advance` for a dot of our own, which the next `commit` makes durable.
+
+        So it does `state` and operations, but not what peers sent: that they still hold, and will send again.
+        """
+
+    def tags(self, key: str) -> set[bytes]:
+        """The first bytes of the key's slot ids."""
+
+    def scan(self, key: str, low: bytes, high: bytes) -> Iterator[tuple[bytes, Slot]]:
+        """The key's slots with low <= id < high, in order."""
+
+    def live(self, key: str, tag: bytes, low: bytes = b"") -> Iterator[tuple[bytes, Slot]]:
+        """The key's slots with this tag, from `low` on, that hold a value. Tombstones cost it nothing."""
+
+    def live_keys(self, low: str) -> Iterator[str]:
+        """In order, every key that has data, and a few that lost it lately."""
+
+    def live_keys_before(self, high: str) -> Iterator[str]:
+        """As `live_keys`, in reverse."""
+
+    def entries_before(self, key: str, low: bytes, high: bytes) -> Iterator[tuple[bytes, Slot]]:
+        """As `scan` over a log's entries, in reverse."""
+
+    def leased_keys(self, low: str) -> Iterator[str]:
+        """In order, every key with a lease that was not released, and a few others that changed lately."""
+
+    def with_history(self, after: int) -> Iterator[tuple[int, Record]]:
+        """The slots that `model.history` would tidy, each with a number to go on after."""
+
+    def count_history(self) -> int:
+        """Of those slots, as of a few seconds ago."""
+
+    def expiring(self, after: float, through: float) -> Iterator[tuple[float, str, bytes]]:
+        """The time, key and id of each slot whose first version to expire does so in this period, in order."""
+
+    def rewrite(self, records: Sequence[Record]) -> None:
+        """Put these in place of slots that it holds, although their clocks may be less. EMPTY leaves no trace."""
+
+    def keys(self, low: str) -> Iterator[str]:
+        """Every key from `low` on, in order, the deleted too."""
+
+    def logs(self) -> list[str]:
+        """The keys that have ever had entries."""
+
+    def since(self, actor: str, after: int) -> Iterator[tuple[int, Record]]:
+        """The slots whose clock has `actor` past `after`, each with that counter and ordered by it."""
+
+    def packed_since(self, actor: str, after: int) -> Iterator[tuple[int, PackedRecord]]:
+        """As `since`."""
+
+    def put_new(self, records: Sequence[NewRow]) -> list[NewRow]:
+        """`put` many slots. It leaves those that it has already, and returns them."""
+
+    def tops(self) -> Clock:
+        """Covers the clock of every slot, also of those beyond a gap in `progress`."""
+
+    def drop(self, key: str, low: bytes, high: bytes, limit: int) -> int:
+        """Remove at most `limit` slots, from `low` up, leaving no trace. Returns how many."""
+
+    def advance(self, actor: str, counter: int) -> None:
+        """Raise `progress`."""
+
+    def operation(self, name: bytes) -> Operation | None: ...
+
+    def remember(self, name: bytes, operation: Operation) -> None:
+        """For a day at least."""
+
+    def roots(self) -> dict[str, int]:
+        """Digests of the content, by actor. Two stores with equal roots hold the same slots."""
+
+    def settled_root(self) -> int | None:
+        """One digest of everything, if that costs nothing to know."""
+
+    def digests(self, actor: str) -> dict[int, int]:
+        """What makes up the actor's root, by range of counters."""
+
+    def in_range(self, actor: str, number: int) -> list[tuple[int, str, bytes]]:
+        """The checksum, key and id of each slot that the range's digest may depend on."""
+
+    def require_commit(self) -> None:
+        """Have the next `commit` make everything so far durable."""
+
+    def commit(self) -> None: ...
+
+    def note_sync(self) -> None:
+        """Every commit so far has reached the disk."""
+
+    def can_read_at_once(self, key: str) -> bool:
+        """Whether the key's slots are known to be on the disk as they are, so that no crash could take a read back."""
+
+    def maintain(self, now: float) -> None:
+        """Called on each tick, for work that nothing waits on."""

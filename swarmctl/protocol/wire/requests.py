@@ -1,0 +1,295 @@
+"""What agents and the operator can ask of a replica. Each request's class names its reply.
+
+A client sends (number, request), and gets a `Reply` with that number. Reads of the store are requests too: each is
+in `keyspace/queries.py`, with the code that answers it. `Dump` is in `messages.py`, which no agent needs to load.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, get_args
+
+from swarmctl.model.clock import CheckedClock, CheckedCounter
+from swarmctl.model.config import QuorumSize
+from swarmctl.model.contention import Ranking, RankingQuestion, Tallies, TalliesQuestion
+from swarmctl.model.errors import InvalidInput, ProtocolError
+from swarmctl.model.frozen import frozen
+from swarmctl.model.records import Decoder, Tagged, UnknownTag, decoder
+from swarmctl.model.slot import Record, Slot
+from swarmctl.model.status import Claimed, MemberState, PendingWrites, ReplicaStatus, Sample
+from swarmctl.model.values import Key
+from swarmctl.model.write import Outcome, Ticket, Write, check_id, check_ttl, check_wait
+from swarmctl.protocol.wire.frames import Failure, checked
+
+R = TypeVar("R", covariant=True)
+
+
+class Answerable(Generic[R]):
+    @classmethod
+    @cache
+    def answer_decoder(cls: Any) -> Decoder[R]:
+        return decoder(get_args(cls.__orig_bases__[0])[0])
+
+
+class Request(Tagged, Answerable[R]):
+    open_to: ClassVar[Literal["anyone", "agents", "the operator"]] = "anyone"
+    weight: ClassVar[float] = 1.0
+    """How many requests it counts for. A reply with values may take megabytes, and an idle watch next to nothing."""
+
+    @property
+    def unticketed_writes(self) -> int:
+        """How many writes it makes that need no ticket, as a repeat of them does nothing."""
+        return 0
+
+
+class AgentRequest(Request[R]):
+    open_to = "agents"
+
+
+class OperatorRequest(Request[R]):
+    open_to = "the operator"
+
+
+class Reply(NamedTuple):
+    number: int
+    failure: Failure | None
+    body: object
+    """Only the asker knows its type."""
+
+
+def decode_request(raw: object) -> Request[object]:
+    try:
+        request: Request[object] = checked(Request.decoded, raw, "request")
+    except (UnknownTag, ProtocolError) as error:
+        raise InvalidInput(f"{error} Use this swarm's version, or upgrade the swarm with `swarmctl up`.") from None
+    return request
+
+
+# Writes
+
+
+@frozen
+class MakeWrite(AgentRequest[Outcome]):
+    ticket: Ticket
+    write: Write
+
+
+class Attempted(NamedTuple):
+    outcome: Outcome | None
+    """None if the key had moved on."""
+    slots: list[tuple[bytes, Slot]] | None = None
+    """Then, the key as it is now, if that fits in a page."""
+    preview: int | None = None
+    """Set if those slots are not decided yet. A write that goes on from them must carry it."""
+
+
+@frozen
+class TryUpdate(AgentRequest[Attempted]):
+    """One attempt of an `update`."""
+
+    ticket: Ticket
+    write: Write
+    turn: Annotated[bytes, check_id]
+    """The same for all its attempts."""
+    patience: Annotated[float, check_wait]
+
+
+class BatchOutcome(NamedTuple):
+    outcomes: list[Outcome]
+    refusal: Failure | None
+    """Of the first write that was not made."""
+
+
+@frozen
+class MakeBatch(AgentRequest[BatchOutcome]):
+    ticket: Ticket
+    writes: Sequence[Write]
+
+
+Ticketed = MakeWrite | TryUpdate | MakeBatch
+
+
+def writes_in(request: Request[object]) -> int:
+    return (
+        len(request.writes) if type(request) is MakeBatch else isinstance(request, Ticketed) + request.unticketed_writes
+    )
+
+
+@frozen
+class Confirm(Request[Outcome]):
+    """How many hold an earlier write by now?"""
+
+    actor: str
+    counter: CheckedCounter
+    w: QuorumSize | None
+
+
+# Claims
+
+
+ClaimId = Annotated[bytes, check_id]
+"""Drawn by the client, so that a resend finds its own lease."""
+
+
+class Granted(NamedTuple):
+    token: int
+    waited: float
+    """From the request's arrival to the start of the lease."""
+
+
+@frozen
+class Claim(AgentRequest[Granted | None]):
+    key: Key
+    claim: ClaimId
+    ttl: Annotated[float, check_ttl]
+    wait: Annotated[float, check_wait]
+
+
+@frozen
+class Renew(AgentRequest[None]):
+    key: Key
+    claim: ClaimId
+    ttl: Annotated[float, check_ttl]
+
+
+@frozen
+class Release(AgentRequest[None]):
+    key: Key
+    claim: ClaimId
+    was_used: bool = True
+    """If not, its claim was given up, perhaps before it was answered."""
+
+
+@frozen
+class ListClaims(OperatorRequest[list[Claimed]]):
+    prefix: str
+
+
+@frozen
+class Revoke(OperatorRequest[Claimed | None]):
+    """Let the lease on a key be renewed no more."""
+
+    key: Key
+
+
+@frozen
+class RaiseTokens(OperatorRequest[None]):
+    """To the time in microseconds, and so past all that a backup does not know of."""
+
+
+# Following
+
+
+class Position(NamedTuple):
+    """A place in a replica's list of changed keys."""
+
+    series: int
+    changes: int
+
+
+class Changed(NamedTuple):
+    keys: list[str] | None
+    """None if the watcher must scan."""
+    position: Position
+
+
+@frozen
+class AwaitChanges(Request[Changed]):
+    weight = 1 / 16
+    prefix: str
+    position: Position | None
+    wait: float = math.inf
+    """At most. The replica has a limit of its own."""
+
+
+@frozen
+class ListMembers(Request[list[MemberState]]):
+    pass
+
+
+# The operator's, which the node answers
+
+
+@frozen
+class CheckAlive(OperatorRequest[None]):
+    pass
+
+
+@frozen
+class DigestKey(OperatorRequest[str]):
+    key: Key
+
+
+@frozen
+class ListPending(OperatorRequest[list[PendingWrites]]):
+    pass
+
+
+@frozen
+class Reconcile(OperatorRequest[int]):
+    """Hold all that `peer` holds. The reply is how many slots that changed."""
+
+    peer: str
+    dry_run: bool
+
+
+@frozen
+class RollUp(OperatorRequest[list[str]]):
+    """One log, or all. The reply is their keys."""
+
+    key: Key | None
+
+
+@frozen
+class Drain(OperatorRequest[None]):
+    on: bool
+
+
+@frozen
+class Load(OperatorRequest[int]):
+    """Take slots from outside the swarm. Give `progress` with the last of them, once all under it are in."""
+
+    records: Sequence[Record]
+    progress: CheckedClock
+
+
+# The operator's, which the process answers
+
+
+@frozen
+class GetStatus(OperatorRequest[ReplicaStatus]):
+    pass
+
+
+@frozen
+class GetMetrics(OperatorRequest[list[Sample]]):
+    pass
+
+
+@frozen
+class Verify(OperatorRequest[int]):
+    """Set damaged rows aside. The reply is how many were, since the last time."""
+
+    deep: bool
+
+
+@frozen
+class ListMixedKeys(OperatorRequest[list[str]]):
+    """Some of the keys that were made as several kinds at once."""
+
+
+@frozen
+class Reload(OperatorRequest[None]):
+    pass
+
+
+@frozen
+class RankContention(OperatorRequest[Ranking]):
+    question: RankingQuestion
+
+
+@frozen
+class TallyContention(OperatorRequest[Tallies]):
+    question: TalliesQuestion

@@ -1,0 +1,55 @@
+"""Promises 3 and 10: replicas converge, and inspecting changes nothing."""
+
+from swarmctl.protocol.keyspace.queries import AS_IT_IS, ReadSlots
+from swarmctl.protocol.wire.requests import DigestKey, ListPending, Reconcile
+from tests.sim import knobs
+from tests.sim.cluster import only
+
+
+def test_replicas_converge_under_a_floor_that_names_lost_entries(simulate):
+    cluster = simulate(3, write=1)
+    first, second = cluster.client("r1"), cluster.client("r2")
+    first.append("log", 1, w="all")
+    only(cluster)
+    second.delete("log")
+    cluster.run(0.2)
+    first.append("log", 2)
+    context = first.get("log").context
+    cluster["r1"].wipe()
+    second.delete("log", context=context)
+    cluster["r1"].start()
+    cluster.heal()
+
+    cluster.converge(timeout=20)
+
+
+def test_a_transfer_is_given_up_when_its_sender_comes_back_with_an_old_store(simulate):
+    with knobs.turned("small pages"):
+        cluster = simulate(2, write=1)
+        cluster.partition("r2")
+        for number in range(20):
+            cluster.client("r1").put(f"k{number}", number)
+            if number == 10:
+                copy = cluster["r1"].copy_disk()
+        cluster.heal()
+        cluster.run_until(lambda: cluster["r2"].slots("k0"), "the first page", every=0.0005)
+        cluster["r1"].power_off()
+        cluster["r1"].put_back(copy)
+        cluster["r1"].start()
+        cluster.converge()
+        assert list(cluster["r2"].store.progress.values()) == [11]
+
+
+def test_inspecting_changes_nothing(simulate):
+    cluster = simulate(2, write=1)
+    cluster.intercept = lambda sender, receiver, message: message.tag in ("span", "progress")
+    cluster.client("r1").put("k", 1)
+    cluster.client("r2").put("k", 2)
+    before = [(replica.contents(), dict(replica.store.progress)) for replica in cluster]
+    operator = cluster.operator()
+    for name, peer in (("r1", "r2"), ("r2", "r1")):
+        assert operator.ask(name, Reconcile(peer, True)) == 1
+        assert operator.ask(name, ReadSlots(AS_IT_IS, "k")).slots
+        assert operator.ask(name, DigestKey("k")) != operator.ask(peer, DigestKey("k"))
+        assert not operator.ask(name, ListPending())
+    assert [(replica.contents(), replica.store.progress) for replica in cluster] == before

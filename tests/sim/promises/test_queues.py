@@ -1,0 +1,229 @@
+"""Promise 20: a task has one holder at a time, and is offered again until it is done or dead."""
+
+from itertools import pairwise
+
+import pytest
+
+from swarmctl.model import tasks
+from swarmctl.model.errors import LeaseLost, Unavailable
+from swarmctl.protocol.wire.queues import ChangeTasks, PutTasks
+from tests.sim.cluster import kind_of
+
+
+class Worker:
+    """The queue's methods, and its tasks', each run to its end."""
+
+    def __init__(self, cluster, replica):
+        self.client = cluster.client(replica)
+        self.plans = self.client.plans.queue("jobs")
+        self.run = self.client.run
+
+    def __getattr__(self, name):
+        return lambda *arguments, **options: self.run(getattr(self.plans, name)(*arguments, **options))
+
+    def listed(self):
+        (listing := self.client.spawn(self.plans.tasks())).finish()
+        return listing.emitted
+
+    def drain(self):
+        ids = []
+        while task := self.take():
+            self.run(task.done())
+            ids.append(task.id)
+        return ids
+
+
+@pytest.fixture
+def cluster(simulate):
+    return simulate(3, write=2)
+
+
+@pytest.fixture
+def workers(cluster):
+    return [Worker(cluster, name) for name in ("r1", "r2", "r3")]
+
+
+def proposer_of(cluster):
+    return next(replica for replica in cluster if replica.node and replica.node._proposer.term)
+
+
+def test_tasks_come_by_priority_then_age_and_none_before_its_time(simulate):
+    cluster = simulate(9, write=1)
+    cluster.intercept = lambda sender, receiver, message: message.tag in ("span", "progress")
+    worker = Worker(cluster, "r8")
+    for name, how in {"z": {}, "late": {"delay": 5, "priority": 9}, "a": {}, "urgent": {"priority": 1}}.items():
+        worker.put(name, id=name, **how)
+    assert worker.drain() == ["urgent", "z", "a"]
+    assert worker.counts() == tasks.Counts("jobs", delayed=1)
+    began = cluster.now
+    assert worker.take(wait=60).id == "late"
+    assert 4 < cluster.now - began < 5.1
+
+
+def test_a_task_is_offered_again_when_its_holder_falls_silent_and_not_before(cluster, workers):
+    workers[0].put("work", id="a")
+    first, began = workers[0].take(ttl=3), cluster.now
+    proposer_of(cluster).power_off()
+    other = next(each for each in workers[1:] if cluster[each.client.home].node)
+    second = other.take(wait=30)
+    assert (second.id, second.attempts, second.token > first.token) == ("a", 2, True)
+    assert "stopped renewing" in second.error and 2.9 < cluster.now - began < 6
+    with pytest.raises(LeaseLost):
+        workers[0].run(first.done())
+
+
+def test_a_holder_that_was_overtaken_can_neither_renew_nor_finish(cluster, workers):
+    workers[0].put("work", id="a")
+    first = workers[0].take(ttl=1)
+    assert workers[0].take(wait=5)
+    for step in (first._renewal(), first.done):
+        first._was_lost, first._term = False, first._term._replace(ends_at=1e9)  # as if its machine had been suspended
+        with pytest.raises(LeaseLost, match="another agent may hold"):
+            workers[0].run(step()) if callable(step) else workers[0].client.ask("r1", step)
+    assert workers[0].counts().running == 1
+
+
+def test_a_failing_task_backs_off_dies_with_its_error_and_can_be_retried(cluster, workers):
+    worker, times = workers[1], []
+    worker.put("poison", id="p", max_attempts=4)
+    while task := worker.take(wait=20):
+        times.append(cluster.now)
+        worker.run(task.fail(ValueError(f"try {task.attempts}")))
+    assert [round(after - before) for before, after in pairwise(times)] == [1, 2, 4]
+    assert [(each.state, each.error) for each in worker.listed()] == [("dead", "ValueError: try 4")]
+    assert worker.put("poison", id="p").repeated
+    assert cluster.operator().ask("r3", ChangeTasks("jobs", "retry", ["p", "unknown"])).changed == ["p"]
+    assert worker.take().attempts == 1
+
+
+def test_a_task_that_kills_its_last_worker_dies_although_nobody_takes(cluster, workers):
+    workers[0].put("poison", max_attempts=1)
+    assert workers[0].take(ttl=1)
+    cluster.run(5)
+    assert workers[2].counts(fresh=False) == tasks.Counts("jobs", dead=1)
+
+
+def test_a_put_works_in_a_partition_and_an_id_put_on_both_sides_runs_once(cluster, workers):
+    cluster.partition("r1")
+    assert workers[1].put("here", id="both").committed
+    assert workers[1].drain() == ["both"]
+    assert not workers[0].put("there", id="both").committed
+    workers[0].put("only there", id="cut off")
+    with pytest.raises(Unavailable, match="majority"):
+        workers[0].take(wait=10)
+    assert (counts := workers[0].counts()).stale and counts.ready == 2
+    cluster.heal()
+    cluster.converge()
+    assert workers[2].drain() == ["cut off"]
+
+
+def test_a_finished_task_leaves_its_id_for_a_time_and_then_nothing(cluster, workers):
+    cluster.partition("r1")
+    workers[0].put("a repeat that is late to arrive", id="a", keep=30)
+    workers[1].put("x" * 1000, id="a", keep=30)
+    assert workers[1].drain() == ["a"]
+    assert len(cluster["r2"].store.get(tasks.key_of("jobs"), tasks.slot_of("a")).values[0]) < 40
+    cluster.heal()
+    cluster.converge()
+    assert workers[2].put("again", id="a").repeated
+    cluster.run_until(lambda: not any(replica.contents() for replica in cluster), "it to be forgotten", 200, every=1)
+    assert workers[1].drain() == []
+    assert not workers[2].put("anew", id="a").repeated
+    assert workers[1].take().value == "anew"
+
+
+def test_an_id_that_is_not_kept_can_be_put_again_at_once(workers):
+    for number in range(3):
+        workers[2].put(number, id="hourly", keep=0)
+        task = workers[2].take()
+        assert task.value == number
+        workers[2].run(task.done())
+
+
+def test_a_take_that_is_sent_again_gets_the_same_task(cluster, workers):
+    for name in "abc":
+        workers[0].put(name, id=name)
+    assert workers[0].counts().ready == 3
+    worker = next(each for each in workers if each.client.home != proposer_of(cluster).name)
+    is_lost = iter([True])
+    cluster.intercept = lambda _, to, message: (
+        message.tag == "answer" and "'a'" in repr(message) and next(is_lost, False)
+    )
+    assert worker.take().attempts == 1 and next(is_lost, None) is None
+    assert worker.counts() == tasks.Counts("jobs", ready=2, running=1)
+
+
+def test_a_late_copy_of_a_take_is_given_no_task(cluster, workers):
+    workers[0].counts()
+    proposer, copies = proposer_of(cluster).name, []
+    worker = next(each for each in workers if each.client.home != proposer)
+    cluster.intercept = lambda _, to, message: copies.append(message) if kind_of(message) == "propose" else None
+    assert worker.take() is None
+    worker.put("work")
+    cluster.send(worker.client.home, [proposer], copies[0])
+    cluster.run(1)
+    assert worker.counts() == tasks.Counts("jobs", ready=1)
+
+
+def test_idle_takers_cost_next_to_nothing_and_a_put_wakes_a_live_one(cluster, workers):
+    waiting = [each.client.spawn(each.plans.take(wait=600)) for each in workers * 17]
+    cluster.run(1)
+    before = cluster.messages.copy()
+    cluster.run(60)
+    sent = cluster.messages - before
+    assert sent["accept"] == 0 and sent["propose"] + sent["look"] < 60 * 6
+    *dead, alive = waiting
+    for task in dead:
+        task.cancel()
+    workers[0].put("work")
+    assert cluster.run_until(lambda: alive.done, "the live worker", every=0.01) < 0.5
+    assert alive.result.attempts == 1
+
+
+def test_a_waiting_taker_follows_the_proposer_to_another_server(cluster, workers):
+    workers[0].counts()
+    gone = proposer_of(cluster)
+    worker, putter = (each for each in workers if each.client.home != gone.name)
+    waiting = worker.client.spawn(worker.plans.take(wait=600))
+    cluster.run(1)
+    gone.power_off()
+    putter.put("work")
+    assert cluster.run_until(lambda: waiting.done, "the worker") < 8
+    assert waiting.result.value == "work"
+
+
+def test_a_worker_sees_what_was_written_before_its_task_was_put(simulate):
+    cluster = simulate(9, write=2)
+    cluster.intercept = lambda sender, receiver, message: receiver == "r9" and message.tag in ("span", "progress")
+    putter, worker = Worker(cluster, "r4"), Worker(cluster, "r9")
+    putter.client.put("document", "text")
+    putter.put("document")
+    assert worker.client.get(worker.take().value).value == "text"
+
+
+def test_a_take_reads_no_more_of_a_long_queue_than_of_a_short_one(cluster, workers, monkeypatch):
+    def looked_at():
+        workers[0].counts()
+        cluster.converge()
+        cluster.run(2)
+        with monkeypatch.context() as patch:
+            calls, standing = [], tasks.standing
+            patch.setattr(tasks, "standing", lambda *arguments: calls.append(1) or standing(*arguments))
+            workers[0].run(workers[0].take().done())
+        return len(calls)
+
+    workers[0].put("first")
+    few = looked_at()
+    workers[0].client.ask("r1", PutTasks("jobs", [tasks.NewTask(str(n), b"\0") for n in range(600)], None))
+    assert 0 < looked_at() <= few + 1
+
+
+def test_a_put_under_a_clock_that_is_ahead_waits_only_its_delay(cluster, workers):
+    cluster.partition("r1")
+    cluster["r1"].power_off()
+    cluster["r1"].skew = 30 * tasks.DAY
+    cluster["r1"].start()
+    workers[0].put("work", delay=5)
+    assert workers[0].listed()[0].due > workers[0].listed()[0].created + tasks.DAY
+    cluster.heal()
+    assert workers[1].take(wait=30)

@@ -1,0 +1,153 @@
+"""Promise 8: rollups count each entry once."""
+
+from dataclasses import replace
+
+from swarmctl.model import kinds
+from swarmctl.model.config import RollupRule
+from swarmctl.model.packing import pack
+from swarmctl.protocol.replication.pull import collect
+from swarmctl.protocol.wire.messages import Span
+from swarmctl.protocol.wire.requests import Reconcile, RollUp
+from tests.sim.cluster import only, without_pulls
+
+
+def test_pruning_goes_on_when_a_summary_outlives_its_authors_earlier_writes(simulate):
+    cluster = simulate(3, write=1, rollups=[RollupRule("log", every=3600, keep=1.0)])
+    cluster.client("r1").append("log", 1, w="all")
+    only(cluster)
+    cluster.client("r2").put("lost", 1)
+    cluster.run(0.1)
+    only(cluster, "r2>r1", "r2>r3")
+    cluster.operator().ask("r2", RollUp("log"))
+    cluster.run(0.1)
+    assert kinds.SUMMARY in cluster["r1"].store.tags("log")
+    cluster["r2"].wipe()
+    cluster["r2"].start()
+    cluster.heal()
+    cluster.run(2)
+
+    cluster.operator().ask("r1", RollUp("log"))
+    cluster.converge()
+
+    assert not cluster.client("r3").get("log").exists
+    assert [row.count for row in cluster.client("r3").summary("log")] == [1]
+
+
+def test_a_replica_with_damaged_rows_does_not_prune_what_it_alone_can_send(simulate):
+    cluster = simulate(4, servers=4, write=1, rollups=[RollupRule("log", every=3600, keep=0.5)])
+    client = cluster.client("r1")
+    client.put("k", 1, w="all")
+    only(cluster, "r1>r2", "r2>r1")
+    cluster["r1"].damage("k")
+    cluster["r1"].start()
+    client.append("log", 1)
+    cluster.run(1)
+    cluster.operator().ask("r2", RollUp("log"))
+    cluster.run(1)
+    assert cluster["r1"].store.state.mending
+
+    only(cluster, "r1>r3", "r3>r1")
+    cluster.operator().ask("r3", Reconcile("r1", False))
+    cluster.heal()
+    cluster.converge()
+
+    assert [row.count for row in cluster.client("r3").summary("log")] == [1]
+
+
+def test_a_restarted_hub_relays_no_span_over_entries_that_were_pruned_before_it_got_them(simulate):
+    cluster = simulate(3, servers=1, write=1, rollups=[RollupRule("log", every=86400.0, keep=1.0)])
+    hub, writer, follower = cluster["r1"], cluster["r2"], cluster["r3"]
+    cluster.partition("r2")
+    cluster.client("r2").append("log", 1)
+    actor = writer.store.state.actor
+    cluster.run(2)
+    writer.power_off()
+    writer.start()  # as a new actor, so that the floor and the entry travel apart
+    cluster.operator().ask("r2", RollUp("log"))
+    roller = writer.store.state.actor
+    through = writer.store.progress[roller]
+    records, _ = collect(writer.store, {roller: 0})
+
+    cluster.heal()
+    only(cluster)
+    hub.receive("r2", pack(Span([(roller, 0, through)], records, None)))
+    assert (hub.store.progress.get(roller), hub.store.progress.get(actor)) == (through, None)
+    hub.stop()
+    hub.start()
+    without_pulls(cluster)
+    only(cluster, "r1>r3", "r3>r1")
+    cluster.run(1)
+    hub.receive("r2", pack(Span([(actor, 0, 1)], [], None)))  # what a pull from r2 would bring
+    cluster.run(1)
+    assert hub.store.progress[actor] == 1
+    assert actor not in follower.store.progress
+
+
+def test_a_summary_outlives_the_delete_of_its_log_and_counts_the_deleted_entries(simulate):
+    cluster = simulate(3, rollups=[RollupRule("log", every=3600)])
+    client = cluster.client("r1")
+    client.append("log", 1)
+    cluster.operator().ask("r2", RollUp("log"))
+    client.append("log", 2)
+    client.delete("log")
+    cluster.operator().ask("r3", RollUp("log"))
+    cluster.converge()
+    assert not client.get("log").exists
+    assert [row.count for row in client.summary("log")] == [2]
+
+
+def test_of_two_summaries_the_one_that_covers_more_wins(simulate):
+    cluster = simulate(2, write=1, rollups=[RollupRule("log", every=3600, window=86400)])
+    cluster.client("r1").append("log", 1, w="all")
+    cluster.partition("r1")
+    cluster.client("r1").append("log", 2)
+    for name in ("r1", "r2"):
+        cluster.operator().ask(name, RollUp("log"))
+    cluster.heal()
+    cluster.converge()
+    assert [row.count for row in cluster.client("r2").summary("log")] == [2]
+
+
+def test_a_floor_waits_for_the_summaries_that_it_needs(simulate):
+    cluster = simulate(3, write=1, rollups=[RollupRule("log", every=3600, keep=1.0)])
+    cluster.client("r1").append("log", 1, w="all")
+    cluster.blocked = {("r2", "r3")}
+    cluster.intercept = lambda sender, receiver, message: message.tag == "progress"
+    cluster.operator().ask("r2", RollUp("log"))
+    cluster.run(2)
+    cluster.operator().ask("r1", RollUp("log"))
+    cluster.run(1)
+    assert kinds.FLOOR in cluster["r3"].store.tags("log")
+    assert cluster.client("r3").get("log").value == [1]
+    cluster.intercept = None
+    cluster.converge()
+    assert [row.count for row in cluster.client("r3").summary("log")] == [1]
+
+
+def test_a_changed_rule_covers_the_entries_still_kept(simulate):
+    cluster = simulate(2, rollups=[RollupRule("log", every=3600, keep=5.0)])
+    client = cluster.client("r1")
+    client.append("log", {"n": 1})
+    cluster.run(6)
+    client.append("log", {"n": 2})
+    cluster.operator().ask("r1", RollUp("log"))
+    for replica in cluster:
+        replica.reconfigure(replace(cluster.config, rollups=(RollupRule("log", measure=("n",)),), number=2))
+    cluster.operator().ask("r1", RollUp("log"))
+    assert [(row.count, row.measures["n"].sum) for row in client.summary("log")] == [(1, 2)]
+
+
+def test_a_log_with_no_rule_is_counted_whole_once_it_has_been_rolled_up_and_its_deleted_entries_then_go(simulate):
+    cluster = simulate(3)
+    client = cluster.client("r1")
+    client.append("log", 1)
+    cluster.operator().ask("r1", RollUp("log"))
+    client.append("log", 2)
+    client.delete("log")
+    client.append("log", 3)
+    assert client.get("log").value == [3]
+
+    cluster.run(65)
+
+    assert sum(row.count for row in client.summary("log")) == 3
+    assert [sum(slot_id[:1] == kinds.ENTRY for slot_id in each.slots("log")) for each in cluster] == [1, 1, 1]

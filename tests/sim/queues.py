@@ -1,0 +1,96 @@
+"""Promise 20: a task has one holder at a time, and is offered again until it is done or dead."""
+
+from collections import defaultdict
+
+from swarmctl.model import tasks
+from swarmctl.protocol.wire.queues import FinishTask, PutTasks, TakeTask
+from tests.sim.ledger import Violation
+
+QUEUE = "work"
+
+
+class Queues:
+    """It judges by what clients were told. An id that is put with a short `keep` may be a new task at any time."""
+
+    def __init__(self, oracle):
+        self._oracle = oracle
+        self._holders = defaultdict(list)
+        self._values = defaultdict(set)
+        self._recurring = set()
+        self._done = {}
+        """When it was said to be."""
+        self._tried_to_finish = set()
+        self._committed = {}
+        """With how many stores had been lost before."""
+        self._asked_at = {}
+        self._losses_at = {}
+
+    def _is_void(self, queue):
+        return self._oracle.consensus.is_void or tasks.key_of(queue) in self._oracle.damaged
+
+    def asked(self, task, request):
+        match request:
+            case PutTasks():
+                self._losses_at[task] = len(self._oracle.losses), len(self._oracle.configs)
+                for each in request.tasks:
+                    self._values[request.queue, each.id].add(each.value)
+                    if each.keep < tasks.DAY:
+                        self._recurring.add((request.queue, each.id))
+            case TakeTask():
+                self._asked_at[task] = self._oracle.cluster.now
+            case FinishTask() if request.ending.how == "done":
+                self._tried_to_finish.add((request.queue, request.id))
+
+    def answered(self, task, request, result):
+        match request:
+            case PutTasks() if result.outcome.committed:
+                for each in request.tasks:
+                    self._committed[request.queue, each.id] = self._losses_at[task]
+            case FinishTask() if request.ending.how == "done":
+                self._done.setdefault((request.queue, request.id), self._oracle.cluster.now)
+            case TakeTask() if result and not self._is_void(request.queue):
+                self._check_offer((request.queue, result.id), result, self._asked_at[task])
+
+    def _check_offer(self, place, offer, asked_at):
+        if offer.value not in self._values[place]:
+            raise Violation(20, f"{place} is offered with a value that nobody put")
+        if offer.attempts > offer.max_attempts:
+            raise Violation(20, f"{place} is offered for attempt {offer.attempts} of {offer.max_attempts}")
+        slow, fast = self._oracle.clocks.excused()  # a majority of clocks that jumps ahead is followed
+        is_remembered = 0 < asked_at - self._done.get(place, asked_at) < tasks.DAY / 2 - (fast - slow)
+        if is_remembered and place not in self._recurring:
+            raise Violation(20, f"{place} is offered after it was done")
+
+    def taken(self, client, task):
+        if not task.remaining or self._is_void(task.queue):
+            return
+        self._oracle.checks["task"] += 1
+        for holder, earlier in self._holders[task.queue, task.id]:
+            if earlier.remaining:
+                raise Violation(20, f"{client.agent} was given the task {task.id!r} while {holder.agent} holds it")
+            if task.token <= earlier.token:
+                raise Violation(20, f"the token of the task {task.id!r} went from {earlier.token} to {task.token}")
+        self._holders[task.queue, task.id].append((client, task))
+
+    def drain(self, client):
+        """With every fault over, one worker gets all that is left. Then each committed task is done or dead."""
+        if not self._values or self._is_void(QUEUE):
+            return
+        oracle, queue = self._oracle, client.plans.queue(QUEUE)
+        deadline = oracle.cluster.now + 60
+        while (counts := client.run(queue.counts())).unfinished:
+            if oracle.cluster.now > deadline:
+                raise Violation(20, f"a minute after the last fault, the queue stands at {counts}")
+            if task := client.run(queue.take(wait=1)):
+                client.run(task.done())
+        oracle.cluster.converge()
+        (listing := client.spawn(queue.tasks())).finish()
+        if (left := [each for each in listing.emitted if each.state != "dead"]) or len(listing.emitted) != counts.dead:
+            raise Violation(20, f"the queue stands at {counts}, and holds {left or listing.emitted}")
+        dead = {each.id for each in listing.emitted if each.error and each.attempts}
+        for (name, task_id), (losses, configs) in self._committed.items():
+            is_safe = len(oracle.losses) - losses < 2 <= len(oracle.configs[configs - 1].members)
+            if is_safe or len(oracle.losses) == losses:
+                oracle.checks["task ended"] += 1
+                if (name, task_id) not in self._tried_to_finish and task_id not in dead:
+                    raise Violation(20, f"the task {task_id!r} was committed, and is neither done nor dead")
