@@ -1,4 +1,4 @@
-"""Running a node on the event loop. All that arrives in one turn of the loop shares one commit."""
+"""Running a node on the event loop. All that arrives in one turn of the loop, or during an fsync, shares one commit."""
 
 from __future__ import annotations
 
@@ -9,64 +9,101 @@ import time
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from concurrent import futures
+from functools import partial
 from random import Random
-from typing import Any, Protocol
+from typing import TypeVar, cast
 
 from swarmctl.model.attempt import Attempt
-from swarmctl.model.config import SwarmConfig
-from swarmctl.model.errors import ProtocolError, StorageFailed, SwarmError
-from swarmctl.protocol.frames import MALFORMED, frame
-from swarmctl.protocol.network import Message
-from swarmctl.protocol.node import Node
-from swarmctl.replica.keeper import STORE_TROUBLE, Keeper, is_corruption
-from swarmctl.replica.share import Share
-from swarmctl.replica.store import Store
+from swarmctl.model.errors import AccessDenied, ProtocolError, StorageFailed, SwarmError
+from swarmctl.model.groups import group_of
+from swarmctl.model.records import UnknownTag
+from swarmctl.model.status import ReplicaStatus
+from swarmctl.protocol.keyspace.queries import ReadKey
+from swarmctl.protocol.node import Answered, Node
+from swarmctl.protocol.runtime.network import Outgoing
+from swarmctl.protocol.stand_in import StandIn
+from swarmctl.protocol.wire.frames import Frame, checked, frame
+from swarmctl.protocol.wire.messages import Message
+from swarmctl.protocol.wire.requests import MakeWrite, Request
+from swarmctl.replica.askers import Asker, Narrowed, Share, Waiter
+from swarmctl.replica.scopes import ScopeGuard
+from swarmctl.replica.settings import Settings
+from swarmctl.replica.storage.recovery import STORE_TROUBLE, StoreFile, is_corruption
+from swarmctl.replica.storage.store import Store
+from swarmctl.replica.storage.syncer import Syncer
+
+T = TypeVar("T")
+_Framed = tuple[Sequence[str], Message, bytes]
 
 LATENCY_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5)
 
+_LONGEST_SILENCE = 0.25
+"""If the store takes longer to open again, a stand-in answers the peers meanwhile."""
+
 _logger = logging.getLogger(__name__)
-
-
-class Asker(Protocol):
-    """Whoever waits for the reply to a request."""
-
-    def answer(self, number: Any, error: SwarmError | None, result: Any) -> None:
-        """`result` may change after this returns: encode it now."""
-
-    def abandon(self) -> None:
-        """The node was replaced, and no reply will come. A write may be resent with the same ticket."""
 
 
 class Driver:
     def __init__(
         self,
         name: str,
-        config: SwarmConfig,
-        keeper: Keeper,
+        settings: Settings,
+        file: StoreFile,
         random: Random,
         observe: Callable[[Attempt], None],
         on_fatal: Callable[[SwarmError], None],
     ) -> None:
         self._name = name
-        self._config = config
-        self._keeper = keeper
+        self._config, self._is_held = settings.config, settings.held
+        self._file = file
         self._random = random
         self._observe = observe
         self._on_fatal = on_fatal
         self._loop = asyncio.get_running_loop()
-        self._askers: dict[Asker, int] = {}
-        self._flush_is_set = False
+        self._askers: dict[Asker, float | None] = {}  # for a single write, when it came
+        self._flush_is_set = self._is_flush_put_off = False
         self._is_running = False
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = math.inf
-        self.send: Callable[[str, bytes], None] = lambda peer, data: None
+        self.send: Callable[[str, Message, bytes], None] = lambda peer, message, data: None
         self.on_new_node: Callable[[], None] = lambda: None
         self.shares: defaultdict[str | None, Share] = defaultdict(Share)
         """By agent."""
+        self._scope_guard = ScopeGuard()
+        self._syncer = Syncer(file.sync, self.recover)
         self.write_latency = [0] * (len(LATENCY_BUCKETS) + 1)
         """How many writes took up to each of LATENCY_BUCKETS and more than the one before; then the rest."""
         self.write_seconds = 0.0
-        self.store, self.node = self._open(None)
+        self._stand_in: StandIn | None = None
+        self._reopening: asyncio.Task[None] | None = None
+        self._deferred: list[Callable[[], None]] = []
+        """What came for the node while there was none."""
+        self.store, self.node = self._open(file.open())
+
+    @property
+    def _front(self) -> Node | StandIn:
+        return self._stand_in or self.node
+
+    @property
+    def is_reopening(self) -> bool:
+        """If so, another thread has the store's file."""
+        return self._stand_in is not None
+
+    async def reopened(self) -> None:
+        while self._stand_in and self._reopening:
+            await asyncio.shield(self._reopening)
+
+    def describe(self) -> ReplicaStatus:
+        try:
+            return self._front.describe()
+        except STORE_TROUBLE as trouble:
+            self.recover(trouble)
+            return self._front.describe()
+
+    @property
+    def refusals(self) -> dict[str, int]:
+        return {agent: self._scope_guard.refusals[agent] for agent in self._config.by_name[self._name].agents}
 
     def start(self) -> None:
         self._is_running = True
@@ -75,54 +112,84 @@ class Driver:
 
     def stop(self) -> None:
         """Tell the peers that this replica has left, and leave the store tidy."""
-        self.node.membership.leave()
+        self._syncer.finish()
+        self.node.leave()
         self._flush()
+        self._syncer.finish()
         self._is_running = False
         try:
             self.store.close()
         except STORE_TROUBLE as trouble:
             _logger.warning("the journal stays as it is, to be indexed at the next start: %s", trouble)
 
-    def receive(self, peer: str, message: Message) -> None:
+    def receive(self, peer: str, raw: Frame) -> None:
+        """Raises ProtocolError if the peer is at fault."""
+        try:
+            message = checked(Message.decoded, raw, "message")
+        except UnknownTag:
+            return
         self._wake()
         try:
-            self.node.receive(peer, message)
-        except STORE_TROUBLE as trouble:
-            self.recover(trouble)
-        except MALFORMED as error:
-            raise ProtocolError(f"{peer} sent a malformed message ({error!r}).") from error
-        except SwarmError:
+            self._front.receive(peer, message)
+        except ProtocolError:
             raise
         except Exception as trouble:
             self.recover(trouble)
 
-    def request(self, asker: Asker, number: Any, agent: str | None, op: str, arguments: Sequence[Any]) -> None:
+    def request(self, asker: Asker, agent: str | None, request: Request[object], *, as_deputy: bool = False) -> None:
+        if (scopes := self._config.scopes) and agent and not as_deputy and (scope := scopes.get(group_of(agent))):
+            try:
+                narrowing = self._scope_guard.check(agent, scope, request)
+            except AccessDenied as refusal:
+                self._loop.call_soon(asker.answer, refusal, None)
+                return
+            if narrowing:
+                asker = Narrowed(asker, partial(narrowing, scope), partial(self.request, asker, agent))
+        if self._stand_in:
+            self._deferred.append(partial(self.request, asker, agent, request, as_deputy=True))
+            return
         now = self._wake()
-        self._askers[asker] = self._askers.get(asker, 0) + 1
+        self._askers[asker] = now if type(request) is MakeWrite else None
         try:
-            self.node.request((asker, number, now if op == "write" else None), agent, op, arguments)
+            if type(request) is not ReadKey or (page := self.node.read_at_once(request)) is None:
+                self.node.request(asker, agent, request)
+                return
         except Exception as trouble:
             self.recover(trouble)
+        else:
+            del self._askers[asker]
+            asker.answer(None, page)
+
+    async def ask(self, request: Request[T]) -> T:
+        """As the operator would, for the process's own work. Each reply must be one that the node does not reuse."""
+        self.request(waiter := Waiter(), None, request)
+        return cast(T, await waiter.reply)
 
     def link_down(self, peer: str) -> None:
         self._wake()
-        self._guarded(lambda: self.node.link_down(peer))
+        self._guarded(lambda: self._front.link_down(peer))
 
-    def reconfigure(self, config: SwarmConfig) -> None:
-        self._config = config
+    def reconfigure(self, settings: Settings) -> None:
+        self._config, self._is_held = settings.config, settings.held
+        if self._stand_in:  # the next node starts with them
+            return
         self._wake()
-        self._guarded(lambda: self.node.reconfigure(config))
+        self.node.hold(settings.held)
+        self._guarded(lambda: self.node.reconfigure(settings.config))
 
     def check_untouched(self) -> None:
-        self._guarded(self._keeper.check_untouched)
-        self._guarded(self.store.check_untouched)
+        if not self._stand_in:
+            self._guarded(self._file.check_untouched)
+        if not self._stand_in:
+            self._guarded(self.store.check_untouched)
 
     def tend_store(self) -> None:
         """Each second: notice what others did to the file, and take writes again if there is room now."""
-        if not self.store.error:
+        if self._stand_in or not self.store.error:
             self.check_untouched()
         else:
             try:
+                self._file.check_room(self.store.room_needed)
                 self.store.try_writing()
             except STORE_TROUBLE as trouble:
                 if is_corruption(trouble):
@@ -135,17 +202,38 @@ class Driver:
     def recover(self, trouble: Exception) -> None:
         if not isinstance(trouble, STORE_TROUBLE):
             _logger.error("starting afresh from the store, after a fault in swarmctl", exc_info=trouble)
+        self._syncer.finish()
+        if self._stand_in:
+            return
+        executor = futures.ThreadPoolExecutor(1)
+        opening = executor.submit(self._file.open, trouble)
+        executor.shutdown(wait=False)
+        if futures.wait([opening], _LONGEST_SILENCE).done:
+            self._take_over(opening)
+            return
+        self._stand_in = StandIn(self._name, self._config, self.store, Random(), time.monotonic())
+        self._reopening = self._loop.create_task(self._take_over_later(opening))
+        self._wake()
+
+    async def _take_over_later(self, opening: futures.Future[Store]) -> None:
+        await asyncio.to_thread(futures.wait, [opening])
+        self._stand_in = None
+        self._take_over(opening)
+        deferred, self._deferred = self._deferred, []
+        for request in deferred if self._is_running else ():
+            request()
+
+    def _take_over(self, opening: futures.Future[Store]) -> None:
         old = self.node
         try:
-            self.store, self.node = self._open(trouble)
+            self.store, self.node = self._open(opening.result())
         except SwarmError as error:
             self._is_running = False
             self._on_fatal(error)
             return
         if self.store.error:
             _logger.error("refusing writes: %s", self.store.error)
-        self.node.coordinator.is_draining = old.coordinator.is_draining
-        self.node.world.counters.update(old.world.counters)
+        self.node.succeed(old)
         askers, self._askers = self._askers, {}
         for asker in askers:
             asker.abandon()
@@ -158,21 +246,22 @@ class Driver:
         except Exception as trouble:
             self.recover(trouble)
 
-    def _open(self, trouble: Exception | None) -> tuple[Store, Node]:
+    def _open(self, store: Store) -> tuple[Store, Node]:
         for _ in range(3):
-            store = self._keeper.open(trouble)
             try:
                 return store, self._new_node(store)
             except STORE_TROUBLE as further:
-                trouble = further
-        raise StorageFailed(f"{self._keeper.path} can't be read: {trouble}. Check its disk.")
+                store, trouble = self._file.open(further), further
+        raise StorageFailed(f"{self._file.path} can't be read: {trouble}. Check its disk.")
 
     def _new_node(self, store: Store) -> Node:
         now, wall = time.monotonic(), time.time()
-        return Node(self._name, self._config, store, self._random, now, wall, self._observe, _logger.info)
+        node = Node(self._name, self._config, store, self._random, now, wall, self._observe, _logger.info)
+        node.hold(self._is_held)
+        return node
 
     def _wake(self) -> float:
-        self.node.set_time(now := time.monotonic(), time.time())
+        self._front.set_time(now := time.monotonic(), time.time())
         if not self._flush_is_set:
             self._flush_is_set = True
             self._loop.call_soon(self._flush)
@@ -182,31 +271,60 @@ class Driver:
         self._flush_is_set = False
         if not self._is_running:
             return
-        self.node.set_time(time.monotonic(), time.time())
+        self._front.set_time(time.monotonic(), time.time())
         try:
-            messages, replies = self.node.flush()
-            framed = [(peers, frame(message)) for peers, message in messages]
+            if not self._stand_in:
+                self._answer(self.node.confirmed_replies())
+            if self._syncer.is_busy:
+                return
+            messages, replies, early = self._front.flush()
+            self._send(_framed(early))
+            framed = _framed(messages)
         except Exception as trouble:
             self.recover(trouble)
             return
-        for peers, data in framed:
-            for peer in peers:
-                self.send(peer, data)
-        now = time.monotonic()
-        for (asker, number, started), error, result in replies:
-            if (open_requests := self._askers.pop(asker, 1)) > 1:
-                self._askers[asker] = open_requests - 1
-            asker.answer(number, error, result)
-            if started is not None and error is None:
-                self.write_seconds += now - started
-                self.write_latency[bisect_left(LATENCY_BUCKETS, now - started)] += 1
-        if (due := self.node.next_due) != self._timer_due:
+        if self._stand_in or not self.store.needs_sync:
+            self._release(framed, replies)
+        else:
+            is_shared = self._config.by_name[self._name].is_shared
+            self._syncer.start(partial(self._release, framed, replies), has_other_work=is_shared)
+            self._is_flush_put_off = self._syncer.is_busy
+
+    def _release(self, framed: list[_Framed], replies: list[Answered]) -> None:
+        """What waited for the disk."""
+        if not self._stand_in:
+            self.node.note_sync()
+        if self._is_flush_put_off:
+            self._is_flush_put_off = False
+            self._wake()
+        self._send(framed)
+        self._answer(replies)
+        if (due := self._front.next_due) != self._timer_due:
             if self._timer:
                 self._timer.cancel()
             # uvloop rounds to milliseconds, and a timer that fired early would find nothing due.
+            now = time.monotonic()
             self._timer = self._loop.call_later(due - now + 0.001 if due > now else 0, self._on_timer)
             self._timer_due = due
+
+    def _send(self, framed: list[_Framed]) -> None:
+        for peers, message, data in framed:
+            for peer in peers:
+                self.send(peer, message, data)
+
+    def _answer(self, replies: list[Answered]) -> None:
+        now = time.monotonic()
+        for token, error, result in replies:
+            started = self._askers.pop(asker := cast(Asker, token), None)
+            asker.answer(error, result)
+            if started is not None and error is None:
+                self.write_seconds += now - started
+                self.write_latency[bisect_left(LATENCY_BUCKETS, now - started)] += 1
 
     def _on_timer(self) -> None:
         self._timer, self._timer_due = None, math.inf
         self._flush()
+
+
+def _framed(messages: Sequence[Outgoing]) -> list[_Framed]:
+    return [(peers, message, frame(message)) for peers, message in messages]

@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn
 
 from swarmctl.model import limits
@@ -25,22 +26,48 @@ except ImportError:
 
 _READY = "ready"
 _LARGEST_LOG = 8 * limits.MIB
-_LAZY_MODULES = ("swarmctl.replica.contention_store", "concurrent.futures.thread", "encodings.idna")
+_LAZY_MODULES = ("swarmctl.replica.contention.store", "concurrent.futures.thread", "encodings.idna")
 
 _logger = logging.getLogger(__name__)
 
 
-def run_in_foreground(name: str, folders: Folders, tell: Callable[[str], None] = lambda outcome: None) -> int:
+class _OutputFile(logging.StreamHandler):  # type: ignore[type-arg]  # not subscriptable in Python 3.10
+    """Takes all of this process's output, a crash's too, and keeps one older file."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self._path = path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._reopen()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):
+            if os.fstat(2).st_size > _LARGEST_LOG:
+                with suppress(FileNotFoundError):
+                    self._path.replace(f"{self._path}.1")
+                self._reopen()
+        super().emit(record)
+
+    def _reopen(self) -> None:
+        with self._path.open("a") as file:
+            os.dup2(file.fileno(), 1)
+            os.dup2(file.fileno(), 2)
+
+
+def run_in_foreground(
+    name: str, folders: Folders, tell: Callable[[str], None] = lambda outcome: None, log: Path | None = None
+) -> int:
     """Returns the exit status."""
     formatter = logging.Formatter("%(asctime)s.%(msecs)03dZ %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S")
     formatter.converter = time.gmtime
-    (handler := logging.StreamHandler()).setFormatter(formatter)
+    (handler := _OutputFile(log) if log else logging.StreamHandler()).setFormatter(formatter)
     logging.basicConfig(level=logging.INFO, handlers=[handler])
     logging.raiseExceptions = False  # a full disk must not stop the replica by way of its log
     _allow_connections()
     # Replicas make many small tuples and few cycles, so collecting as often as usual is wasted work.
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
+    sys.setswitchinterval(0.0005)  # how long a busy thread may hold up the event loop, or the end of an fsync
     try:
         run_loop(run_replica(name, folders, lambda: tell(_READY)))
     except SwarmError as error:
@@ -85,25 +112,15 @@ def _run_child(name: str, folders: Folders, pipe: int, inherited: Iterable[int])
         for descriptor in inherited:
             os.close(descriptor)
         os.chdir("/")
-        _redirect_output(folders, name)
-        status = run_in_foreground(name, folders, tell)
+        with open(os.devnull) as nothing:
+            os.dup2(nothing.fileno(), 0)
+        status = run_in_foreground(name, folders, tell, folders.data / name / "replica.log")
     except OSError as error:
         tell(f"{name} can't write {error.filename}: {error.strerror}.")
     except Exception:
         _logger.exception("%s has crashed", name)
     finally:
         os._exit(status)
-
-
-def _redirect_output(folders: Folders, name: str) -> None:
-    log = folders.data / name / "replica.log"
-    log.parent.mkdir(parents=True, exist_ok=True)
-    if log.exists() and log.stat().st_size > _LARGEST_LOG:
-        log.replace(log.with_suffix(".log.1"))
-    with open(os.devnull) as nothing, log.open("a") as file:
-        os.dup2(nothing.fileno(), 0)
-        os.dup2(file.fileno(), 1)
-        os.dup2(file.fileno(), 2)
 
 
 def _allow_connections() -> None:

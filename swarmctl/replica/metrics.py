@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import json
+import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import accumulate
-from typing import NamedTuple
+from pathlib import Path
 
-from swarmctl.model.status import ReplicaStatus
+from swarmctl.model.config import SwarmConfig
+from swarmctl.model.frozen import frozen
+from swarmctl.model.groups import group_of
+from swarmctl.model.records import decode_as
+from swarmctl.model.status import ReplicaStatus, Sample
+from swarmctl.model.tasks import Counts
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 SCRAPER = "metrics"
@@ -23,9 +31,14 @@ _COUNTERS = {
     "conflict_free_writes": ("depth_gained", "Such writes, by any replica, that lengthened their causal chain here."),
     "claims": ("claims", "Claims granted."),
     "refused_claims": ("refused_claims", "Claims refused."),
+    "tasks_taken": ("tasks_taken", "Tasks that agents took through this replica."),
+    "tasks_done": ("tasks_done", "Tasks that they finished."),
+    "tasks_failed": ("tasks_failed", "Attempts that they reported as failed."),
     "repaired_slots": ("repaired", "Slots mended by anti-entropy."),
     "rolled_up_entries": ("rolled_up", "Log entries that this replica summarised."),
     "pruned_entries": ("pruned", "Log entries dropped."),
+    "collected_slots": ("collected", "Slots rid of tombstones, released leases or finished actors."),
+    "expired_values": ("expired", "Values that this replica deleted because their ttl ran out."),
     "damaged_rows": ("damaged", "Rows that failed their checksums."),
     "refused_connections": ("refused_connections", "Connections turned away."),
 }
@@ -36,28 +49,39 @@ _GAUGES = {
     "members": "Replicas, by the state in which this one sees them.",
     "synced": "0 while a new, restored or rebooted store has yet to catch up with every peer.",
     "storage_failed": "1 while it refuses writes because it can't store them.",
+    "uncollected_slots": "Slots that wait to be collected. They pile up while any replica is away.",
     "disk_used_bytes": "The size of its store.",
     "disk_free_bytes": "The room left on its disk.",
     "clients": "Clients connected.",
     "uptime_seconds": "The age of its process.",
     "config_number": "The number of the configuration that it runs.",
-    "build_info": "Always 1. The label is its version.",
+    "build_info": "Always 1. The labels are its version and release.",
+    "change_unfinished": "1 while a change to this server is under way, or was cut short.",
+    "decider_votes": "1 if this server's decider can vote on claims and conditional writes.",
+    "queue_tasks": "The tasks of each queue, by state, as this server's decider holds them.",
+    "deciders": "How many deciders the swarm has.",
+    "clock_offset_seconds": "How far this server's clock is ahead of swarm time.",
+    "time_disputed": "1 while no majority of the servers' clocks agree, and nothing is deleted by time.",
+    "agent_up": "0 if the agent is stopped, waiting for its replica, or in a crash loop.",
+    "agent_info": "Always 1. The labels are the agent's state, group and source.",
+    "backup_age_seconds": "The age of this server's newest scheduled backup.",
+    "backup_interval_seconds": "How often one is to be taken.",
+    "backup_failed": "1 if the last attempt failed.",
     "up": "Whether the replica answered. Only from `swarmctl metrics`.",
     "recent_conflicts": "The swarm's conflicts in the last five minutes. Only from `swarmctl metrics`.",
 }
+_RELEASE = Path(__file__).resolve().parents[2].name
+"""A release is installed in a folder of its name."""
 _LATENCY = "swarmctl_write_duration_seconds"
 
 FAMILIES = {
     **{f"swarmctl_{name}_total": ("counter", text) for name, (_, text) in _COUNTERS.items()},
     **{f"swarmctl_{name}": ("gauge", text) for name, text in _GAUGES.items()},
+    "swarmctl_restarts_total": ("counter", "Starts after a crash, a kill or a power cut."),
+    "swarmctl_agent_restarts_total": ("counter", "The agent's crashes since it was last changed."),
+    "swarmctl_agent_refusals_total": ("counter", "The agent's requests that were outside its scope."),
     _LATENCY: ("histogram", "From a single write's arrival to its receipt, committed or pending."),
 }
-
-
-class Sample(NamedTuple):
-    name: str
-    labels: Mapping[str, str]
-    value: float
 
 
 def samples_of(
@@ -71,6 +95,7 @@ def samples_of(
         "lag_seconds": status.lag_seconds,
         "synced": int(status.synced),
         "storage_failed": int(status.storage_error is not None),
+        "uncollected_slots": status.uncollected,
         "disk_used_bytes": status.disk_bytes,
         "disk_free_bytes": status.disk_free_bytes,
         "clients": status.counters["clients"],
@@ -82,11 +107,77 @@ def samples_of(
         *(Sample(f"swarmctl_{name}_total", own, status.counters.get(key, 0)) for name, (key, _) in _COUNTERS.items()),
         *(Sample(f"swarmctl_{name}", own, value) for name, value in gauges.items()),
         *(Sample("swarmctl_members", own | {"state": s}, states[s]) for s in ("alive", "suspect", "dead", "left")),
-        Sample("swarmctl_build_info", own | {"version": status.version}, 1),
+        *(Sample("swarmctl_agent_refusals_total", own | {"agent": a}, n) for a, n in status.refusals.items()),
+        Sample("swarmctl_build_info", own | {"version": status.version, "release": _RELEASE}, 1),
+        Sample("swarmctl_restarts_total", own, status.restarts),
         *(Sample(f"{_LATENCY}_bucket", own | {"le": bound}, count) for bound, count in buckets),
         Sample(f"{_LATENCY}_sum", own, seconds),
         Sample(f"{_LATENCY}_count", own, sum(latencies)),
     ]
+
+
+@frozen
+class _Agent:
+    """What the metrics need of the supervisor's report."""
+
+    state: str = "stopped"
+    restarts: int = 0
+    build: str = ""
+
+
+def server_samples(config: SwarmConfig, status: ReplicaStatus, settings: Path, runtime: Path) -> list[Sample]:
+    """What only a server's decider reports, so that each server counts once."""
+    own = {"swarm": config.name, "server": status.server, "replica": status.name}
+    gauges: dict[str, float | None] = {
+        "change_unfinished": int(status.held or (settings / "unfinished").exists()),
+        "decider_votes": int(status.votes and not status.storage_error),
+        "deciders": len(config.voters),
+        "clock_offset_seconds": status.clock_offset,
+        "time_disputed": int(status.swarm_time == "disputed"),
+    }
+    if config.backups:
+        gauges["backup_age_seconds"] = status.backup_age_seconds
+        gauges["backup_interval_seconds"] = config.backups.every
+        gauges["backup_failed"] = int(status.backup_error is not None)
+    samples = [Sample(f"swarmctl_{name}", own, value) for name, value in gauges.items() if value is not None]
+    if launched := _launched_in(settings / "launch.json"):
+        reported = _agents_in(runtime / "agents.json")
+        for name in launched:
+            agent, labels = reported.get(name, _Agent()), own | {"agent": name}
+            about = {"state": agent.state, "group": group_of(name), "source": agent.build[:8]}
+            samples += [
+                Sample("swarmctl_agent_up", labels, int(agent.state not in ("stopped", "waiting", "crash-loop"))),
+                Sample("swarmctl_agent_restarts_total", labels, agent.restarts),
+                Sample("swarmctl_agent_info", labels | about, 1),
+            ]
+    return samples
+
+
+def queue_samples(swarm: str, status: ReplicaStatus, queues: Iterable[Counts]) -> list[Sample]:
+    own = {"swarm": swarm, "server": status.server, "replica": status.name}
+    return [
+        Sample("swarmctl_queue_tasks", own | {"queue": each.name, "state": state}, getattr(each, state))
+        for each in queues
+        for state in ("ready", "delayed", "running", "dead")
+    ]
+
+
+def _launched_in(launch: Path) -> list[str]:
+    try:
+        return list(json.loads(launch.read_bytes())["seats"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return []
+
+
+def _agents_in(report: Path) -> dict[str, _Agent]:
+    """None, unless the supervisor that wrote the report still runs."""
+    try:
+        fields = json.loads(report.read_bytes())
+        with suppress(PermissionError):
+            os.kill(fields["supervisor_pid"], 0)
+        return decode_as(dict[str, _Agent], fields["agents"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
 
 
 def exposition(samples: Iterable[Sample]) -> str:

@@ -9,36 +9,44 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from random import Random
-from typing import Any
 
 from swarmctl.model.errors import InvalidInput, StorageFailed, SwarmError, Unavailable
+from swarmctl.model.frozen import frozen
 from swarmctl.model.packing import IS_NATIVE
 from swarmctl.model.release import VERSION
-from swarmctl.model.status import ReplicaStatus
-from swarmctl.replica import audit
-from swarmctl.replica.contention_log import ContentionLog
-from swarmctl.replica.door import Door
+from swarmctl.model.removal import REMOVED_MARK
+from swarmctl.model.status import ReplicaStatus, Sample
+from swarmctl.protocol.wire import requests
+from swarmctl.protocol.wire.queues import CountTasks
+from swarmctl.protocol.wire.requests import Request
+from swarmctl.replica.backup.folder import FOLDER
+from swarmctl.replica.backup.schedule import Backups
+from swarmctl.replica.contention.log import ContentionLog
 from swarmctl.replica.driver import LATENCY_BUCKETS, Driver
-from swarmctl.replica.keeper import STORE_TROUBLE, Keeper
-from swarmctl.replica.links import Links
-from swarmctl.replica.metrics import Sample, samples_of
-from swarmctl.replica.schema import RowsDamaged
-from swarmctl.replica.session import ProcessOps
+from swarmctl.replica.metrics import queue_samples, samples_of, server_samples
+from swarmctl.replica.net.listener import Listener
+from swarmctl.replica.net.peers import Peers
+from swarmctl.replica.net.sockets import BACKLOG, listen_on_file, listen_on_port
+from swarmctl.replica.restarts import Restarts
 from swarmctl.replica.settings import Settings, read_settings
-from swarmctl.replica.witness import WitnessFile
+from swarmctl.replica.storage import checksums
+from swarmctl.replica.storage.mixed_keys import MixedKeys
+from swarmctl.replica.storage.recovery import STORE_TROUBLE, StoreFile
+from swarmctl.replica.storage.schema import RowsDamaged
+from swarmctl.replica.storage.witness import WitnessFile
 
 _LONGEST_WAIT_FOR_AUDIT = 2.0
-"""A large store is checked while the replica already serves."""
+"""A large store is checked while it serves. That is safe: a garbled row fails when read, and a deleted one at once."""
 
 _logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@frozen
 class Folders:
     config: Path
     data: Path
@@ -58,38 +66,46 @@ async def run_replica(name: str, folders: Folders, on_ready: Callable[[], None])
             witness = stack.enter_context(closing(WitnessFile(folders.runtime / f"{name}.witness")))
         except OSError as error:
             raise StorageFailed(f"{name} can't write {error.filename or home}: {error.strerror}.") from None
-        listener = stack.enter_context(_listen(name, member.host, member.port))
-        keeper = stack.enter_context(closing(Keeper(home / "store.sqlite3", witness, settings.config.swarm_id, random)))
+        port = stack.enter_context(listen_on_port(member))
+        if local := listen_on_file(folders.runtime / f"{name}.socket"):
+            stack.enter_context(local)
+        file = stack.enter_context(
+            closing(
+                StoreFile(home / "store.sqlite3", witness, settings.config.swarm_id, random, is_shared=member.is_shared)
+            )
+        )
         contention = stack.enter_context(closing(ContentionLog(home / "contention.sqlite3")))
-        await Process(name, folders, settings, keeper, contention, random).serve(listener, on_ready)
+        await Process(name, folders, settings, file, contention, random).serve(port, local, on_ready)
 
 
 class Process:
     def __init__(
-        self, name: str, folders: Folders, settings: Settings, keeper: Keeper, contention: ContentionLog, random: Random
+        self,
+        name: str,
+        folders: Folders,
+        settings: Settings,
+        file: StoreFile,
+        contention: ContentionLog,
+        random: Random,
     ) -> None:
         self._name = name
         self._folders = folders
         self.settings = settings
-        self._keeper = keeper
+        self._file = file
         self._contention = contention
         self._started = time.monotonic()
         self._stopping = asyncio.Future[SwarmError | None]()
         self._audit: asyncio.Task[None] | None = None
         self._damage_reported = 0
-        self.driver = Driver(name, settings.config, keeper, random, contention.record, self._stop)
-        self._links = Links(name, self.driver, lambda: self.settings)
-        self.driver.send = self._links.send
-        ops: ProcessOps = {
-            "status": self.status,
-            "metrics": self._metrics,
-            "verify": self._verify,
-            "reload": self._reload,
-            "contention": contention.query,
-        }
-        self.door = Door(name, self.driver, self._links, ops, lambda: self.settings)
+        self.driver = Driver(name, settings, file, random, contention.record, self._stop)
+        self._peers = Peers(name, self.driver, lambda: self.settings, self._learn_of_removal)
+        self.driver.send = self._peers.send
+        self._restarts = Restarts(folders.data / name)
+        self._mixed_keys = MixedKeys(file.path, lambda: None if self.driver.is_reopening else self.driver.store)
+        self._backups = Backups(name, folders.data / FOLDER, self._prepare_backup, self.driver.ask)
+        self.listener = Listener(name, self.driver, self._peers, self._answer, self._metrics, lambda: self.settings)
 
-    async def serve(self, listener: socket.socket, on_ready: Callable[[], None]) -> None:
+    async def serve(self, port: socket.socket, local: socket.socket | None, on_ready: Callable[[], None]) -> None:
         loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, self._stop, None)
@@ -97,7 +113,9 @@ class Process:
         if self.driver.store.progress:
             await asyncio.wait([self._start_audit()], timeout=_LONGEST_WAIT_FOR_AUDIT)
         self.driver.start()
-        server = await loop.create_server(self.door.accept, sock=listener, backlog=1024)
+        servers = [await loop.create_server(self.listener.accept, sock=port, backlog=BACKLOG)]
+        if local:
+            servers.append(await loop.create_unix_server(self.listener.accept, sock=local, backlog=BACKLOG))
         address = self.settings.config.by_name[self._name].address
         _logger.info("%s %s listens on %s; its store is %s", self._name, VERSION, address, self._describe_store())
         on_ready()
@@ -105,44 +123,84 @@ class Process:
             await asyncio.wait([self._stopping], timeout=1.0)
             self._contention.flush(time.time())
             self.driver.tend_store()
-            self.door.sweep()
-        server.close()
+            self.listener.sweep()
+            self._backups.tick(self.settings.config, bool(self.driver.store.progress) and not self.settings.held)
+        for server in servers:
+            server.close()
+        await self.driver.reopened()
+        await self._backups.stop()
+        await self._mixed_keys.stop()
         if self._audit and not self._audit.done():
             self._audit.cancel()
             await asyncio.wait([self._audit])
         if error := self._stopping.result():
             raise error
+        self._restarts.stopped_cleanly()
         self.driver.stop()
-        self.door.close()
-        await self._links.close()
+        self.listener.close()
+        await self._peers.close()
         await asyncio.sleep(0.01)  # the loop sends what was queued
         _logger.info("%s has left", self._name)
 
-    async def status(self) -> dict[str, Any]:
-        """The fields of a ReplicaStatus."""
-        try:
-            state = self.driver.node.describe()
-        except STORE_TROUBLE as trouble:
-            self.driver.recover(trouble)
-            state = self.driver.node.describe()
-        state["counters"].update(
-            clients=self.door.clients, refused_connections=self.door.refused, damaged=self._keeper.damage_found
+    def _answer(self, request: Request[object]) -> Awaitable[object] | None:
+        match request:
+            case requests.GetStatus():
+                return self._status()
+            case requests.GetMetrics():
+                return self._metrics()
+            case requests.Verify(deep):
+                return self._verify(deep)
+            case requests.ListMixedKeys():
+                return self._mixed_keys.find()
+            case requests.Reload():
+                return self._reload()
+            case requests.RankContention(ranking):
+                return self._contention.ranking(ranking)
+            case requests.TallyContention(tallies):
+                return self._contention.tallies(tallies)
+        return None
+
+    async def _status(self) -> ReplicaStatus:
+        state = self.driver.describe()
+        state.counters.update(
+            clients=self.listener.clients, refused_connections=self.listener.refused, damaged=self._file.damage_found
         )
-        return state | {
-            "pid": os.getpid(),
-            "store": str(self._keeper.path.absolute()),
-            "version": VERSION,
-            "native_msgpack": IS_NATIVE,
-            "disk_bytes": self._keeper.disk_bytes(),
-            "disk_free_bytes": self._keeper.disk_free_bytes(),
-            "uptime_seconds": time.monotonic() - self._started,
-        }
+        return replace(
+            state,
+            pid=os.getpid(),
+            refusals=self.driver.refusals,
+            store=str(self._file.path.absolute()),
+            version=VERSION,
+            native_msgpack=IS_NATIVE,
+            disk_bytes=self._file.disk_bytes(),
+            disk_free_bytes=self._file.disk_free_bytes(),
+            uptime_seconds=time.monotonic() - self._started,
+            restarts=self._restarts.count,
+            recent_restarts=self._restarts.recent,
+            backup_age_seconds=self._backups.age,
+            backup_error=self._backups.error,
+        )
 
     async def _metrics(self) -> list[Sample]:
-        status, driver = ReplicaStatus.from_wire(await self.status()), self.driver
-        return samples_of(
-            self.settings.config.name, status, LATENCY_BUCKETS, driver.write_latency, driver.write_seconds
-        )
+        status, driver = await self._status(), self.driver
+        config = self.settings.config
+        samples = samples_of(config.name, status, LATENCY_BUCKETS, driver.write_latency, driver.write_seconds)
+        if self._name in config.voters:
+            samples += server_samples(config, status, self._folders.config, self._folders.runtime)
+            with suppress(SwarmError):  # its store is being opened again
+                samples += queue_samples(config.name, status, await driver.ask(CountTasks(None, fresh=False)))
+        return samples
+
+    async def _prepare_backup(self) -> list[str]:
+        await asyncio.shield(self._start_audit())
+        unreachable = []
+        for peer in self.settings.config.voters:
+            try:
+                if peer != self._name:
+                    await self.driver.ask(requests.Reconcile(peer, False))
+            except SwarmError:
+                unreachable.append(peer)
+        return unreachable
 
     async def _verify(self, deep: bool) -> int:
         """Returns the damage found since the last call. Unless `deep`, rows are read only if they may have changed."""
@@ -151,18 +209,21 @@ class Process:
             await asyncio.shield(self._audit)
         if deep:
             await asyncio.shield(self._start_audit())
-        found, self._damage_reported = self._keeper.damage_found - self._damage_reported, self._keeper.damage_found
+        await self.driver.reopened()
+        found, self._damage_reported = self._file.damage_found - self._damage_reported, self._file.damage_found
         return found
 
     def _start_audit(self) -> asyncio.Task[None]:
         async def run() -> None:
+            await self.driver.reopened()
             store = self.driver.store
             try:
-                if await audit.count_damage(self._keeper.path):
+                if await checksums.count_damage(self._file.path):
                     raise RowsDamaged("the store's rows don't match their checksums")
             except STORE_TROUBLE as trouble:
                 if self.driver.store is store:  # or else it was dealt with meanwhile
                     self.driver.recover(trouble)
+            await self.driver.reopened()
 
         if self._audit is None or self._audit.done():
             self._audit = asyncio.create_task(run())
@@ -182,7 +243,7 @@ class Process:
         if new.swarm_id != old.swarm_id:
             raise InvalidInput(f"The configuration is now another swarm's. Stop {self._name} first.")
         if self._name not in new.by_name:
-            self.driver.node.coordinator.is_draining = True
+            self.driver.node.drain()
             _logger.info("%s is not in configuration %d, and takes no more writes", self._name, new.number)
             return
         if new.number != old.number:
@@ -190,9 +251,15 @@ class Process:
         if settings.cut != self.settings.cut:
             _logger.info("drill: %s", f"{', '.join(sorted(settings.cut))} cut off" if settings.cut else "healed")
         self.settings = settings
-        self._links.reconfigure()
-        self.door.reconfigure()
-        self.driver.reconfigure(new)
+        self._peers.reconfigure()
+        self.listener.reconfigure()
+        self.driver.reconfigure(settings)
+
+    def _learn_of_removal(self) -> None:
+        """systemd watches for the mark, and stops the agents. They may still write while they finish."""
+        with suppress(OSError):  # it is there already; or the disk is full, and the next call brings another notice
+            (self._folders.data / REMOVED_MARK).touch(exist_ok=False)
+            _logger.error("this server was removed, so its agents stop; add it again to salvage its writes")
 
     def _stop(self, error: SwarmError | None) -> None:
         if not self._stopping.done():
@@ -202,6 +269,7 @@ class Process:
         return {
             "unbroken": "as it left it",
             "rebooted": "from before a reboot, so it writes as a new actor",
+            "damaged": "damaged, so it writes as a new actor and refills from peers",
             "replaced": "new or not the latest, so it writes as a new actor and catches up from peers",
         }[self.driver.store.provenance]
 
@@ -217,15 +285,3 @@ async def _lock(path: Path, name: str) -> int:
         await asyncio.sleep(0.02)
     os.close(descriptor)
     raise Unavailable(f"{name} is running already: another process holds {path}.")
-
-
-def _listen(name: str, host: str, port: int) -> socket.socket:
-    try:
-        return socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=1024
-        )
-    except OSError as error:
-        raise Unavailable(
-            f"{name} can't listen on {host}:{port}: {os.strerror(error.errno or 0)}. "
-            "Stop what holds the port, or check that the mesh is up, and run `swarmctl up`."
-        ) from None

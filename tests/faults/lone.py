@@ -8,13 +8,15 @@ from random import Random
 from types import SimpleNamespace
 
 from swarmctl.model.config import Member, Quorum, RollupRule, SwarmConfig
+from swarmctl.model.errors import SwarmError
 from swarmctl.model.packing import pack, unpack
 from swarmctl.model.read import fold
-from swarmctl.model.slot import slot_from_wire
 from swarmctl.model.write import Ticket
+from swarmctl.protocol.keyspace.queries import ReadKey
 from swarmctl.protocol.node import Node
-from swarmctl.replica import schema
-from swarmctl.replica.store import Store
+from swarmctl.protocol.wire.requests import decode_request
+from swarmctl.replica.storage import schema
+from swarmctl.replica.storage.store import Store
 
 AGENT = "agent-17"
 TICKET = Ticket(b"lane", 1)
@@ -32,22 +34,27 @@ class Lone:
         self.attempts, self._now, self._lanes = [], 0.0, itertools.count()
         self._node = Node(AGENT, config, self.store, Random(1), 0.0, time.time(), self.attempts.append)
 
-    def ask(self, who, op, arguments):
-        arguments = unpack(pack(arguments if type(arguments) is tuple else (arguments,)))
+    def ask(self, who, request):
+        """The request may be anything that a client could send."""
+        raw = unpack(pack(request))
         with suppress(LookupError, TypeError):
-            if arguments[0][0] == TICKET.lane:  # or it would pass for a resend
-                arguments = ((b"%d" % next(self._lanes), *arguments[0][1:]), *arguments[1:])
-        self._node.request(None, who, op, arguments)
+            if raw[1][0] == TICKET.lane:  # or it would pass for a resend
+                raw = (raw[0], (b"%d" % next(self._lanes), *raw[1][1:]), *raw[2:])
+        try:
+            request = decode_request(raw)
+        except SwarmError as error:
+            return error, None
+        self._node.request(None, who, request)
         for _ in range(100):
             if replies := self._node.flush().replies:
                 ((_, error, result),) = replies
                 self.store.roots()  # indexes it
-                return error, unpack(pack(result))
+                return error, None if error else request.answer_decoder()(unpack(pack(result)))
             self._now += 0.5
             self._node.set_time(self._now, time.time())
         raise AssertionError("There was no reply.")
 
     def read(self, key):
-        error, (slots, _) = self.ask(AGENT, "read", (key, 1))
+        error, (slots, _) = self.ask(AGENT, ReadKey(1, key))
         assert error is None
-        return fold(key, {slot_id: slot_from_wire(slot) for slot_id, slot in slots})
+        return fold(key, dict(slots))

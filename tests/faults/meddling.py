@@ -6,7 +6,10 @@ import sys
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from swarmctl.model.history import lasting
 from swarmctl.model.limits import KIB
+from swarmctl.model.packing import unpack
+from swarmctl.model.slot import slot_from_wire
 from swarmctl.ops.sync import sync_swarm
 from tests.support.waiting import wait_for
 
@@ -44,7 +47,9 @@ def rows_of(replica):
     # By way of /proc, which also reaches a store in another mount namespace.
     path = Path(f"/proc/{replica.pid}/root{replica.store}")
     with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as db:
-        return db.execute("SELECT key, slot, body FROM slots ORDER BY key, slot").fetchall()
+        rows = db.execute("SELECT key, slot, body FROM slots ORDER BY key, slot").fetchall()
+    # Without history, which each replica collects in its own time.
+    return [(key, at, kept) for key, at, body in rows if (kept := lasting(at, slot_from_wire(unpack(body))))]
 
 
 def run_sql(path, script):

@@ -3,9 +3,8 @@
 import socket
 from contextlib import suppress
 
-from swarmctl.client.delivery import caller_for
 from swarmctl.model.limits import FRAME_BYTES, KIB
-from swarmctl.protocol.frames import FrameReader, frame
+from swarmctl.protocol.wire.frames import FrameReader, frame
 
 
 class Raw:
@@ -23,7 +22,7 @@ class Raw:
 
     def admitted(self, agent):
         """As the operator if `agent` is None."""
-        caller = caller_for(self.endpoint, agent)
+        caller = self.endpoint.caller(agent)
         try:
             caller.accept(self.ask(caller.prove(self.ask(caller.hello))))
         except BaseException:

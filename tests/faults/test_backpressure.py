@@ -10,7 +10,9 @@ from swarmctl.client.asynchronous import AsyncSwarm
 from swarmctl.model import limits
 from swarmctl.model.errors import Overloaded, StorageFailed, Unavailable
 from swarmctl.model.write import Ticket, Write
-from swarmctl.protocol.frames import frame
+from swarmctl.protocol.keyspace.queries import ReadKey
+from swarmctl.protocol.wire.frames import frame
+from swarmctl.protocol.wire.requests import AwaitChanges, Confirm, ListMembers, MakeBatch
 from tests.faults.meddling import forget_peak, locked, memory, status
 from tests.faults.raw import Raw
 from tests.support.waiting import wait_for
@@ -28,7 +30,7 @@ def unacknowledged(swarm):
 
     def is_linked():
         with suppress(Unavailable):
-            return swarm.admin("s1", "call", "read", "key", 2)
+            return swarm.admin("s1", "call", ReadKey(2, "key"))
 
     with locked(swarm.store("s2")):
         with pytest.raises(StorageFailed):
@@ -36,11 +38,11 @@ def unacknowledged(swarm):
         wait_for(is_linked, "the link to be back")
         yield
     wait_for(lambda: not status(swarm, "s2").storage_error, "s2 to take writes again")
-    swarm.admin("s1", "call", "confirm", status(swarm, "s1").actor, 1, 2)  # or it would ask again only after 20 s
+    swarm.admin("s1", "call", Confirm(status(swarm, "s1").actor, 1, 2))  # or it would ask again only after 20 s
 
 
 def batch_of(key, writes):
-    return frame((1, "batch", (Ticket(os.urandom(12), 1), [Write("incr", key, value=1)] * writes)))
+    return frame((1, MakeBatch(Ticket(os.urandom(12), 1), [Write("incr", key, value=1)] * writes)))
 
 
 def writes_made(swarm):
@@ -61,8 +63,8 @@ def test_a_runaway_agent_does_not_fill_the_queue_for_the_others(shared):
                 assert client.incr("modest", w=1).committed
             assert writes_made(shared) - before == each + 20
         replies = [raw.receive() for raw in raws]
-    assert [(ok, len(outcomes), refusal) for _, ok, (outcomes, refusal) in replies] == [
-        (True, each, None)
+    assert [(failure, len(outcomes), refusal) for _, failure, (outcomes, refusal) in replies] == [
+        (None, each, None)
     ] * connections
     assert client.get("runaway").value == connections * each
 
@@ -73,8 +75,8 @@ def test_a_client_that_reads_no_replies_is_not_read_either(shared):
     client.put("large", bytes(limits.MIB // 2), w=1)
     before = forget_peak(pid)
     with Raw(shared.endpoint("s1")).admitted(agent) as deaf:
-        deaf.send(frame((1, "read", ("large", 1))) * 2000)  # a gigabyte of replies
-        assert deaf.receive()[1]
+        deaf.send(frame((1, ReadKey(1, "large"))) * 2000)  # a gigabyte of replies
+        assert deaf.receive()[2]
         for _ in range(20):
             assert client.incr("heard", w=1).committed
         assert memory(pid) - before < 100 * limits.MIB
@@ -93,9 +95,9 @@ def test_many_tasks_on_one_connection_are_slowed_and_none_is_refused(shared):
 
 def test_idle_watches_do_not_hold_up_the_connection_that_they_share(shared):
     with Raw(shared.endpoint("s1")).admitted(shared.config.by_name["s1"].agents[0]) as raw:
-        _, _, (_, position) = raw.ask((0, "changes", ("quiet/", None)))
-        raw.send(frame((1, "changes", ("quiet/", position))) * 2 * limits.REQUESTS_PER_CONNECTION)
-        assert raw.ask((2, "members", ()))[0] == 2
+        _, _, (_, position) = raw.ask((0, AwaitChanges("quiet/", None)))
+        raw.send(frame((1, AwaitChanges("quiet/", position))) * 2 * limits.REQUESTS_PER_CONNECTION)
+        assert raw.ask((2, ListMembers()))[0] == 2
 
 
 def test_past_the_most_queued_writes_the_next_is_refused(shared):
@@ -110,6 +112,6 @@ def test_past_the_most_queued_writes_the_next_is_refused(shared):
             wait_for(lambda: writes_made(shared) - before == limits.QUEUED_WRITES, "the queue to fill")
             with pytest.raises(Overloaded, match="20,000 writes waiting"):
                 client.incr("queued")
-        assert all(raw.receive()[1] for raw in raws)
+        assert all(raw.receive()[1] is None for raw in raws)
     assert client.incr("queued").wait(30)
     assert client.get("queued").value == limits.QUEUED_WRITES + 1

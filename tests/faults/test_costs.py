@@ -7,6 +7,7 @@ import pytest
 
 from swarmctl.model.values import encode
 from swarmctl.model.write import Write, delete, put
+from swarmctl.protocol.wire.requests import Load, MakeBatch
 from tests.faults.lone import AGENT, Lone
 
 COUNT = 2000
@@ -25,7 +26,7 @@ def cost_of(write):
     def make(numbers):
         for sequence, start in enumerate(numbers[::50], numbers[0] + 1):  # one lane, as a client reuses its own
             writes = [write(number) for number in range(start, start + 50)]
-            assert lone.ask(AGENT, "batch", ((b"reused", sequence), writes))[1][1] is None
+            assert lone.ask(AGENT, MakeBatch((b"reused", sequence), writes))[1][1] is None
         return bytes_used(lone)
 
     before = make(range(100))
@@ -36,7 +37,7 @@ def cost_of_an_actor():
     def load(actor_of):
         lone, dots = Lone(), [(actor_of(number), number + 1) for number in range(COUNT)]
         slots = [(key(n), b"r", ({actor: n}, [(actor, n, 1.0, AGENT, 1, encode(0))])) for actor, n in dots]
-        assert lone.ask(None, "load", (slots, dict(dots))) == (None, COUNT)
+        assert lone.ask(None, Load(slots, dict(dots))) == (None, COUNT)
         return bytes_used(lone)
 
     return (load(lambda number: f"{AGENT}#{number:012x}") - load(lambda number: f"{AGENT}#{0:012x}")) / COUNT

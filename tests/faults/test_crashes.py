@@ -13,7 +13,7 @@ import pytest
 
 from swarmctl.client.blocking import Swarm
 from swarmctl.model.errors import OutcomeUnknown, SwarmError, Unavailable
-from swarmctl.protocol.frames import FrameReader, frame
+from swarmctl.protocol.wire.frames import FrameReader, frame
 from tests.faults.meddling import check_ledger, log_of, replica_command, settle, status, sync
 from tests.faults.raw import Raw
 from tests.support.waiting import wait_for
@@ -92,7 +92,7 @@ def losing_the_first_reply(swarm, agent):
                 answer = far.ask(message)
                 if is_handshake:
                     near.sendall(frame(answer))
-            assert answer[1]
+            assert answer[1] is None
             lost.set()
             may_go_on.wait(60)
 

@@ -1,57 +1,33 @@
 """Whatever bytes arrive, the answer is a message or a SwarmError."""
 
-import asyncio
 import itertools
 import os
 from contextlib import closing, suppress
+from dataclasses import is_dataclass
+from typing import get_args
 
-import msgpack
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from swarmctl.fleet.remote.helper import calls
 from swarmctl.model.config import Member, Quorum, SwarmConfig
+from swarmctl.model.context import seal, unseal
 from swarmctl.model.errors import ProtocolError, SwarmError
 from swarmctl.model.packing import pack, unpack
-from swarmctl.model.values import encode
-from swarmctl.model.write import Write, delete, put
-from swarmctl.protocol.frames import FrameReader, frame
-from swarmctl.protocol.handshake import Caller, Gatekeeper
-from swarmctl.replica import audit
-from swarmctl.replica.contention_log import ContentionLog
-from tests.faults.lone import AGENT, TICKET, Lone
+from swarmctl.model.records import Malformed, UnknownTag, decode_as, decoder
+from swarmctl.protocol.wire import requests
+from swarmctl.protocol.wire.frames import FrameReader, checked, frame
+from swarmctl.protocol.wire.handshake import Caller, Gatekeeper
+from swarmctl.protocol.wire.messages import Message, Question
+from swarmctl.protocol.wire.requests import Request
+from tests.faults.mangling import example, junk, kinds_of, spoilt, with_each_edge
+from tests.faults.trio import Trio
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "50"))
 seeded = settings(
     max_examples=EXAMPLES, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
-
-EDGES = [None, True, 0, -1, 2**63 - 1, 2**63, 2**64 - 1, -(2**63), 0.5, float("nan"), float("inf"), "", "x", "\0"]
-EDGES += [b"", b"x", (), (None,), ((),), {}, {"x": -1}, {"x": None}, msgpack.ExtType(5, b""), msgpack.Timestamp(1)]
-junk = st.recursive(
-    st.sampled_from(EDGES) | st.text(max_size=5) | st.binary(max_size=5) | st.integers(-5, 5),
-    lambda inner: st.lists(inner, max_size=4).map(tuple) | st.dictionaries(st.text(max_size=3), inner, max_size=3),
-    max_leaves=6,
-)
-
-
-def places(message, path=()):
-    yield path
-    if isinstance(message, tuple | dict):
-        for step in message if isinstance(message, dict) else range(len(message)):
-            yield from places(message[step], (*path, step))
-
-
-def replaced(message, path, part):
-    if not path:
-        return part
-    inner = replaced(message[path[0]], path[1:], part)
-    if isinstance(message, dict):
-        return {**message, path[0]: inner}
-    return (*message[: path[0]], inner, *message[path[0] + 1 :])
-
-
-def spoilt(data, message):
-    return replaced(message, data.draw(st.sampled_from(list(places(message)))), data.draw(junk))
 
 
 @seeded
@@ -79,14 +55,14 @@ def test_the_frame_reader_gives_a_message_or_a_protocol_error(body, noise, at):
 @given(st.integers(0, 3), st.data())
 def test_a_handshake_with_any_part_changed_fails_with_a_swarm_error(which, data):
     config = SwarmConfig("id", "name", 1, (Member("r", "s", "127.0.0.1", 1, ("a",)),), Quorum(1))
-    caller, turns, changed = Caller("id", "agent", "a", "r", "secret", bytes(16)), itertools.count(), []
+    caller, turns, changed = Caller("id", "deputy", "a", "r", "secret", bytes(16)), itertools.count(), []
 
     def carried(message):
         sent = unpack(pack(message))
         if next(turns) == which:
             sent = spoilt(data, sent)
             signed = 2 if which == 3 else None  # the lineage is not
-            changed.append(type(sent) is not tuple or pack(sent[:signed]) != pack(message[:signed]))
+            changed.append(type(sent) is not tuple or pack(sent[:signed]) != pack(unpack(pack(message))[:signed]))
         reader = FrameReader(4096)
         reader.feed(frame(sent))
         return reader.next()
@@ -98,79 +74,77 @@ def test_a_handshake_with_any_part_changed_fails_with_a_swarm_error(which, data)
         assert changed == [False]
 
 
-def assert_unharmed(lone, folder):
-    for key in list(lone.store.keys("")):
-        assert lone.read(key).context is not None
-    assert lone.ask(AGENT, "write", (TICKET, put("afterwards", 1)))[0] is None
-    assert lone.ask(None, "rollup", (None,))[0] is None
-    lone.store.close()
-    assert audit.mend(lone.db) == 0
-    with closing(ContentionLog(folder / "contention.sqlite3")) as log:
-        for attempt in lone.attempts:
-            log.record(attempt)
-        assert not asyncio.run(log.query({"ask": "ranking", "since": 0, "until": 2**40, "limit": 9}))["problem"]
+def decoders():
+    """For each record that travels: what checks it on arrival, and its type."""
+    for family in (Message, Question, Request):
+        for kind in kinds_of(family):
+            yield pytest.param(family.decoded, kind, id=kind.tag)
+            if family is not Message:
+                yield pytest.param(kind.answer_decoder(), get_args(kind.__orig_bases__[0])[0], id=f"{kind.tag}-answer")
+    yield pytest.param(decoder(requests.Reply), requests.Reply, id="reply")
 
 
-def requests_for(lone):
-    """Gives it some keys, and returns one well-formed request of each sort: (who asks, op, arguments)."""
-    one, entry = encode(1), encode({"a": 1, "b": 2})
-    plain = [
-        put("register", {"a": 1}),
-        put("rows", 1, own=True),
-        Write("incr", "counter", value=1),
-        Write("append", "log", value=entry),
-        Write("add", "set", value=one),
-        Write("set_field", "map", value=one, field="f"),
-    ]
-    sharded = {"map": ({"a": 1}, {"a": 2}), "counter": (1, 2), "log": ([1], [1, 2])}
-    setup = [write for kind, (value, _) in sharded.items() for write in (put(f"as {kind}", value), shard(kind))]
-    assert lone.ask(AGENT, "batch", (TICKET, plain + setup))[1][1] is None
-    actor = lone.store.notes["actor"]
-    writes = [
-        put("register", {"a": 2}, context=lone.read("register").context, op_id="op", w=1),
-        put("register", {"a": 3}, if_match=lone.read("register").context),
-        *(put(f"as {kind}", new, context=lone.read(f"as {kind}").context) for kind, (_, new) in sharded.items()),
-        *(delete(key, context=lone.read(key).context) for key in ("counter", "set", "log")),
-        *plain[1:],
-        shard("map"),
-    ]
-    asked = [
-        *(("write", (TICKET, write)) for write in writes),
-        ("batch", (TICKET, plain[2:3])),
-        ("claim", ("lease", 0.01)),
-        ("renew", ("lease", b"claim", 0.01)),
-        ("release", ("lease", b"claim")),
-        ("confirm", (actor, 1, 1)),
-        ("read", ("register", 1)),
-        ("read_on", ("set", lone.store.notes["lineage"])),
-        ("read_many", (["set"], 1)),
-        ("keys", ("", "a", 10, 1)),
-        ("entries", ("log", {actor: 0}, 10, 1)),
-        ("summaries", ("log", 1)),
-        ("slots", ("set",)),
-        ("slots_on", ("set", lone.store.notes["lineage"])),
-        ("changes", ("", (1, 1))),
-    ]
-    operated = [("key_digest", ("set",)), ("reconcile", (AGENT, False)), ("rollup", ("log",))]
-    operated += [("dump", ({actor: 0}, is_first)) for is_first in (True, False)]
-    return [(who, op, unpack(pack(fields))) for who, ops in [(AGENT, asked), (None, operated)] for op, fields in ops]
+@pytest.mark.parametrize(("decode", "kind"), list(decoders()))
+def test_a_record_with_an_edge_value_in_any_place_is_refused_or_can_be_sent_on(decode, kind):
+    sent = unpack(pack(example(kind)))
+    assert unpack(pack(decode(sent))) == sent
+    for raw in with_each_edge(sent):
+        with suppress(SwarmError, UnknownTag):
+            once = pack(checked(decode, raw, "record"))
+            assert pack(decode(unpack(once))) == once
 
 
-def shard(kind):
-    return Write("shard", f"as {kind}", value=kind)
+@pytest.mark.parametrize("call", calls.Call.__subclasses__(), ids=lambda call: call.__name__)
+def test_a_call_to_the_helper_or_its_result_with_an_edge_value_is_malformed_or_whole(call):
+    """They are only decoded, never made."""
+    for kind in (call, get_args(call.__orig_bases__[0])[0], calls.Request, calls.Reply):
+        sent = unpack(pack(example(kind)))
+        decode_as(kind, sent)
+        for raw in with_each_edge(sent):
+            with suppress(Malformed):
+                decoded = decode_as(kind, raw)
+                assert type(raw) is dict or not is_dataclass(decoded)
 
 
-def test_a_request_with_an_edge_value_in_any_place_is_answered_and_harms_nothing(tmp_path):
-    for number in range(len(requests_for(Lone()))):
-        who, op, arguments = requests_for(lone := Lone())[number]
-        for path, edge in itertools.product(places(arguments), EDGES):
-            lone.ask(who, op, replaced(arguments, path, edge))
-        assert_unharmed(lone, tmp_path)
+@pytest.fixture(scope="module")
+def trio():
+    with closing(Trio()) as made:
+        yield made
 
 
-@seeded
+def test_a_context_or_cursor_with_an_edge_value_in_any_place_is_refused_or_used(trio):
+    client = trio.client
+    uses = {
+        "register": lambda token: client.put("register", {"a": 2}, context=token),
+        "as counter": lambda token: client.put("as counter", 2, if_match=token),
+        "as map": lambda token: client.put("as map", {"a": 2}, if_match=token),
+        "as log": lambda token: client.put("as log", [1, 2], context=token),
+        "map": lambda token: client.set_field("map", "f", 1, context=token),
+        "counter": lambda token: client.delete("counter", context=token),
+    }
+    tokens = {key: client.get(key).context for key in uses} | {"log": client.entries("log").cursor}
+    uses["log"] = lambda token: client.entries("log", cursor=token)
+    for key, use in uses.items():
+        for contents in with_each_edge(unseal(key, tokens[key], "token")):
+            with suppress(SwarmError):
+                use(seal(key, contents))
+    trio.assert_unharmed()
+
+
+def test_a_request_with_an_edge_value_in_any_place_is_answered_and_harms_nothing():
+    with closing(Trio()) as trio:
+        count = len(trio.requests())
+    for number in range(count):
+        with closing(Trio()) as trio:
+            who, request = trio.requests()[number]
+            trio.ask(who, *with_each_edge(request))
+            trio.assert_unharmed()
+
+
+@settings(seeded, max_examples=EXAMPLES // 5)
 @given(st.data())
-def test_a_request_with_junk_in_it_is_answered_and_harms_nothing(tmp_path, data):
-    who, op, arguments = data.draw(st.sampled_from(requests_for(lone := Lone())))
-    lone.ask(who, op, spoilt(data, spoilt(data, arguments)))
-    assert_unharmed(lone, tmp_path)
+def test_a_request_with_junk_in_it_is_answered_and_harms_nothing(data):
+    with closing(Trio()) as trio:
+        for who, request in data.draw(st.lists(st.sampled_from(trio.requests()), min_size=10, max_size=10)):
+            trio.ask(who, spoilt(data, spoilt(data, request)))
+        trio.assert_unharmed()

@@ -10,11 +10,11 @@ from random import Random
 from swarmctl.model import kinds
 from swarmctl.model.release import STORE_FORMAT
 from swarmctl.model.slot import EMPTY, Version, written
-from swarmctl.protocol.storage import Operation
-from swarmctl.replica import audit
-from swarmctl.replica.keeper import STORE_TROUBLE, Keeper
-from swarmctl.replica.schema import RowsDamaged
-from swarmctl.replica.witness import WitnessFile
+from swarmctl.protocol.runtime.storage import Operation
+from swarmctl.replica.storage import checksums
+from swarmctl.replica.storage.recovery import STORE_TROUBLE, StoreFile
+from swarmctl.replica.storage.schema import RowsDamaged
+from swarmctl.replica.storage.witness import WitnessFile
 from tests.faults.old_store import STORES
 
 WHOLE = (STORES / f"format-{STORE_FORMAT}.sqlite3").read_bytes()
@@ -28,20 +28,20 @@ def contents_after_start(folder, data):
     (path := folder / "store.sqlite3").write_bytes(data)
     with (
         closing(WitnessFile(folder / "witness")) as witness,
-        closing(Keeper(path, witness, "old-store", Random(1))) as keeper,
+        closing(StoreFile(path, witness, "old-store", Random(1))) as keeper,
     ):
         trouble = None
         for _ in range(3):
             store = keeper.open(trouble)
             assert store.error is None
             try:
-                if trouble is None and asyncio.run(audit.count_damage(path)):
+                if trouble is None and asyncio.run(checksums.count_damage(path)):
                     raise RowsDamaged
                 slots = {(key, at): slot for key in store.keys("") for at, slot in store.scan(key, b"", kinds.END)}
                 store.put("new", b"e", written(EMPTY, Version("new#1", 1, 0.0, "new", 0, b"\1"), None, ()))
                 store.remember(b"name", store.operation(b"name") or Operation(1, "new#1", 1))
                 store.close()
-                return slots, bool(keeper.damage_found or store.notes.get("mending"))
+                return slots, bool(keeper.damage_found or store.provenance == "damaged")
             except STORE_TROUBLE as further:
                 trouble = further
     raise AssertionError(f"It never recovers from {trouble!r}")

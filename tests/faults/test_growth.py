@@ -9,6 +9,7 @@ import pytest
 
 from swarmctl.model import limits
 from swarmctl.model.limits import KIB, MIB
+from swarmctl.protocol.wire.requests import Load
 from tests.faults.meddling import forget_peak, memory, status, sync
 from tests.support.waiting import wait_for
 
@@ -79,7 +80,7 @@ def test_a_counter_with_more_shards_than_a_page_holds_reads_syncs_and_is_deleted
     shards = [
         ("counter", b"c" + actor.encode(), ({actor: 1}, [(actor, 1, 1.0, "agent-1", 0, b"\x02")])) for actor in actors
     ]
-    pair.admin("agent-1", "call", "load", shards, dict.fromkeys(actors, 1))
+    pair.admin("agent-1", "call", Load(shards, dict.fromkeys(actors, 1)))
     assert sync(pair).converged
     far = pair.connect("agent-2")
     assert far.get("counter").value == 2 * len(actors)

@@ -19,13 +19,10 @@ COMMANDS = [
 ]
 
 
-def is_connected(pid, port):
-    sockets = set()
-    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
-        with suppress(FileNotFoundError):
-            sockets.add(os.readlink(descriptor))
-    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
-    return any(row[2].endswith(f":{port:04X}") and f"socket:[{row[9]}]" in sockets for row in rows)
+def connections_to(swarm):
+    """To the port or the Unix socket of its one replica. Those that wait to be accepted count too."""
+    on_port = Path("/proc/net/tcp").read_text().count(f":{swarm.config.members[0].port:04X} ")
+    return on_port + Path("/proc/net/unix").read_text().count(str(swarm.runtime_dir("agent-1")))
 
 
 def in_session(leader):
@@ -46,8 +43,9 @@ def frozen(make_module_swarm):
 
 @pytest.mark.parametrize(("command", "number"), COMMANDS, ids=[command[0] for command, _ in COMMANDS])
 def test_a_signal_ends_a_command_that_waits_for_a_frozen_replica(frozen, command, number):
+    before = connections_to(frozen)
     process = frozen.cli.spawn(*command, start_new_session=True)
-    wait_for(lambda: is_connected(process.pid, frozen.config.members[0].port), "the command to connect")
+    wait_for(lambda: connections_to(frozen) > before, "the command to connect")
     process.send_signal(number)
     stdout, stderr = process.communicate(timeout=30)
     assert (process.returncode, stdout) == (128 + number, "") and "Traceback" not in stderr

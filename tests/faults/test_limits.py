@@ -12,7 +12,8 @@ from swarmctl.model import limits
 from swarmctl.model.errors import InvalidInput, LimitExceeded, Overloaded, SwarmError
 from swarmctl.model.values import encode
 from swarmctl.model.write import Ticket, Write
-from swarmctl.replica.share import WRITES_PER_AGENT
+from swarmctl.protocol.wire.requests import MakeWrite
+from swarmctl.replica.askers import WRITES_PER_AGENT
 from tests.faults.raw import Raw
 from tests.support.waiting import wait_for
 
@@ -68,8 +69,8 @@ def test_a_value_at_the_limit_replicates_and_one_past_it_is_refused(trio, client
 )
 def test_the_replica_does_not_rely_on_the_client_to_check(trio, client, write):
     with Raw(trio.endpoint("agent-1")).admitted("agent-1") as raw:
-        _, ok, (name, _) = raw.ask((1, "write", (Ticket(b"unchecked", 1), write)))
-    assert (ok, name) == (False, "LimitExceeded")
+        _, (name, _), _ = raw.ask((1, MakeWrite(Ticket(b"unchecked", 1), write)))
+    assert name == "LimitExceeded"
     assert not client.get("unchecked").exists
 
 

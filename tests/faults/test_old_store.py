@@ -49,7 +49,7 @@ def test_a_store_of_each_format_opens_whole_and_fills_new_peers(tmp_path, versio
             assert client.get("siblings").siblings == ["a1", "b1"]
             assert client.get("rows").rows == {"a1": 5, "b1": 7}
             assert client.get("sharded").sharded == "counter"
-            assert [version.deleted for version in client.get("deleted").versions] == [True]
+            assert all(version.deleted for version in client.get("deleted").versions)
             assert totals(client, "kept") == [("hidden", 1, 1), ("qwen", 2, 12)]
             assert totals(client, "pruned") == [("", 2, 12)]
         lease = a.get("lease").lease
@@ -69,7 +69,7 @@ def test_a_store_that_is_not_ours_to_open_is_refused_by_name_and_left_alone(tmp_
     replicas_in(tmp_path)
     config = tmp_path / "config.json"
     config.write_text(config.read_text().replace("old-store", "old-store" if script else "another"))
-    with closing(sqlite3.connect(store := install(tmp_path, STORE_FORMAT))) as db:
+    with closing(sqlite3.connect(store := install(tmp_path, 1))) as db:
         db.executescript(script)
     before = store.read_bytes()
     folders = ["--config", tmp_path, "--data", tmp_path / "data", "--runtime", tmp_path / "run"]

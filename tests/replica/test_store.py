@@ -1,6 +1,8 @@
 """The store against a dict, through commits, indexing and crashes."""
 
+import resource
 import sqlite3
+from contextlib import closing
 from random import Random
 
 import pytest
@@ -9,11 +11,13 @@ from hypothesis import strategies as st
 
 from swarmctl.model import kinds
 from swarmctl.model.errors import InvalidInput
+from swarmctl.model.limits import MIB
 from swarmctl.model.slot import EMPTY, Version, written
-from swarmctl.protocol.storage import Operation
-from swarmctl.replica import audit, schema
-from swarmctl.replica.store import Store
-from swarmctl.replica.witness import WitnessFile
+from swarmctl.protocol.runtime.storage import Operation
+from swarmctl.replica.storage import checksums, schema
+from swarmctl.replica.storage.recovery import StoreFile
+from swarmctl.replica.storage.store import Store
+from swarmctl.replica.storage.witness import WitnessFile
 from tests.support.strategies import seeded
 
 KEYS = ("a", "a\0", "ab", "é", "\U0001f600")
@@ -92,7 +96,7 @@ def test_it_reads_as_a_dict_would_and_a_crash_loses_only_what_was_not_committed(
         direct.put(*place, slot)
     assert store.roots() == direct.roots(), "digests depend on the content alone, not on how it got there"
     commit(store)
-    assert audit.mend(db) == 0
+    assert checksums.mend(db) == 0
 
 
 def test_the_witness_tells_the_latest_store_from_an_old_copy_and_a_new_one(tmp_path):
@@ -129,3 +133,57 @@ def test_an_operation_is_remembered_for_a_day_of_running_time():
 def test_another_swarms_store_is_refused():
     with pytest.raises(InvalidInput, match="another swarm"):
         Store(new_database(), MemoryWitness(), "other", Random())
+
+
+@pytest.mark.parametrize("edit", ["DELETE FROM slots", "UPDATE slots SET key = 'other'"])
+def test_a_row_removed_by_hand_is_known_before_the_store_serves_and_our_own_removals_are_not_blamed(tmp_path, edit):
+    def reopened(file):
+        file.close()
+        return file.open()
+
+    with closing(StoreFile(tmp_path / "store.sqlite3", MemoryWitness(), "swarm", Random())) as file:
+        store = file.open()
+        for counter, slot_id in enumerate([b"ca#1", b"mx"], 1):
+            store.issue("k", slot_id, written(EMPTY, Version("a#1", counter, 0.0, "a", 0, b"\1")), "a#1", counter)
+        store.drop("k", b"m", b"n", 1)
+        store.close()
+        assert reopened(file).provenance == "unbroken"
+
+        file.close()
+        with closing(sqlite3.connect(file.path, isolation_level=None)) as db:
+            db.execute(edit)
+        store = file.open()
+        assert store.provenance == "damaged"
+        store.close()
+        assert reopened(file).provenance == "unbroken"
+
+
+def test_checking_a_sound_store_needs_no_room(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "store", isolation_level=None)) as db:
+        schema.prepare(db, "swarm")
+        opened(db, MemoryWitness()).close()
+        if db.in_transaction:
+            db.execute("COMMIT")
+        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        assert checksums.mend(db) == 0
+        assert (tmp_path / "store-wal").stat().st_size == 0
+
+
+def test_a_large_write_that_the_disk_refuses_is_not_blamed_on_another_program(tmp_path, caplog):
+    with closing(StoreFile(tmp_path / "store.sqlite3", MemoryWitness(), "swarm", Random())) as file:
+        store = file.open()
+        large = Version("a#1", 1, 0.0, "a", 0, bytes(4 * MIB))  # more than SQLite's cache holds
+        store.issue("k", kinds.REGISTER, written(EMPTY, large), "a#1", 1)
+        before = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (MIB, before[1]))
+        try:
+            with pytest.raises(sqlite3.OperationalError) as refused:
+                store.commit()
+            store = file.open(refused.value)
+            with pytest.raises(OSError):
+                file.check_room(2 * MIB)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+        assert "Free some space" in store.error and "checking every row" not in caplog.text
+        file.check_untouched()
+        store.check_untouched()

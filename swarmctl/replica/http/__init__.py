@@ -1,6 +1,6 @@
 """The data operations as HTTP and JSON, and the metrics, on the replica's own port.
 
-The door imports this at the first HTTP request, so a replica that gets none never loads h11. What a Python client does
+This is imported at the first HTTP request, so a replica that gets none never loads h11. What a Python client does
 in its own process, such as folding slots into a value, happens here in the replica's: so every reply is bounded, and
 nothing is kept between requests.
 """

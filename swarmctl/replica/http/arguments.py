@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache
-from typing import Any
+from inspect import Parameter, signature
+from types import MethodType
+from typing import Any, cast
 from urllib.parse import parse_qsl
 
 from swarmctl.model.errors import InvalidInput
 from swarmctl.model.json_values import from_json
 
-_NUMBERS = ("limit", "r")
-_FLAGS = ("all_rules", "own")
 
-
-def from_query(query: str) -> dict[str, Any]:
+def from_query(function: Callable[..., object], query: str) -> dict[str, Any]:
     try:
         pairs = parse_qsl(query, keep_blank_values=True, errors="strict")
     except ValueError:
         raise InvalidInput("The query string is not UTF-8.") from None
     if len(dict(pairs)) < len(pairs):
         raise InvalidInput("The query string gives an argument twice. Keep one.")
-    return {name: _typed(name, text) for name, text in pairs}
+    parameters = _parameters(function)
+    return {name: _typed(parameters[name], text) if name in parameters else text for name, text in pairs}
 
 
 def from_body(body: bytes) -> dict[str, Any]:
@@ -35,29 +35,31 @@ def from_body(body: bytes) -> dict[str, Any]:
     return arguments
 
 
-def checked(op: str, function: Callable[..., Any], arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+def checked(op: str, function: Callable[..., object], arguments: Mapping[str, Any]) -> Mapping[str, Any]:
     parameters = _parameters(function)
     for name, value in arguments.items():
         if name not in parameters:
             raise InvalidInput(f"`{op}` has no argument {name[:40]!r}. It takes: {', '.join(parameters) or 'none'}.")
-        if name in _FLAGS and type(value) is not bool:
+        if parameters[name].annotation == "bool" and type(value) is not bool:
             raise InvalidInput(f"`{name}` is true or false.")
-    for name, is_required in parameters.items():
-        if is_required and name not in arguments:
+    for name, parameter in parameters.items():
+        if parameter.default is parameter.empty and name not in arguments:
             raise InvalidInput(f"`{op}` needs the argument `{name}`.")
     return arguments
 
 
+def _parameters(method: Callable[..., object]) -> dict[str, Parameter]:
+    return _parameters_after_self(cast(MethodType, method).__func__)
+
+
 @cache
-def _parameters(function: Callable[..., Any]) -> dict[str, bool]:
-    return {
-        name: each.default is each.empty
-        for name, each in inspect.signature(function).parameters.items()
-        if each.kind is not each.POSITIONAL_ONLY
-    }
+def _parameters_after_self(function: Callable[..., object]) -> dict[str, Parameter]:
+    return dict(list(signature(function).parameters.items())[1:])
 
 
-def _typed(name: str, text: str) -> Any:
-    if name in _NUMBERS and text.isdecimal() and len(text) < 10:
-        return int(text)
-    return {"true": True, "false": False}.get(text, text) if name in _FLAGS else text
+def _typed(parameter: Parameter, text: str) -> object:
+    """A query string holds only text, so the annotation says where that stands for a number or a flag."""
+    if "str" not in parameter.annotation:
+        with suppress(InvalidInput):
+            return from_json(text)
+    return text

@@ -7,14 +7,15 @@ import logging
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from http import HTTPStatus
-from typing import Any, Protocol
+from typing import Protocol
 
 import h11
 
 from swarmctl.model import limits
-from swarmctl.model.errors import InvalidInput, LimitExceeded, SwarmError
+from swarmctl.model.errors import AccessDenied, InvalidInput, LimitExceeded, SwarmError
 from swarmctl.replica.http.responses import Response, refusal
 from swarmctl.replica.http.service import Service
+from swarmctl.replica.sharing import pieces
 
 HEAD_BYTES = 16 * limits.KIB
 """The request line and headers, which is all that is read from a stranger."""
@@ -23,7 +24,7 @@ _READ_AHEAD_BYTES = 64 * limits.KIB
 _logger = logging.getLogger(__name__)
 
 
-class Porter(Protocol):
+class Admission(Protocol):
     def admit_bearer(self, connection: HttpConnection, token: str) -> str:
         """Whom the token names. Raises if it is not let in."""
 
@@ -34,9 +35,9 @@ class Porter(Protocol):
 
 
 class HttpConnection(asyncio.Protocol):
-    def __init__(self, transport: asyncio.Transport, porter: Porter, service: Service) -> None:
+    def __init__(self, transport: asyncio.Transport, admission: Admission, service: Service) -> None:
         self._transport = transport
-        self._porter = porter
+        self._admission = admission
         self._service = service
         self._http = h11.Connection(h11.SERVER, HEAD_BYTES)
         self._has_arrived = asyncio.Event()
@@ -64,7 +65,7 @@ class HttpConnection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._task.cancel()
-        self._porter.forget(self)
+        self._admission.forget(self)
 
     def pause_writing(self) -> None:
         self._may_write.clear()
@@ -101,19 +102,19 @@ class HttpConnection(asyncio.Protocol):
                 return False
             self._method, headers = request.method, dict(request.headers)
             scheme, _, token = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
-            bearer = self._porter.admit_bearer(self, token.strip() if scheme.lower() == "bearer" else "")
+            bearer = self._admission.admit_bearer(self, token.strip() if scheme.lower() == "bearer" else "")
             body = await self._body(int(headers.get(b"content-length", 0)))
         except h11.RemoteProtocolError as error:
             # Not h11's own words, which may quote a header with the token in it.
             problem = InvalidInput(f"That is not HTTP/1.1, or its headers take over {HEAD_BYTES:,} bytes.")
             await self._send(refusal(problem, error.error_status_hint), is_last=True)
         except SwarmError as error:
-            await self._send(refusal(error), is_last=True)
+            await self._send(refusal(error, 401 if isinstance(error, AccessDenied) else None), is_last=True)
         else:
             await self._send(await self._service.respond(bearer, request.method.decode(), request.target, body))
         return self._http.our_state is self._http.their_state is h11.DONE
 
-    async def _next_event(self) -> Any:
+    async def _next_event(self) -> object:
         while (event := self._http.next_event()) is h11.NEED_DATA:
             if self._unread > _READ_AHEAD_BYTES:
                 self._transport.resume_reading()
@@ -146,14 +147,17 @@ class HttpConnection(asyncio.Protocol):
         else:
             self._write(head)
             await self._stream(body)
+            self._write(h11.EndOfMessage())
         await self._may_write.wait()
 
     async def _stream(self, chunks: AsyncGenerator[bytes, None]) -> None:
         self._is_streaming = True
         async with aclosing(chunks):
             async for chunk in chunks:
-                self._write(h11.Data(chunk))
-                await self._may_write.wait()
+                for piece in pieces(chunk):
+                    self._write(h11.Data(bytes(piece)))
+                    await self._may_write.wait()
+        self._is_streaming = False
 
     def _write(self, *events: h11.Event) -> None:
         data = b"".join([self._http.send(event) or b"" for event in events])
@@ -166,7 +170,7 @@ class HttpConnection(asyncio.Protocol):
         if self._is_at_end or self._http.their_state is h11.MUST_CLOSE or self._transport.is_closing():
             self._transport.close()
             return
-        self._porter.show_out(self)
+        self._admission.show_out(self)
         if self._unread > _READ_AHEAD_BYTES:
             self._transport.resume_reading()
         try:

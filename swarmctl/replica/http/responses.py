@@ -3,16 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import is_dataclass
 
 from swarmctl.model import errors
+from swarmctl.model.frozen import frozen
 from swarmctl.model.json_values import to_json
+from swarmctl.model.read import Read
 
+Fields = dict[str, object]
+
+_READ_FIELDS = (
+    "key",
+    "exists",
+    "kind",
+    "value",
+    "siblings",
+    "rows",
+    "other_kinds",
+    "sharded",
+    "context",
+    "lease",
+    "expires",
+)
 _STATUSES: dict[type, int] = {
     errors.InvalidInput: 400,
     errors.NewerFormat: 400,
-    errors.AccessDenied: 401,
+    errors.AccessDenied: 403,
     errors.Conflict: 409,
     errors.LeaseLost: 409,
     errors.NotShardable: 409,
@@ -27,7 +43,7 @@ _STATUSES: dict[type, int] = {
 _HEADERS = {401: (("WWW-Authenticate", "Bearer"),), 429: (("Retry-After", "1"),)}
 
 
-@dataclass(frozen=True)
+@frozen
 class Response:
     status: int
     body: bytes | AsyncGenerator[bytes, None]
@@ -35,18 +51,37 @@ class Response:
     headers: tuple[tuple[str, str], ...] = ()
 
 
-def json_line(fields: dict[str, Any]) -> bytes:
+def json_line(fields: Fields) -> bytes:
     return to_json(fields).encode() + b"\n"
 
 
-def answer(fields: dict[str, Any], status: int = 200) -> Response:
+def answer(fields: Fields, status: int = 200) -> Response:
     return Response(status, json_line(fields))
 
 
-def error_fields(error: errors.SwarmError) -> dict[str, Any]:
-    return {"error": type(error).__name__, "message": str(error)}
+def read_fields(read: Read) -> Fields:
+    return {name: getattr(read, name) for name in _READ_FIELDS}
 
 
-def refusal(error: errors.SwarmError, status: int | None = None, **more: Any) -> Response:
-    status = status or next(_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES)
+def response_to(op: str, result: object) -> Response:
+    """Any operation's result, as one JSON object."""
+    if isinstance(result, Response):
+        return result
+    if isinstance(result, Read):
+        return answer(read_fields(result))
+    if isinstance(result, dict) or is_dataclass(result):
+        return answer(result if isinstance(result, dict) else vars(result))
+    return answer({"rows" if op == "summary" else op: result})
+
+
+def _public_kind(error: errors.SwarmError) -> type:
+    return next(kind for kind in type(error).__mro__ if kind in _STATUSES)
+
+
+def error_fields(error: errors.SwarmError) -> Fields:
+    return {"error": _public_kind(error).__name__, "message": str(error)}
+
+
+def refusal(error: errors.SwarmError, status: int | None = None, **more: object) -> Response:
+    status = status or _STATUSES[_public_kind(error)]
     return Response(status, json_line(error_fields(error) | more), headers=_HEADERS.get(status, ()))

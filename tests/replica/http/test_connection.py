@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from swarmctl.model import limits
 from swarmctl.model.context import seal
-from swarmctl.protocol.handshake import http_token
+from swarmctl.protocol.wire.handshake import http_token
 from swarmctl.replica.http.service import OPERATIONS
 from tests.support.http import Api
 from tests.support.waiting import wait_for

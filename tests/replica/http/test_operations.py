@@ -134,6 +134,23 @@ def test_a_watch_gives_the_keys_then_their_changes(shared, api):
         assert not next(line for line in lines if line["key"] == "watched/a")["exists"]
 
 
+def test_listings_from_the_end_a_watch_that_ends_and_deleting_by_prefix(api):
+    for number in range(3):
+        api("append", key="ends/log", value=number)
+        api("put", key=f"ends/{number}", value=number)
+    last = api("entries", key="ends/log", last=2)["entries"]
+    assert [entry["value"] for entry in last] == [1, 2]
+    assert api("entries", key="ends/log", since=last[0]["time"])["entries"] == last
+    page = api("keys", prefix="ends/", reverse=True, limit=2)
+    assert [each["key"] for each in page["keys"]] == ["ends/log", "ends/2"]
+    assert [read["value"] for read in api("scan", prefix="ends/", reverse=True, after=page["next"])["reads"]] == [1, 0]
+
+    events = [json.loads(line)["event"] for line in api.request("GET", "/v1/watch?prefix=ends/1&timeout=0.1")]
+    assert [event for event in events if event != "idle"] == ["scan", "key", "scanned"]
+    assert api("delete_prefix", prefix="ends/") == {"deleted": 4, "committed": True}
+    assert api("keys", prefix="ends/")["keys"] == []
+
+
 def test_a_lease_excludes_renews_and_runs_out(shared, api):
     with Api(shared, "agent-2") as rival:
         first = claimed(api, "job")
@@ -147,6 +164,23 @@ def test_a_lease_excludes_renews_and_runs_out(shared, api):
         brief = claimed(rival, "job", ttl=0.001)
         assert rival("renew", 409, key="job", lease=brief["lease"])["error"] == "LeaseLost"
         assert first["token"] < brief["token"] < claimed(api, "job")["token"]
+
+
+def test_a_claim_waits_for_the_holders_lease_to_run_out(shared, api):
+    first = claimed(api, "awaited", ttl=0.5)
+    with Api(shared, "agent-2") as rival:
+        assert rival("claim", key="awaited", wait=30)["token"] > first["token"]
+
+
+def test_conditions_hold_between_agents_and_a_fresh_read_sees_their_writes(shared, api):
+    with Api(shared, "agent-2") as rival:
+        api("put", key="leader", value="first", if_absent=True)
+        assert rival("put", 409, key="leader", value="second", if_absent=True)["error"] == "Conflict"
+        read = rival("get", key="leader", fresh=True)
+        api("put", key="leader", value="again", if_match=read["context"])
+        assert rival("delete", 409, key="leader", if_match=read["context"])["error"] == "Conflict"
+        rival("delete", key="leader", if_match=rival("get", key="leader", fresh=True)["context"])
+    assert not api("get", key="leader", fresh=True)["exists"]
 
 
 def test_a_write_that_is_cut_off_is_pending_until_the_heal(shared, api):

@@ -1,0 +1,1 @@
+"""Backups: the file, copying a live store into one, and doing so on a schedule."""

@@ -1,0 +1,1 @@
+"""The replica's contention log: what it records of the writes that it coordinates."""

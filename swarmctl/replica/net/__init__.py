@@ -1,0 +1,1 @@
+"""The replica's sockets: its listener, its clients' sessions and its peers to peers."""

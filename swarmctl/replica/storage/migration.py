@@ -1,0 +1,31 @@
+"""Bringing a store of an earlier format up to date. If that is cut short, the store is as it was."""
+
+from __future__ import annotations
+
+import sqlite3
+from contextlib import suppress
+
+from swarmctl.model.release import STORE_FORMAT
+from swarmctl.replica.storage import checksums, schema
+
+_INCREMENTAL = 2
+
+
+def migrate(db: sqlite3.Connection, swarm_id: str) -> None:
+    schema.check_swarm(schema.state_in(db.execute(schema.STATE_ROW).fetchone()), swarm_id)
+    if db.execute("PRAGMA user_version").fetchone() == (1,):
+        db.execute("BEGIN IMMEDIATE")
+        db.execute("DROP INDEX slots_by_key")
+        for column in schema.TRAIT_COLUMNS:
+            db.execute(f"ALTER TABLE slots ADD COLUMN {column}")
+        checksums.set_traits(db)
+        for statement in schema.SLOT_INDEXES + schema.EDIT_ALARM:
+            db.execute(statement)
+        checksums.shelve_shards(db)
+        db.execute(f"PRAGMA user_version = {STORE_FORMAT}")
+        db.execute("COMMIT")
+    if db.execute("PRAGMA auto_vacuum").fetchone() != (_INCREMENTAL,):
+        with suppress(sqlite3.OperationalError):  # it needs room for a copy, and can wait for a later start
+            db.execute(f"PRAGMA auto_vacuum = {_INCREMENTAL}")
+            db.execute("VACUUM")
+            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
