@@ -18,11 +18,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from swarmctl.client.asynchronous import AsyncBatch, AsyncLease, AsyncSwarm
-    from swarmctl.client.blocking import Batch, Lease, Swarm
-    from swarmctl.client.endpoint import Locate
-    from swarmctl.client.plans import latest
-    from swarmctl.client.results import AsyncReceipt, Entries, Entry, Receipt
+    from swarmctl.api.reads import Entries, Entry
+    from swarmctl.api.updates import latest
+    from swarmctl.client.asynchronous import AsyncBatch, AsyncLease, AsyncQueue, AsyncReceipt, AsyncSwarm, AsyncTask
+    from swarmctl.client.blocking import Batch, Lease, Queue, Receipt, Swarm, Task
+    from swarmctl.client.transport.endpoint import Locate
     from swarmctl.model.errors import (
         AccessDenied,
         Conflict,
@@ -42,15 +42,19 @@ if TYPE_CHECKING:
     from swarmctl.model.read import KeyInfo, LeaseState, Read, Sibling
     from swarmctl.model.rollup import Measure, SummaryRow
     from swarmctl.model.status import MemberState
+    from swarmctl.model.tasks import Counts, TaskInfo
 
 __all__ = [
     "AccessDenied",
     "AsyncBatch",
     "AsyncLease",
+    "AsyncQueue",
     "AsyncReceipt",
     "AsyncSwarm",
+    "AsyncTask",
     "Batch",
     "Conflict",
+    "Counts",
     "Entries",
     "Entry",
     "InvalidInput",
@@ -66,6 +70,7 @@ __all__ = [
     "OutcomeUnknown",
     "Overloaded",
     "ProtocolError",
+    "Queue",
     "Read",
     "Receipt",
     "Sibling",
@@ -73,6 +78,8 @@ __all__ = [
     "SummaryRow",
     "Swarm",
     "SwarmError",
+    "Task",
+    "TaskInfo",
     "Unavailable",
     "WrongKind",
     "__version__",
@@ -86,8 +93,9 @@ _HOMES = (
     "model.read",
     "model.rollup",
     "model.status",
-    "client.results",
-    "client.plans",
+    "model.tasks",
+    "api.reads",
+    "api.updates",
     "client.blocking",
     "client.asynchronous",
 )
@@ -114,13 +122,10 @@ def connect_async(
 
 
 def _find(agent: str | None, inventory: str | os.PathLike[str] | None) -> tuple[str, Locate, Callable[[], None]]:
-    folder, name = os.environ.get("SWARMCTL_CONFIG"), agent or os.environ.get("SWARMCTL_AGENT")
-    if folder and name and inventory is None:
-        from pathlib import Path
+    from swarmctl.client.launched import launched_as
 
-        from swarmctl.client.launched import endpoint_of
-
-        return name, lambda: endpoint_of(name, Path(folder)), lambda: None
+    if inventory is None and (launched := launched_as(agent)):
+        return launched.agent, lambda: launched.endpoint, lambda: None
     try:
         from swarmctl.fleet.access import locate_agent
     except ModuleNotFoundError as error:
@@ -130,7 +135,7 @@ def _find(agent: str | None, inventory: str | os.PathLike[str] | None) -> tuple[
             f"Reading an inventory needs all of swarmctl, and {error.name} is missing here. "
             "In an agent that `swarmctl up` launched, call `connect()` with no arguments and keep its environment."
         ) from None
-    located = locate_agent(name, inventory)
+    located = locate_agent(agent or os.environ.get("SWARMCTL_AGENT"), inventory)
     return located.agent, located.locate, located.close
 
 

@@ -4,77 +4,107 @@ from __future__ import annotations
 
 import asyncio
 import math
-from typing import Any
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
+from typing import cast
 
-from swarmctl.client import plans
-from swarmctl.client.channel import Channel, run_plan
-from swarmctl.client.endpoint import Endpoint
-from swarmctl.client.steps import Call
+from swarmctl.api.plan import Call, Plan, T
+from swarmctl.api.reads import all_slots, read_summary, slots_of_keys
+from swarmctl.client.asynchronous import run_plan
+from swarmctl.client.transport.asynchronous import Channel
+from swarmctl.client.transport.endpoint import Connect, Endpoint
+from swarmctl.model.contention import Ranking, RankingQuestion, Tallies, TalliesQuestion
+from swarmctl.model.errors import StorageFailed, Unavailable
 from swarmctl.model.rollup import SummaryRow
 from swarmctl.model.slot import Slot
 from swarmctl.model.status import PendingWrites, ReplicaStatus
 from swarmctl.model.values import check_text
+from swarmctl.protocol.keyspace.queries import AS_IT_IS, ReadSlots
+from swarmctl.protocol.wire import requests
+from swarmctl.protocol.wire.requests import Request
 
 
 class ReplicaAdmin:
-    def __init__(self, endpoint: Endpoint, timeout: float = 5.0) -> None:
+    def __init__(self, endpoint: Endpoint, timeout: float = 5.0, connect: Connect | None = None) -> None:
         self.name = endpoint.replica
-        self._channel = Channel(None, endpoint, timeout)
+        self._channel = Channel(None, endpoint, timeout, connect)
         self._timeout = timeout
 
     async def status(self) -> ReplicaStatus:
-        return ReplicaStatus.from_wire(await self.call("status"))
+        return await self.call(requests.GetStatus())
 
     async def slots(self, key: str) -> dict[bytes, Slot]:
         """All that the replica stores of a key. Asking changes nothing."""
-        page = await self.call("slots", check_text(key))
-        return await run_plan(self._channel, plans.all_slots("slots_on", key, page))
+        return await self.run(all_slots(ReadSlots, key, await self.call(ReadSlots(AS_IT_IS, check_text(key)))))
+
+    async def read_slots(self, keys: Sequence[str]) -> AsyncIterator[tuple[str, dict[bytes, Slot]]]:
+        """The slots that a read of each key would fold, many keys to a request."""
+        while keys:
+            found = await self.run(slots_of_keys(keys, 1), patiently=True)
+            for item in found.items():
+                yield item
+            keys = keys[len(found) :]
 
     async def key_digest(self, key: str) -> str:
         """Equal on replicas that hold the same slots of the key."""
-        return str(await self.call_patiently("key_digest", check_text(key)))
+        return await self.call_patiently(requests.DigestKey(check_text(key)))
 
     async def pending(self) -> list[PendingWrites]:
-        return [PendingWrites(*run) for run in await self.call("pending")]
+        return await self.call(requests.ListPending())
 
     async def verify(self, deep: bool = False) -> int:
         """Have damaged rows set aside, and return how many were since the last call. `deep` reads every row."""
-        return int(await self.call_patiently("verify", deep))
+        return await self.call_patiently(requests.Verify(deep))
 
     async def reconcile(self, peer: str, dry_run: bool = False) -> int:
         """Make the replica hold all that `peer` holds. Returns how many slots that changed."""
-        return int(await self.call_patiently("reconcile", peer, dry_run))
+        return await self.call_patiently(requests.Reconcile(peer, dry_run))
 
     async def rollup(self, key: str | None = None) -> list[str]:
         """Roll up one log, or all, from what this replica holds. Returns their keys."""
-        return list(await self.call_patiently("rollup", key if key is None else check_text(key)))
+        return await self.call_patiently(requests.RollUp(key if key is None else check_text(key)))
 
     async def summary(self, key: str, all_rules: bool = False) -> list[SummaryRow]:
-        return await run_plan(self._channel, plans.summary(key, all_rules, 1))
+        return await self.run(read_summary(key, all_rules, 1))
 
     async def reload(self) -> None:
-        await self.call("reload")
+        await self.call(requests.Reload())
 
     async def drain(self, on: bool = True) -> None:
-        await self.call("drain", on)
+        await self.call(requests.Drain(on))
 
-    async def contention(self, query: dict[str, Any]) -> dict[str, Any]:
-        return dict(await self.call_patiently("contention", query))
+    async def contention_ranking(self, question: RankingQuestion) -> Ranking:
+        return await self.call_patiently(requests.RankContention(question))
 
-    async def call(self, op: str, *arguments: Any) -> Any:
-        return await self._channel.call(Call(op, arguments))
+    async def contention_tallies(self, question: TalliesQuestion) -> Tallies:
+        return await self.call_patiently(requests.TallyContention(question))
 
-    async def call_patiently(self, op: str, *arguments: Any) -> Any:
+    async def run(self, plan: Plan[T], *, patiently: bool = False) -> T:
+        call = (lambda step: self.call_patiently(step.request)) if patiently else self._channel.call
+        return cast(T, (await run_plan(call, plan))[0])
+
+    async def call(self, request: Request[T], patience: float | None = None) -> T:
+        return cast(T, await self._channel.call(Call(request, patience)))
+
+    async def call_patiently(self, request: Request[T]) -> T:
         """For work that grows with the data: wait for as long as the replica shows that it is alive."""
-        await self.call("members")
-        work = asyncio.ensure_future(self._channel.call(Call(op, arguments, math.inf)))
+        await self.call(requests.CheckAlive())
+        work = asyncio.ensure_future(self.call(request, math.inf))
         try:
             while not (await asyncio.wait([work], timeout=self._timeout / 2))[0]:
-                await self._channel.call(Call("members", (), 3 * self._timeout))
+                await self.call(requests.CheckAlive(), 3 * self._timeout)
+            if isinstance(work.exception(), Unavailable):
+                await self._check_disk()
             return work.result()
         finally:
             if not work.cancel() and not work.cancelled():
                 work.exception()  # marks it as seen
+
+    async def _check_disk(self) -> None:
+        """A replica hangs up on its clients when its disk fails under their work."""
+        with suppress(Unavailable):
+            if (status := await self.call(requests.GetStatus(), 1.0)).storage_error:
+                raise StorageFailed(f"{self.name} can't store writes: {status.storage_error}")
 
     async def close(self) -> None:
         self._channel.close()

@@ -1,16 +1,28 @@
-"""How an agent that `swarmctl up` launched finds its replica: by its environment and its server's configuration."""
+"""How an agent that `swarmctl up` launched finds its replica: by its environment, which holds its own token alone."""
 
 from __future__ import annotations
 
-from pathlib import Path
+import os
+from typing import NamedTuple
 
-from swarmctl.client.endpoint import Endpoint
-from swarmctl.model.errors import InvalidInput
-from swarmctl.replica.settings import read_settings
+from swarmctl.client.transport.endpoint import Endpoint
+from swarmctl.model.errors import AccessDenied, InvalidInput
 
 
-def endpoint_of(agent: str, config_folder: Path) -> Endpoint:
-    settings = read_settings(config_folder)
-    if (member := settings.config.by_agent.get(agent)) is None:
-        raise InvalidInput(f"The swarm has no agent named {agent!r}. `swarmctl status` lists them.")
-    return Endpoint(member.host, member.port, settings.config.swarm_id, member.name, settings.secrets[0])
+class Launched(NamedTuple):
+    agent: str
+    endpoint: Endpoint
+
+
+def launched_as(wanted: str | None) -> Launched | None:
+    """None in a process that is no launched agent."""
+    agent, url, token = (os.environ.get(f"SWARMCTL_{name}") for name in ("AGENT", "URL", "TOKEN"))
+    if not (agent and url and token):
+        return None
+    if (owner := token.rpartition(".")[0]) != (wanted or agent):
+        raise AccessDenied(f"This is {owner}, which can't act as {wanted or agent!r}. Call `connect()` with no name.")
+    host, _, port = url.removeprefix("http://").rstrip("/").rpartition(":")
+    if not host or not port.isdecimal():
+        raise InvalidInput("SWARMCTL_URL must be http://HOST:PORT. Leave it as swarmctl set it.")
+    name, file = f"{owner}'s replica", os.environ.get("SWARMCTL_SOCKET")
+    return Launched(owner, Endpoint(host, int(port), "", name, token, is_token=True, socket_file=file))

@@ -1,9 +1,11 @@
 import asyncio
 import inspect
+import time
 
 import pytest
 
 import swarmctl
+from swarmctl.model.contention import TalliesQuestion
 
 
 def public_methods(cls):
@@ -77,3 +79,22 @@ def test_a_cancelled_request_leaves_the_client_usable(replicas, key):
             assert (await swarm.get(key)).value == 1
 
     asyncio.run(use())
+
+
+def test_one_client_serves_one_event_loop_after_another(replicas, key):
+    swarm = replicas.connect_async("a1")
+    for _ in range(3):
+        asyncio.run(swarm.incr(key))
+    assert asyncio.run(swarm.get(key)).value == 3
+    asyncio.run(swarm.close())
+
+
+def test_a_put_after_a_get_is_marked_as_one_in_the_contention_log(replicas, key):
+    async def get_and_put():
+        async with replicas.connect_async("a1") as client:
+            await client.put(key, 1)
+            await client.put(key, (await client.get(key)).value + 1)
+
+    asyncio.run(get_and_put())
+    (cell,) = replicas.admin("a", "contention_tallies", TalliesQuestion([key], [0, time.time() + 60])).cells
+    assert cell.row.puts_after_get == 1

@@ -1,10 +1,13 @@
+import asyncio
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
 import swarmctl
+from swarmctl.protocol.wire.handshake import http_token
 from tests.support.waiting import wait_for
 
 
@@ -16,7 +19,9 @@ def test_threads_can_share_a_client(a, key):
 
 
 def test_a_launched_agent_connects_with_no_arguments(replicas, monkeypatch, key):
-    monkeypatch.setenv("SWARMCTL_CONFIG", str(replicas.folder))
+    endpoint = replicas.endpoint("b2")
+    monkeypatch.setenv("SWARMCTL_URL", f"http://{endpoint.host}:{endpoint.port}")
+    monkeypatch.setenv("SWARMCTL_TOKEN", http_token(endpoint.secret, "b2"))
     monkeypatch.setenv("SWARMCTL_AGENT", "b2")
     with swarmctl.connect() as swarm:
         swarm.put(key, 1, own=True)
@@ -24,6 +29,8 @@ def test_a_launched_agent_connects_with_no_arguments(replicas, monkeypatch, key)
         assert [member.name for member in swarm.members()] == ["a", "b", "c"]
     with pytest.raises(swarmctl.SwarmError, match="closed"):
         swarm.get(key)
+    with pytest.raises(swarmctl.AccessDenied, match="This is b2, which can't act as 'b1'"):
+        swarmctl.connect("b1")
 
 
 def test_every_public_name_can_be_imported():
@@ -122,3 +129,41 @@ def test_closing_the_client_ends_a_watch(a, key):
     a.close()
     thread.join(30)
     assert (thread.is_alive(), seen) == (False, [1])
+
+
+def test_a_read_is_true_if_the_key_exists(a, key):
+    assert not a.get(key)
+    a.put(key, 0)
+    assert a.get(key)
+
+
+def test_keys_lists_them_all_unless_it_is_given_a_limit(a, key):
+    with a.batch() as batch:
+        for number in range(1500):
+            batch.put(f"{key}/{number}", number)
+    assert (len(a.keys(key)), len(a.keys(key, limit=1200))) == (1500, 1200)
+
+
+def test_a_batch_stops_at_a_condition_that_fails(a, b, key):
+    b.put(f"{key}/taken", 1)
+    with pytest.raises(swarmctl.Conflict, match="Write 3"), a.batch() as batch:
+        batch.put(f"{key}/new", 1, if_absent=True)
+        batch.incr(f"{key}/before")
+        batch.put(f"{key}/taken", 2, if_absent=True)
+        batch.incr(f"{key}/after")
+    assert [each.key.rpartition("/")[2] for each in b.keys(key, fresh=True)] == ["before", "new", "taken"]
+
+
+def test_it_takes_the_unix_socket_where_there_is_one_and_else_the_port(replicas, key):
+    endpoint, file = replicas.endpoint("b2"), replicas.folder / "run" / "b.socket"
+    ways = [replace(endpoint, port=1, socket_file=str(file)), replace(endpoint, socket_file=f"{file}.gone")]
+
+    async def incr(way):
+        async with swarmctl.AsyncSwarm("b2", way) as client:
+            await client.incr(key)
+
+    for way in ways:
+        asyncio.run(incr(way))
+        with swarmctl.Swarm("b2", lambda way=way: way) as client:
+            client.incr(key)
+    assert replicas.connect("b1").get(key).value == 4

@@ -1,9 +1,14 @@
+import asyncio
+import itertools
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 
 import swarmctl
+from swarmctl.protocol.wire.requests import Revoke
 from tests.support.waiting import wait_for
 
 
@@ -56,7 +61,9 @@ def test_a_holder_that_is_cut_off_is_told_and_the_majority_goes_on(a, b, replica
             assert wait_for(lambda: b.claim(key, ttl=600), "the majority to take the key").token > lease.token
             assert lease.lost
             assert told.wait(30)
-        assert a.claim(f"{key}/free") is None
+        assert not lease
+        with pytest.raises(swarmctl.Unavailable, match="majority"):
+            a.claim(f"{key}/free")
     finally:
         replicas.heal()
 
@@ -65,3 +72,75 @@ def test_a_holder_that_is_cut_off_is_told_and_the_majority_goes_on(a, b, replica
 def test_an_impossible_ttl_is_refused(a, key, ttl):
     with pytest.raises(swarmctl.InvalidInput, match="3600 seconds"):
         a.claim(key, ttl)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_that_leaves_the_block_does_not_release_its_parents_lease(a, b, key):
+    with a.claim(key, ttl=600) as lease:
+        if (child := os.fork()) == 0:
+            try:
+                lease.__exit__(None)
+            finally:
+                os._exit(0)
+        os.waitpid(child, 0)
+        assert b.claim(key) is None
+    assert b.claim(key)
+
+
+@pytest.mark.parametrize("is_held", [False, True], ids=["while it is granted", "while it waits"])
+def test_a_cancelled_claim_is_given_back(a, b, replicas, key, is_held):
+    held = is_held and b.claim(key, ttl=600)
+
+    async def give_up():
+        async with replicas.connect_async("a2") as swarm:
+            await swarm.get(key)
+            claiming = asyncio.ensure_future(swarm.claim(key, ttl=600, wait=600))
+            await swarm.members() if is_held else await asyncio.sleep(0)
+            claiming.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await claiming
+
+    asyncio.run(give_up())
+    if held:
+        held.release()
+    assert a.claim(key, wait=30)
+
+
+def test_an_async_on_lost_runs_on_both_clients(b, replicas, key):
+    told = [threading.Event(), threading.Event()]
+
+    def telling(event):
+        async def on_lost():
+            await asyncio.sleep(0)
+            event.set()
+
+        return on_lost
+
+    async def hold():
+        async with replicas.connect_async("a2") as swarm:
+            lease = await swarm.claim(key, ttl=3)
+            lease.on_lost = telling(told[0])
+            async with lease:
+                await asyncio.to_thread(replicas.admin, "c", "call", Revoke(key))
+                await asyncio.to_thread(told[0].wait, 30)
+
+    with pytest.raises(swarmctl.LeaseLost):
+        asyncio.run(hold())
+    lease = b.claim(key, ttl=3, wait=30)
+    lease.on_lost = telling(told[1])
+    with pytest.raises(swarmctl.LeaseLost), lease:
+        replicas.admin("c", "call", Revoke(key))
+        told[1].wait(30)
+    assert [event.is_set() for event in told] == [True, True]
+
+
+def test_large_values_cost_nobody_a_lease(a, replicas, key):
+    with ExitStack() as stack:
+        leases = [stack.enter_context(replicas.connect(n).claim(f"{key}/{n}", ttl=10)) for n in ("a2", "b2", "c2")]
+        renewed = a.get(f"{key}/a2").lease.time
+        for number in itertools.count():
+            a.put(f"{key}/large", os.urandom(4 * 2**20 - 16))
+            if number >= 25 and a.get(f"{key}/a2").lease.time > renewed:
+                break
+        assert all(leases)
+    a.delete(f"{key}/large")

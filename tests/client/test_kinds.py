@@ -1,5 +1,7 @@
 """Each kind of key, on real replicas. Writes on the cut-off side take w=1, so as not to wait for a quorum."""
 
+from contextlib import nullcontext
+
 import pytest
 
 import swarmctl
@@ -195,10 +197,10 @@ def test_a_key_made_as_two_kinds_keeps_both(a, b, apart, key):
 def test_once_sharded_concurrent_updates_all_count_and_an_undo_keeps_them(a, b, apart, key, kind, start, step, end):
     a.put(key, start)
     a.shard(key, kind)
-    with apart():
+    with apart() if kind != "map" else nullcontext():  # a map's fields are updated atomically, by the deciders
         for swarm in (a, b):
-            swarm.update(key, lambda value, agent=swarm.agent: step(value, agent), merge=swarmctl.latest, w=1)
-    read = a.get(key)
+            swarm.update(key, lambda value, agent=swarm.agent: step(value, agent), w=1)
+    read = a.get(key, fresh=True)
     a.put(key, step(read.value, "a1"), context=read.context)
     assert (a.get(key).kind, a.get(key).siblings) == (kind, [end])
     with pytest.raises(swarmctl.NotShardable):
@@ -211,11 +213,21 @@ def test_an_undo_keeps_the_increments_that_it_did_not_see(a, b, apart, key):
     a.put(key, 10)
     a.shard(key, "counter")
     with apart():
-        a.unshard(key, w=1)
-        b.update(key, lambda n: n + 5, merge=max)
+        b.unshard(key)
+        a.update(key, lambda n: n + 5, w=1)
     assert a.get(key).value == 15
     a.update(key, lambda n: n * 2, merge=max)
     assert b.get(key, r="all").siblings == [30]
+
+
+def test_an_undo_of_per_agent_rows_keeps_each_as_a_sibling(a, b, key):
+    a.shard(key, "per-agent")
+    a.put(key, "from a")
+    b.put(key, "from b")
+    with pytest.raises(swarmctl.NotShardable, match="plain `put`"):
+        a.update(key, str.upper)
+    a.unshard(key)
+    assert a.get(key).siblings == ["from a", "from b"]
 
 
 def test_a_field_of_the_base_can_be_removed_from_a_sharded_map(a, key):
@@ -224,3 +236,14 @@ def test_a_field_of_the_base_can_be_removed_from_a_sharded_map(a, key):
     a.delete_field(key, "x")
     a.update(key, lambda value: {"z": value["z"]}, merge=swarmctl.latest)
     assert a.get(key).value == {"z": 3}
+
+
+def test_a_counter_adds_floats_and_stays_an_integer_until_it_meets_one(a, b, key):
+    a.incr(key, 2**60 + 1)
+    assert a.get(key).value == 2**60 + 1
+    a.incr(key, -(2**60))
+    b.incr(key, 0.25)
+    assert a.get(key, r="all").value == 1.25
+    for step in (float("nan"), float("inf"), 1e300, True, "1"):
+        with pytest.raises(swarmctl.InvalidInput):
+            a.incr(key, step)

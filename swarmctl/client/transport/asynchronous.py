@@ -3,31 +3,31 @@
 from __future__ import annotations
 
 import asyncio
+import socket
 import time
-from collections.abc import Awaitable
-from typing import Any, cast
+from contextlib import suppress
+from typing import cast
 
-from swarmctl.client.delivery import Delivery, caller_for, not_a_replica, unreachable
-from swarmctl.client.endpoint import Endpoint, Locate
-from swarmctl.client.steps import Call, Pause, Plan, T
+from swarmctl.api.delivery import Delivery
+from swarmctl.api.plan import Call
+from swarmctl.client.transport.endpoint import Connect, Endpoint, Locate, framed, reply_in
 from swarmctl.model import limits
-from swarmctl.model.errors import ProtocolError, SwarmError, Unavailable
-from swarmctl.protocol.frames import FrameReader, error_from_wire, frame
+from swarmctl.model.errors import InvalidInput, ProtocolError, SwarmError, Unavailable
+from swarmctl.protocol.wire.frames import Frame, FrameReader, frame
+from swarmctl.protocol.wire.requests import Reply
 
 _CHECK_DEADLINES_EVERY = 0.25
-
-Message = tuple[Any, ...]
 
 
 class _Connection(asyncio.Protocol):
     def __init__(self, endpoint: Endpoint, agent: str | None) -> None:
         self._endpoint = endpoint
-        self._caller = caller_for(endpoint, agent)
+        self._caller = endpoint.caller(agent)
         self._loop = asyncio.get_running_loop()
         self._reader = FrameReader(limits.GREETING_BYTES)
         self._transport: asyncio.Transport | None = None
         self._is_challenged = False
-        self._waiting: dict[int, tuple[asyncio.Future[Message], float]] = {}
+        self._waiting: dict[int, tuple[asyncio.Future[Reply], float]] = {}
         self._last_number = 0
         self._check: asyncio.TimerHandle | None = None
         self._request_limit = limits.REQUEST_BYTES if agent else limits.FRAME_BYTES
@@ -40,7 +40,7 @@ class _Connection(asyncio.Protocol):
         self._transport.write(frame(self._caller.hello))
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.fail(unreachable(self._endpoint, exc or ConnectionError("it hung up")))
+        self.fail(self._endpoint.unreachable(exc or ConnectionError("it hung up")))
 
     def data_received(self, data: bytes) -> None:
         self._reader.feed(data)
@@ -48,18 +48,19 @@ class _Connection(asyncio.Protocol):
             while message := self._reader.next():
                 if not self.is_ready:
                     self._shake_hands(message)
-                elif message[0] == "refused":
-                    raise error_from_wire(message[1])
-                elif (waiting := self._waiting.pop(message[0], None)) and not waiting[0].done():
-                    waiting[0].set_result(message)
+                    continue
+                reply = reply_in(message)
+                if (waiting := self._waiting.pop(reply.number, None)) and not waiting[0].done():
+                    waiting[0].set_result(reply)
         except SwarmError as error:
-            self.fail(not_a_replica(self._endpoint) if type(error) is ProtocolError and not self.is_ready else error)
+            self.fail(self._endpoint.not_a_replica() if type(error) is ProtocolError and not self.is_ready else error)
 
-    def send(self, delivery: Delivery) -> asyncio.Future[Message]:
+    def send(self, delivery: Delivery) -> asyncio.Future[Reply]:
         if not self.is_ready or self._transport is None or self._transport.is_closing():
-            raise unreachable(self._endpoint, ConnectionError("it hung up"))
+            raise self._endpoint.unreachable(ConnectionError("it hung up"))
         self._last_number += 1
-        self._transport.write(delivery.framed(self._last_number, self.lineage, self._request_limit))
+        self._transport.write(framed(self._last_number, delivery.request(), self._request_limit))
+        delivery.sent_to(self.lineage)
         reply = self._loop.create_future()
         self._waiting[self._last_number] = (reply, delivery.deadline)
         if self._check is None:  # one timer for all: a timer each would cost as much as the rest of a request
@@ -79,7 +80,13 @@ class _Connection(asyncio.Protocol):
             if not reply.done():
                 reply.set_exception(type(error)(str(error)))
 
-    def _shake_hands(self, message: Message) -> None:
+    def abandon(self) -> None:
+        """Hang up without the event loop."""
+        if self._transport and (sock := self._transport.get_extra_info("socket")):
+            with suppress(OSError):
+                sock.shutdown(socket.SHUT_RDWR)
+
+    def _shake_hands(self, message: Frame) -> None:
         if self._transport is None or self.handshake.done():
             raise ProtocolError("The replica spoke out of turn.")
         if not self._is_challenged:
@@ -94,7 +101,7 @@ class _Connection(asyncio.Protocol):
         now, self._check = time.monotonic(), None
         overdue = [number for number, (_, deadline) in self._waiting.items() if deadline <= now]
         if any(not self._waiting[number][0].done() for number in overdue):
-            self.fail(unreachable(self._endpoint, TimeoutError()))  # the others are resent, on a new connection
+            self.fail(self._endpoint.unreachable(TimeoutError()))  # the others are resent, on a new connection
             return
         for number in overdue:
             del self._waiting[number]
@@ -103,42 +110,63 @@ class _Connection(asyncio.Protocol):
 
 
 class Channel:
-    def __init__(self, agent: str | None, where: Locate | Endpoint, timeout: float) -> None:
+    def __init__(
+        self, agent: str | None, where: Locate | Endpoint, timeout: float, connect: Connect | None = None
+    ) -> None:
         """With no agent, it is the operator's."""
         self._agent = agent
         self._where = where
+        self._connect = connect
         self._timeout = timeout
         self._connection: _Connection | None = None
         self._dialling: asyncio.Task[_Connection | SwarmError] | None = None
         self._has_ever_connected = False
+        self._loop: asyncio.AbstractEventLoop | None = None
         self.is_closed = False
 
-    async def call(self, call: Call) -> Any:
-        delivery = Delivery(call, self._timeout)
+    async def call(self, call: Call) -> object:
+        delivery = Delivery(call, self._timeout, time.monotonic())
+        self._follow_loop()
         while True:
             try:
                 connection = self._connection
                 if connection is None or not connection.is_ready:
                     connection = await self._connected(delivery)
-                _, ok, body = await connection.send(delivery)
-                delivery.check_taken(ok, body)
+                error, result = delivery.outcome(await connection.send(delivery))
             except Unavailable as failure:
                 if self.is_closed:
                     raise delivery.given_up(SwarmError("The client was closed.")) from None
                 if self._agent is None:  # the operator wants to know at once who is away
                     raise
-                await asyncio.sleep(delivery.pause_after(failure, has_ever_connected=self._has_ever_connected))
+                await asyncio.sleep(
+                    delivery.pause_after(failure, time.monotonic(), has_ever_connected=self._has_ever_connected)
+                )
             else:
-                if ok:
-                    return body
-                raise error_from_wire(body)
+                if error:
+                    raise error
+                return result
 
     def close(self) -> None:
         self.is_closed = True
+        self._leave_closed_loop()
         if self._dialling:
             self._dialling.cancel()
         if self._connection:
             self._connection.fail(Unavailable("The client was closed."))
+
+    def _follow_loop(self) -> None:
+        if (loop := asyncio.get_running_loop()) is not self._loop:
+            self._leave_closed_loop()
+            if self._loop is not None:
+                raise InvalidInput("This client is in use on another event loop. Call `connect_async` once for each.")
+            self._loop = loop
+
+    def _leave_closed_loop(self) -> None:
+        """Each `asyncio.run` has a loop of its own, and a connection dies with the one that made it."""
+        if self._loop and self._loop.is_closed():
+            if self._connection:
+                self._connection.abandon()
+            self._loop = self._connection = self._dialling = None
 
     async def _connected(self, delivery: Delivery) -> _Connection:
         if self.is_closed:
@@ -162,32 +190,17 @@ class Channel:
         self._connection = connection = _Connection(endpoint, self._agent)
 
         async def connect() -> SwarmError | None:
-            await asyncio.get_running_loop().create_connection(lambda: connection, endpoint.host, endpoint.port)
+            if self._connect:
+                await self._connect(connection)
+            elif sock := endpoint.connect_locally():
+                await asyncio.get_running_loop().create_unix_connection(lambda: connection, sock=sock)
+            else:
+                await asyncio.get_running_loop().create_connection(lambda: connection, endpoint.host, endpoint.port)
             return await connection.handshake
 
         try:
             refusal = await asyncio.wait_for(connect(), min(self._timeout, 10.0))
         except (OSError, asyncio.TimeoutError) as error:
-            connection.fail(refusal := unreachable(endpoint, error))
+            connection.fail(refusal := endpoint.unreachable(error))
         self._has_ever_connected |= refusal is None
         return refusal or connection
-
-
-async def run_plan(channel: Channel, plan: Plan[T]) -> T:
-    result: Any = None
-    error: SwarmError | None = None
-    while True:
-        try:
-            step = plan.send(result) if error is None else plan.throw(error)
-        except StopIteration as finished:
-            return cast(T, finished.value)
-        result = error = None
-        if isinstance(step, Call):
-            try:
-                result = await channel.call(step)
-            except SwarmError as raised:
-                error = raised
-        elif isinstance(step, Pause):
-            await asyncio.sleep(step.seconds)
-        elif isinstance(result := step.function(step.argument), Awaitable):
-            result = await result

@@ -7,18 +7,25 @@ import select
 import socket
 import time
 from contextlib import suppress
-from typing import Any
 
-from swarmctl.client.delivery import CONNECT_TIMEOUT, Delivery, caller_for, not_a_replica, unreachable
-from swarmctl.client.endpoint import Endpoint, Locate
-from swarmctl.client.steps import Call
+from swarmctl.api.delivery import Delivery
+from swarmctl.api.plan import Call
+from swarmctl.client.transport.endpoint import Endpoint, Locate, framed, reply_in
 from swarmctl.model import limits
 from swarmctl.model.errors import ProtocolError, SwarmError, Unavailable
-from swarmctl.protocol.frames import FrameReader, error_from_wire, frame
+from swarmctl.protocol.wire.frames import Frame, FrameReader, frame
+from swarmctl.protocol.wire.requests import Reply
 
+_CONNECT_TIMEOUT = 5.0
 _MOST_IDLE = 32
 _CHECK_IF_IDLE_FOR = 0.005
 """A busy client is spared the system call."""
+
+
+def _connect_by_tcp(endpoint: Endpoint, timeout: float) -> socket.socket:
+    sock = socket.create_connection((endpoint.host, endpoint.port), min(timeout, _CONNECT_TIMEOUT))
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return sock
 
 
 class _Connection:
@@ -26,17 +33,16 @@ class _Connection:
         self.endpoint = endpoint
         self._reader = FrameReader(limits.GREETING_BYTES)
         try:
-            self.socket = socket.create_connection((endpoint.host, endpoint.port), min(timeout, CONNECT_TIMEOUT))
+            self.socket = endpoint.connect_locally() or _connect_by_tcp(endpoint, timeout)
         except OSError as error:
-            raise unreachable(endpoint, error) from None
+            raise endpoint.unreachable(error) from None
         try:
-            self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            caller = caller_for(endpoint, agent)
+            caller = endpoint.caller(agent)
             challenge = self.exchange(frame(caller.hello), timeout)
             self.lineage = caller.accept(self.exchange(frame(caller.prove(challenge)), timeout))
         except ProtocolError:
             self.socket.close()
-            raise not_a_replica(endpoint) from None
+            raise endpoint.not_a_replica() from None
         except BaseException:
             self.socket.close()
             raise
@@ -51,7 +57,7 @@ class _Connection:
         poller.register(self.socket, select.POLLIN)
         return bool(poller.poll(0))
 
-    def exchange(self, data: bytes, timeout: float) -> tuple[Any, ...]:
+    def exchange(self, data: bytes, timeout: float) -> Frame:
         try:
             self.socket.settimeout(max(timeout, 0.001))
             self.socket.sendall(data)
@@ -62,7 +68,7 @@ class _Connection:
                 if message := self._reader.next():
                     return message
         except OSError as error:
-            raise unreachable(self.endpoint, error) from None
+            raise self.endpoint.unreachable(error) from None
 
 
 class Pool:
@@ -76,21 +82,20 @@ class Pool:
         self._has_ever_connected = False
         self.is_closed = False
 
-    def call(self, call: Call) -> Any:
-        delivery = Delivery(call, self._timeout)
+    def call(self, call: Call) -> object:
+        delivery = Delivery(call, self._timeout, time.monotonic())
         while True:
             try:
-                _, ok, body = self._try(delivery)
-                delivery.check_taken(ok, body)
+                error, result = delivery.outcome(self._try(delivery))
             except Unavailable as failure:
                 if self.is_closed:
                     raise delivery.given_up(SwarmError("The client was closed.")) from None
                 self._close_idle()  # they are most likely broken too
-                time.sleep(delivery.pause_after(failure, has_ever_connected=self._has_ever_connected))
+                time.sleep(delivery.pause_after(failure, time.monotonic(), has_ever_connected=self._has_ever_connected))
             else:
-                if ok:
-                    return body
-                raise error_from_wire(body)
+                if error:
+                    raise error
+                return result
 
     def close(self) -> None:
         """Requests under way in other threads end with an error."""
@@ -100,16 +105,16 @@ class Pool:
             with suppress(OSError):
                 connection.socket.shutdown(socket.SHUT_RDWR)
 
-    def _try(self, delivery: Delivery) -> tuple[Any, ...]:
+    def _try(self, delivery: Delivery) -> Reply:
         connection = self._take(delivery.deadline - time.monotonic())
         self._busy.add(connection)
         is_reusable = False
         try:
             if self.is_closed:
                 raise Unavailable
-            reply = connection.exchange(delivery.framed(0, connection.lineage), delivery.deadline - time.monotonic())
-            if reply[0] == "refused":
-                raise error_from_wire(reply[1])
+            data = framed(0, delivery.request())
+            delivery.sent_to(connection.lineage)
+            reply = reply_in(connection.exchange(data, delivery.deadline - time.monotonic()))
             is_reusable = len(self._idle) < _MOST_IDLE and not self.is_closed
             return reply
         finally:

@@ -1,4 +1,4 @@
-"""The write methods, which the blocking client, the async client and a batch have in common."""
+"""The write methods, which the clients, a batch and HTTP have in common."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from swarmctl.model import write as writes
 from swarmctl.model.config import QuorumSize
-from swarmctl.model.values import encode
+from swarmctl.model.values import check_text, encode
 from swarmctl.model.write import Write
 
 R = TypeVar("R")
@@ -26,19 +26,26 @@ class Writes(ABC, Generic[R]):
         *,
         context: str | None = None,
         if_match: str | None = None,
+        if_absent: bool = False,
         own: bool = False,
+        ttl: float | None = None,
         w: QuorumSize | None = None,
         op_id: str | None = None,
     ) -> R:
         """Write a register, or with `own` this agent's row of a per-agent key.
 
         With a read's `context` it replaces what that read saw, and without one all that this agent's replica holds.
-        `if_match` is a context too, and raises Conflict if the replica has anything newer. It is no lock.
+        `if_match`, a context too, and `if_absent` are atomic: they raise Conflict unless the key is as they say.
+        After `ttl` seconds the value is gone, unless a later write has replaced it.
         """
-        return self._write(writes.put(key, value, context=context, if_match=if_match, own=own, w=w, op_id=op_id))
+        return self._write(
+            writes.put(
+                key, value, context=context, if_match=if_match, if_absent=if_absent, own=own, ttl=ttl, w=w, op_id=op_id
+            )
+        )
 
-    def incr(self, key: str, by: int = 1, *, w: QuorumSize | None = None, op_id: str | None = None) -> R:
-        """Add an integer, which may be negative, to a counter."""
+    def incr(self, key: str, by: float = 1, *, w: QuorumSize | None = None, op_id: str | None = None) -> R:
+        """Add a number, which may be negative, to a counter."""
         return self._write(writes.plain("incr", key, w, op_id, writes.check_step(by)))
 
     def add(self, key: str, element: Any, *, w: QuorumSize | None = None, op_id: str | None = None) -> R:
@@ -49,10 +56,17 @@ class Writes(ABC, Generic[R]):
         return self._write(writes.plain("discard", key, w, op_id, encode(element)))
 
     def set_field(
-        self, key: str, field: str, value: Any, *, w: QuorumSize | None = None, op_id: str | None = None
+        self,
+        key: str,
+        field: str,
+        value: Any,
+        *,
+        context: str | None = None,
+        w: QuorumSize | None = None,
+        op_id: str | None = None,
     ) -> R:
-        """Write one field of a map. Writers of different fields never conflict."""
-        return self._write(writes.plain("set_field", key, w, op_id, encode(value), field))
+        """Write one field of a map. Writers of different fields never conflict. `context` is as in `put`."""
+        return self._write(writes.set_field(key, field, value, context=context, w=w, op_id=op_id))
 
     def delete_field(self, key: str, field: str, *, w: QuorumSize | None = None, op_id: str | None = None) -> R:
         return self._write(writes.plain("delete_field", key, w, op_id, None, field))
@@ -62,14 +76,23 @@ class Writes(ABC, Generic[R]):
         return self._write(writes.plain("append", key, w, op_id, encode(value)))
 
     def delete(
-        self, key: str, *, context: str | None = None, w: QuorumSize | None = None, op_id: str | None = None
+        self,
+        key: str,
+        *,
+        context: str | None = None,
+        if_match: str | None = None,
+        w: QuorumSize | None = None,
+        op_id: str | None = None,
     ) -> R:
-        """Delete what `context` saw of a key, or else all that the replica holds. Concurrent writes survive."""
-        return self._write(writes.delete(key, context=context, w=w, op_id=op_id))
+        """Delete what `context` saw of a key, or else all that the replica holds. Concurrent writes survive.
+
+        With `if_match` it is atomic, and raises Conflict if the key has changed since that read.
+        """
+        return self._write(writes.delete(key, context=context, if_match=if_match, w=w, op_id=op_id))
 
     def shard(self, key: str, kind: str, *, w: QuorumSize | None = None, op_id: str | None = None) -> R:
         """Have a register's later writes land in a "counter", "log", "map" or "per-agent" rows."""
-        return self._write(writes.plain("shard", key, w, op_id, str(kind)))
+        return self._write(writes.plain("shard", key, w, op_id, check_text(kind, "kind")))
 
     def unshard(self, key: str, *, w: QuorumSize | None = None, op_id: str | None = None) -> R:
         """Make a sharded key a plain register again, with its present value."""

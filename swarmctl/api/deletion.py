@@ -1,0 +1,34 @@
+"""Deleting every key with a prefix."""
+
+from __future__ import annotations
+
+from swarmctl.api.plan import Agent, Plan
+from swarmctl.api.reads import key_page
+from swarmctl.api.receipts import send_batch
+from swarmctl.model.config import QuorumSize
+from swarmctl.model.frozen import frozen
+from swarmctl.model.values import check_text
+from swarmctl.model.write import check_quorum, delete
+from swarmctl.protocol.keyspace.queries import KEYS_PER_PAGE
+
+
+@frozen
+class Deleted:
+    deleted: int
+    """How many keys."""
+    committed: bool
+    """False if any of the deletes is still pending."""
+
+
+def delete_prefix(client: Agent, prefix: str, w: QuorumSize | None, r: QuorumSize | None) -> Plan[Deleted]:
+    check_text(prefix, "prefix")  # an empty one is far more often an unset variable than a wish to delete everything
+    w = w if w is None else check_quorum(w)
+    count, committed = 0, True
+    after: str | None = ""
+    while after is not None:
+        listed, after = yield from key_page(prefix, after, KEYS_PER_PAGE, r, False)
+        outcomes, refusal = yield from send_batch(client, [delete(each.key, w=w) for each in listed])
+        if refusal:
+            raise type(refusal)(f"{count + len(outcomes):,} keys were deleted, and the rest may not be. {refusal}")
+        count, committed = count + len(outcomes), committed and all(each.committed for each in outcomes)
+    return Deleted(count, committed)

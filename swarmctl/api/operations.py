@@ -1,0 +1,87 @@
+"""Every operation together, as the clients inherit them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from swarmctl.api import deletion, leases, updates
+from swarmctl.api.leases import Holding
+from swarmctl.api.plan import Agent, Plan, operation
+from swarmctl.api.reads import Reads, whom_to_ask
+from swarmctl.api.receipts import Written, send_batch, send_write
+from swarmctl.api.writes import Writes
+from swarmctl.model.config import QuorumSize
+from swarmctl.model.write import Write, plain
+
+W = TypeVar("W", bound=Written)
+H = TypeVar("H", bound=Holding)
+
+
+class Operations(Reads, Generic[W, H]):
+    _receipt: type[W]
+    _lease: type[H]
+
+    @operation
+    def update(
+        self,
+        key: str,
+        function: Callable[[Any], Any],
+        *,
+        merge: updates.Merge | None = None,
+        default: Any = None,
+        deadline: float | None = None,
+        r: QuorumSize | None = None,
+        w: QuorumSize | None = None,
+        op_id: str | None = None,
+    ) -> Plan[W]:
+        """Replace a register's value with `function(value)`, atomically. The receipt's `.value` is what was stored.
+
+        If the key changes meanwhile, `function` is called again, for up to `deadline` seconds. `merge` gets the values
+        of siblings, oldest first, if plain writes left any. On the async client, both may be async.
+        """
+        request, seconds = plain("put", key, w, op_id), self._timeout if deadline is None else deadline
+        outcome, value = yield from updates.update(
+            self, request, function, merge, default, seconds, whom_to_ask(r, False)
+        )
+        receipt = self._receipt(self, key, w, outcome)
+        receipt.value = value
+        return receipt
+
+    @operation
+    def delete_prefix(
+        self, prefix: str, *, w: QuorumSize | None = None, r: QuorumSize | None = None, fresh: bool = False
+    ) -> Plan[deletion.Deleted]:
+        """Delete every key that starts with `prefix`, a page at a time. One that is made meanwhile may stay."""
+        return deletion.delete_prefix(self, prefix, w, whom_to_ask(r, fresh))
+
+    @operation
+    def claim(self, key: str, ttl: float = 30.0, *, wait: float = 0.0) -> Plan[H | None]:
+        """None if another holds the key, still after `wait` seconds. Without a majority it raises Unavailable."""
+        term = yield from leases.claim(self, key, ttl, wait)
+        return None if term is None else self._lease(self, key, term)
+
+    def _writing(self, write: Write) -> Plan[W]:
+        return self._receipt(self, write.key, write.w, (yield from send_write(self, write)))
+
+
+class Collector(Writes[None], Generic[W]):
+    """Writes that go in one round trip, in order. It is no transaction: a refusal stops it, and undoes nothing."""
+
+    def __init__(self, client: Operations[W, H]) -> None:
+        self._client: Agent = client
+        self._receipt = client._receipt
+        self._writes: list[Write] = []
+        self.receipts: list[W] = []
+
+    @operation
+    def send(self) -> Plan[list[W]]:
+        client, writes, self._writes = self._client, self._writes, []
+        outcomes, refusal = yield from send_batch(client, writes)
+        self.receipts = [self._receipt(client, it.key, it.w, got) for it, got in zip(writes, outcomes, strict=False)]
+        if refusal:
+            raise refusal
+        return self.receipts
+
+    def _write(self, write: Write) -> None:
+        self._writes.append(write)

@@ -1,0 +1,96 @@
+"""Sending writes, and what their sender gets back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from swarmctl.api.plan import Agent, Call, Pause, Plan, ask, operation
+from swarmctl.model import limits
+from swarmctl.model.config import QuorumSize
+from swarmctl.model.errors import LimitExceeded, OutcomeUnknown, SwarmError, Unavailable
+from swarmctl.model.write import Outcome, Write
+from swarmctl.protocol.wire.requests import Confirm, MakeBatch, MakeWrite
+
+
+class Written:
+    """A write that is durable on the agent's replica. If it is not `committed` it is pending, and will be retried."""
+
+    value: Any = None
+    """What an `update` stored."""
+
+    def __init__(self, client: Agent, key: str, w: QuorumSize | None, outcome: Outcome) -> None:
+        self.key = key
+        self._client = client
+        self._w = w
+        self._outcome = outcome
+
+    @property
+    def committed(self) -> bool:
+        return self._outcome.committed
+
+    @property
+    def copies(self) -> int:
+        """How many replicas are known to have it on disk."""
+        return self._outcome.copies
+
+    @property
+    def servers(self) -> list[str]:
+        return list(self._outcome.servers)
+
+    @property
+    def majority(self) -> bool:
+        """Whether a majority of the deciders has it, so that every conditional write and fresh read sees it."""
+        return self._outcome.majority
+
+    @property
+    def repeated(self) -> bool:
+        """Whether its `op_id` was known, so that this call changed nothing."""
+        return self._outcome.repeated
+
+    def __repr__(self) -> str:
+        return f"Receipt(key={self.key!r}, committed={self.committed}, copies={self.copies}, servers={self.servers})"
+
+    @operation
+    def wait(self, timeout: float | None = None) -> Plan[bool]:
+        """Wait for the write to commit, and say whether it has."""
+        now = self._client._now
+        deadline = now() + (math.inf if timeout is None else timeout)
+        while not self.committed:
+            with suppress(Unavailable):  # it is still pending while the replica is away
+                patience = min(max(deadline - now(), 1.0), 30.0)
+                before = self._outcome
+                after = yield from ask(Confirm(before.actor, before.counter, self._w), patience)
+                self._outcome = after._replace(majority=before.majority or after.majority, repeated=before.repeated)
+            if self.committed or (left := deadline - now()) <= 0:
+                break
+            yield Pause(min(left, 0.1))
+        return self.committed
+
+
+def send_write(client: Agent, write: Write) -> Plan[Outcome]:
+    ticket = client._take_ticket()
+    outcome: Outcome = yield Call(MakeWrite(ticket, client._following_get(write)))
+    client._give_back(ticket)
+    return outcome
+
+
+def send_batch(client: Agent, writes: Sequence[Write]) -> Plan[tuple[list[Outcome], SwarmError | None]]:
+    """The outcomes of those that were made, and the error of the first that was not."""
+    if len(writes) > limits.BATCH_WRITES:
+        raise LimitExceeded(f"A batch holds at most {limits.BATCH_WRITES:,} writes. Send several.")
+    if not writes:
+        return [], None
+    ticket = client._take_ticket()
+    outcomes, refusal = yield from ask(MakeBatch(ticket, list(map(client._following_get, writes))))
+    client._give_back(ticket)
+    if refusal is None:
+        return outcomes, None
+    made = len(outcomes)
+    if refusal.name == OutcomeUnknown.__name__:  # in a resend, those after it may have been made too
+        story = f"The batch's first {made} writes were made, and the other {len(writes) - made} may have been."
+    else:
+        story = f"Write {made + 1} of the batch failed; the {made} before it were made."
+    return outcomes, refusal._replace(text=f"{story} {refusal.text}").error()

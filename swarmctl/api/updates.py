@@ -1,0 +1,116 @@
+"""Read, change and write, as one step: if the key changed meanwhile, it is done again in its turn."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any
+
+from swarmctl.api.plan import Agent, Apply, Call, Plan
+from swarmctl.api.reads import read_key
+from swarmctl.api.receipts import send_write
+from swarmctl.model.config import QuorumSize
+from swarmctl.model.errors import Conflict, InvalidInput
+from swarmctl.model.read import Read, fold
+from swarmctl.model.sharding import ABSENT, COMMUTING, Change, basis_of, change_from
+from swarmctl.model.values import decode, encode
+from swarmctl.model.write import Outcome, Write, check_wait
+from swarmctl.protocol.keyspace.queries import FRESH
+from swarmctl.protocol.wire.requests import Attempted, TryUpdate
+
+Merge = Callable[[list[Any]], Any]
+
+
+def latest(siblings: list[Any]) -> Any:
+    """A `merge` for `update` that goes on from the latest sibling, and discards the others."""
+    return siblings[-1]
+
+
+def update(
+    client: Agent,
+    request: Write,
+    function: Callable[[Any], Any],
+    merge: Merge | None,
+    default: Any,
+    deadline: float,
+    r: QuorumSize | None,
+) -> Plan[tuple[Outcome, Any]]:
+    """Returns what was stored, too."""
+    if not callable(function) or not (merge is None or callable(merge)):
+        raise InvalidInput(
+            "`update` needs a function, and `merge` must be one too, such as `swarmctl.latest` or `max`."
+        )
+    key, turn, attempts = request.key, client._random_bytes(8), 0
+    ends_at = client._now() + check_wait(deadline)
+    # The agent's own replica is nearly always right, and the deciders refuse the write where it is not.
+    read, is_fresh, preview = (yield from read_key(key, r)), False, None
+    while True:
+        began = client._now()
+        try:
+            value, change = yield from _next_value(read, function, merge, default)
+        except Exception as error:
+            if is_fresh or read.sharded:
+                raise
+            stale, read, is_fresh = read, (yield from read_key(key, FRESH)), True
+            if preview is None and read.fingerprint() == stale.fingerprint():
+                raise error
+            preview = None
+            continue
+        seconds, patience = client._now() - began, max(0.0, ends_at - client._now())
+        write = request._replace(
+            value=value, context=read.seen(), conditional=True, change=change, seconds=seconds, preview=preview
+        )
+        outcome, slots, preview = yield from _attempt(client, write, read, turn, patience)
+        if outcome:
+            return outcome, (yield from _stored_earlier(key, outcome)) if outcome.repeated else decode(value)
+        attempts += 1
+        if client._now() >= ends_at:
+            raise Conflict(
+                f"{key!r} changed under each of {attempts} attempts in {deadline:g} s. "
+                "`swarmctl contention-report` says how to shard it."
+            )
+        read = fold(key, dict(slots)) if slots is not None else (yield from read_key(key, r))
+        is_fresh = preview is None
+
+
+def _attempt(client: Agent, write: Write, read: Read, turn: bytes, patience: float) -> Plan[Attempted]:
+    if read.sharded in COMMUTING and read.exists:  # there is no line to stand in
+        try:
+            return Attempted((yield from send_write(client, write)))
+        except Conflict:
+            return Attempted(None)
+    client._forget_get(write.key)
+    ticket = client._take_ticket()
+    attempted: Attempted = yield Call(TryUpdate(ticket, write, turn, patience), patience + client._timeout)
+    client._give_back(ticket)
+    return attempted
+
+
+def _next_value(
+    read: Read, function: Callable[[Any], Any], merge: Merge | None, default: Any
+) -> Plan[tuple[bytes, Change]]:
+    if not read.exists:
+        current = deepcopy(default)
+    elif len(read.siblings) == 1:
+        current = read.value
+    elif merge:
+        current = yield Apply(merge, read.siblings)
+    else:
+        raise Conflict(
+            f"{read.key!r} has {len(read.siblings)} siblings, from plain writes that did not see each other. Give "
+            "`update` a `merge`, such as `swarmctl.latest`, or settle them with `swarmctl resolve`."
+        )
+    is_a_step = read.exists or (read.sharded in COMMUTING and current in (0, []))
+    basis = basis_of(current) if is_a_step else ABSENT  # before the function, which may change it in place
+    if (value := (yield Apply(function, current))) is None:
+        raise InvalidInput(
+            f"The function that updates {read.key!r} returned None, so nothing was written. Have it return the new "
+            "value. To store None, use `put` with `if_match`."
+        )
+    return (encoded := encode(value)), change_from(basis, encoded)
+
+
+def _stored_earlier(key: str, outcome: Outcome) -> Plan[Any]:
+    """What the first `update` with an `op_id` stored; None once that has been overwritten."""
+    versions = (yield from read_key(key, 1)).versions
+    return next((each.value for each in versions if (each.actor, each.counter) == outcome[:2] and not each.field), None)

@@ -1,0 +1,1 @@
+"""Getting a request to a replica and its reply back, blocking or with asyncio."""

@@ -1,0 +1,138 @@
+"""Queues through both clients and HTTP, on real replicas."""
+
+import asyncio
+import json
+import re
+import threading
+from http.client import HTTPConnection
+from pathlib import Path
+
+import pytest
+
+import swarmctl
+from swarmctl import Counts, InvalidInput, LeaseLost, LimitExceeded
+from swarmctl.protocol.wire.handshake import http_token
+from tests.support.waiting import wait_for
+
+
+@pytest.fixture
+def queue(a, key):
+    return a.queue(key)
+
+
+def test_the_manuals_program_runs(replicas, monkeypatch):
+    manual = (Path(__file__).parents[2] / "docs/queues.md").read_text()
+    monkeypatch.setattr(swarmctl, "connect", lambda: replicas.connect("a1"))
+    exec(re.search("```python\n(.*?)```", manual, re.DOTALL)[1].replace("wait=2", "wait=0"), {})
+    client = replicas.connect("a1")
+    assert list(client.get("fetched").value) == ["https://example.org/"]
+    assert [each.key for each in client.keys("")] == ["fetched", "pages/https://example.org/"]
+
+
+def test_a_block_renews_its_task_and_ends_it_as_it_ended(queue):
+    receipt = queue.put({"n": b"\1"}, backoff=0)
+    with pytest.raises(KeyError), queue.take() as task:
+        assert (task.id, task.value, task.attempts, task.error) == (receipt.key, {"n": b"\1"}, 1, None)
+        raise KeyError("x")
+    with pytest.raises(KeyboardInterrupt), queue.take():
+        raise KeyboardInterrupt
+    with queue.take(ttl=6) as task:
+        assert (task.attempts, task.error) == (2, "KeyError: 'x'")
+        first_end = task._term.ends_at
+        wait_for(lambda: task._term.ends_at > first_end, "a renewal")
+    task.done()
+    assert queue.counts() == Counts(queue.name)
+    assert queue.put("again", id=receipt.key).repeated and queue.take() is None
+
+
+def test_a_task_that_was_failed_or_lost_is_not_made_done(queue):
+    queue.put("bad", id="bad")
+    with queue.take() as task:
+        task.fail("no \udc80 good", retry=False)
+    with pytest.raises(LeaseLost):
+        task.done()
+    assert [(each.id, each.state, each.value, each.error) for each in queue.tasks()] == [
+        ("bad", "dead", "bad", "no ? good")
+    ]
+    queue.put("slow")
+    slow = queue.take(ttl=2)
+    assert queue.take(wait=60).token > slow.token
+    with pytest.raises(LeaseLost, match="the task"), slow:
+        pass
+    assert queue.counts().running == 1
+
+
+def test_a_waiting_worker_gets_another_servers_task(replicas, queue):
+    taken = []
+    waiter = threading.Thread(target=lambda: taken.append(queue.take(wait=float("inf"))), daemon=True)
+    waiter.start()
+    replicas.connect("c1").queue(queue.name).put("work", delay=0.3)
+    waiter.join(60)
+    assert taken[0].value == "work"
+
+
+def test_the_async_client_does_the_same_and_a_cancelled_take_costs_no_attempt(replicas):
+    async def work():
+        async with replicas.connect_async("b1") as client:
+            queue = client.queue("async")
+            assert (await queue.put("work", id="a", backoff=0)).committed
+            taking = asyncio.ensure_future(queue.take())
+            await asyncio.sleep(0)
+            taking.cancel()
+            await asyncio.wait([taking])
+            with pytest.raises(ZeroDivisionError):
+                async with await queue.take(wait=20) as task:
+                    assert task.attempts == 1
+                    raise ZeroDivisionError
+            assert [each.error async for each in queue.tasks()] == ["ZeroDivisionError"]
+            async with await queue.take():
+                pass
+            assert await queue.counts() == Counts("async")
+
+    asyncio.run(work())
+
+
+def test_over_http(replicas):
+    endpoint = replicas.endpoint("a1")
+
+    def post(op, status=200, **arguments):
+        connection = HTTPConnection(endpoint.host, endpoint.port, timeout=60)
+        headers = {"Authorization": f"Bearer {http_token(endpoint.secret, 'a1')}"}
+        connection.request("POST", f"/v1/queue_{op}", json.dumps({"queue": "http", **arguments}), headers)
+        with connection.getresponse() as response:
+            answer = json.load(response)
+        connection.close()
+        assert response.status in (status, status + 2), answer
+        return answer
+
+    assert post("take") == {"task": None}
+    assert post("put", value=[1], id="a")["id"] == "a"
+    post("release", lease=(first := post("take")["task"])["lease"])
+    post("fail", lease=post("take", wait=5)["task"]["lease"], error="later", delay=0)
+    assert [(each["value"], each["attempts"], each["error"]) for each in post("tasks")["tasks"]] == [([1], 1, "later")]
+    task = post("take")["task"]
+    assert post("done", 409, lease=first["lease"])["error"] == "LeaseLost"
+    lease = post("renew", lease=task["lease"])["lease"]
+    assert post("done", lease=lease) == post("done", lease=lease) == {"id": "a"}
+    assert post("counts") == {"name": "http", "ready": 0, "delayed": 0, "running": 0, "dead": 0, "stale": False}
+    for op, arguments in {
+        "done": {"lease": "x"},
+        "put": {"value": 1, "priority": "high"},
+        "tasks": {"after": 1},
+    }.items():
+        post(op, 400, **arguments)
+
+
+@pytest.mark.parametrize(
+    "how",
+    [{"id": 7}, {"id": ""}, {"priority": float("nan")}, {"delay": -1}, {"max_attempts": 0}, {"keep": None}],
+    ids=str,
+)
+def test_a_bad_put_is_refused_by_name(queue, how):
+    with pytest.raises(InvalidInput, match=next(iter(how))):
+        queue.put(1, **how)
+
+
+def test_a_task_that_is_too_large_is_refused(queue):
+    with pytest.raises(LimitExceeded, match="under a key"):
+        queue.put(bytes(2**20))
