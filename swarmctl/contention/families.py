@@ -9,7 +9,7 @@ from swarmctl.contention.findings import Family, Figures
 MIN_NAMESAKES = 5
 """Parts without digits are words, and a few different words are more likely different things."""
 
-_SEPARATOR = re.compile(r"([/:])")
+_SEPARATOR = re.compile(r"([/:(),])")
 _IDENTIFIER = re.compile(r"(\D+[-_.#=])?.*\d.*", re.DOTALL)
 _MAX_PARTS = 32
 
@@ -17,7 +17,7 @@ _MAX_PARTS = 32
 def find_families(figures: Mapping[str, Figures]) -> list[Family]:
     """Worst first."""
     families = [_add_up(pattern, keys, figures) for pattern, keys in members_by_pattern(figures).items()]
-    return sorted(families, key=lambda family: (-family.conflicts - family.retries, family.pattern))
+    return sorted(families, key=lambda family: (-family.conflicts - family.retries - family.waits, family.pattern))
 
 
 def members_by_pattern(all_keys: Iterable[str]) -> dict[str, list[str]]:
@@ -51,4 +51,4 @@ def _wider(parts: tuple[str, ...]) -> list[tuple[str, ...]]:
 def _add_up(pattern: str, keys: list[str], figures: Mapping[str, Figures]) -> Family:
     total = sum(map(figures.__getitem__, keys), Figures())
     worst = max(keys, key=lambda key: figures[key].collisions)
-    return Family(pattern, len(keys), total.writes, total.conflicts, total.retries, worst)
+    return Family(pattern, len(keys), total.writes, total.conflicts, total.retries, total.waits, worst)

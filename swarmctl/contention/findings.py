@@ -1,10 +1,15 @@
 """What a contention report says. The field names are those of its JSON."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
-Advice = Literal["counter", "log", "map", "per-agent", "shard", "none"]
+from swarmctl.model.errors import InvalidInput
+from swarmctl.model.frozen import frozen
+
+Advice = Literal[
+    "counter", "log", "map", "per-agent", "shard", "update", "own-key", "queue", "lock-order", "narrow-reads", "none"
+]
 Trend = Literal["rising", "steady", "falling", "unknown"]
 
 WEEK = 7 * 86400
@@ -16,18 +21,29 @@ ENOUGH = 10
 """Fewer collisions than this are chance, whatever their rate."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Prediction:
     shards: int
     retries_per_write: float
+    low: float
+    high: float | None
+    """None for a saturated key, whose true figure may be many times the expected one."""
 
 
-@dataclass(frozen=True)
+@frozen
+class Verdict:
+    advice: Advice
+    reason: str
+    assumes: tuple[str, ...] = ()
+
+
+@frozen
 class Figures:
     writes: int = 0
     conflicts: int = 0
     retries: int = 0
     lost_seconds: float = 0.0
+    waits: int = 0
 
     def __add__(self, other: "Figures") -> "Figures":
         return Figures(
@@ -35,14 +51,15 @@ class Figures:
             self.conflicts + other.conflicts,
             self.retries + other.retries,
             self.lost_seconds + other.lost_seconds,
+            self.waits + other.waits,
         )
 
     @property
     def collisions(self) -> int:
-        return self.conflicts + self.retries
+        return self.conflicts + self.retries + self.waits
 
 
-@dataclass(frozen=True)
+@frozen
 class Conversion:
     """A register that has become another kind of key."""
 
@@ -53,7 +70,19 @@ class Conversion:
     after: Figures
 
 
-@dataclass(frozen=True)
+@frozen
+class Gain:
+    """What sharding a key of a swarm is worth. Rates are in writes a second, while the key was being written."""
+
+    rate: float
+    waiting: float
+    """The share of their time that its writers lost to it."""
+    expected_rate: float
+    measured_rate: float | None
+    """Once it is sharded."""
+
+
+@frozen
 class ContendedKey:
     key: str
     writes: int
@@ -61,18 +90,24 @@ class ContendedKey:
     conflicts: int
     retries: int
     collisions_per_write: float | None
-    """Conflicts, retries and busy errors. Leaves out network trouble, and all that came before sharding."""
+    """Of every sort. Leaves out network trouble, and all that came before sharding."""
     lost_seconds: float | None
+    """Spent waiting, and on attempts that failed."""
     trend: Trend
     history: tuple[float, ...]
     """Collisions in each of the period's equal parts."""
+    waits: int = 0
     busy: int = 0
+    deadlocks: int = 0
+    lost_updates: int = 0
+    """The conflicts in which a `put` followed a `get`."""
     advice: Advice = "none"
     reason: str = ""
     assumes: tuple[str, ...] = ()
     read_cost: str | None = None
     command: str | None = None
     sharded: Conversion | None = None
+    gain: Gain | None = None
     shards: int | None = None
     """How many are recommended."""
     predictions: tuple[Prediction, ...] = ()
@@ -83,7 +118,21 @@ class ContendedKey:
     sql: dict[str, str] | None = None
 
 
-@dataclass(frozen=True)
+@frozen
+class RecentContention:
+    """One key, over the last `seconds`."""
+
+    seconds: float
+    writes: int
+    writers: int
+    conflicts: int
+    retries: int
+    waits: int
+    lost_seconds: float
+    fought_over: bool
+
+
+@frozen
 class BusyKey:
     key: str
     writes: int
@@ -92,7 +141,7 @@ class BusyKey:
     kind: str | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Family:
     """The contended keys that fit one pattern, added up."""
 
@@ -101,12 +150,17 @@ class Family:
     writes: int
     conflicts: int
     retries: int
+    waits: int
     worst: str
     advice: Advice = "none"
-    """The kind that new members are best made as, judged from all their writes together."""
+    """Judged from all their writes together."""
+    reason: str = ""
+    assumes: tuple[str, ...] = ()
+    rule: str | None = None
+    """The line for the inventory's `shards:`."""
 
 
-@dataclass(frozen=True)
+@frozen
 class DisturbedKey:
     """What a key suffered while a whole server was out of reach."""
 
@@ -116,21 +170,21 @@ class DisturbedKey:
     retries: int
 
 
-@dataclass(frozen=True)
+@frozen
 class ClaimedKey:
     key: str
     granted: int
     refused: int
 
 
-@dataclass(frozen=True)
+@frozen
 class BadLine:
     file: str
     line: int
     problem: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Period:
     """From the first attempt that was counted to the last."""
 
@@ -138,7 +192,7 @@ class Period:
     end: float
 
 
-@dataclass(frozen=True)
+@frozen
 class Report:
     source: str
     period: Period | None
@@ -152,6 +206,8 @@ class Report:
     worst_collisions_per_write: float
     """Among all keys with enough collisions to judge: what `--fail-above` tests."""
     warnings: Sequence[str]
+    doubts: Sequence[str] = ()
+    """Why there may be more collisions per write than it shows."""
     rivals: dict[tuple[str, str], float] = field(default_factory=dict)
     """How often the first writer lost to the second. Worked out only for the page."""
     rivals_estimated: bool = False
@@ -163,6 +219,12 @@ class Report:
     bad_line_count: int = 0
     unreachable: Sequence[str] = ()
     causes: dict[str, str] = field(default_factory=dict)
+
+    def exceeds(self, limit: float) -> bool:
+        """Whether a key has more collisions per write than that. A check that can't tell must not pass."""
+        if self.worst_collisions_per_write <= limit and self.doubts:
+            raise InvalidInput(f"--fail-above can't tell from this log. {' '.join(self.doubts)}")
+        return self.worst_collisions_per_write > limit
 
 
 def slightness(collisions: int, per_write: float | None) -> str | None:

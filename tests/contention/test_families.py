@@ -22,4 +22,4 @@ def test_keys_that_differ_only_by_an_identifier_are_a_family(keys, patterns):
 
 def test_a_family_adds_up_its_members():
     figures = {"t/1": Figures(10, 1, 2), "t/2": Figures(20, 3, 4), "other": Figures(99, 99, 99)}
-    assert find_families(figures) == [Family("t/*", keys=2, writes=30, conflicts=4, retries=6, worst="t/2")]
+    assert find_families(figures) == [Family("t/*", keys=2, writes=30, conflicts=4, retries=6, waits=0, worst="t/2")]

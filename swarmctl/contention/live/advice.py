@@ -1,54 +1,125 @@
 """What to do about a contended register, judged from how it is written and what it holds.
 
-Sharding the wrong key changes what its readers see, so every doubt ends in `none`, with the reason.
+A kind is advised only if `objection` finds no write that it would refuse or lose. What writes can't show is stated.
 """
 
-from dataclasses import dataclass
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
-from swarmctl.contention.findings import Advice
-from swarmctl.contention.live.habits import TRANSLATED, changes, field_overlap, untranslatable
-from swarmctl.replica.contention_tally import Tally
+from swarmctl.contention.findings import Verdict
+from swarmctl.model.contention import Tally
+from swarmctl.model.sharding import SHAPES
 
-NEARLY_ALL = 0.9
-"""The share of writes that makes a habit. The rest are taken for seeding and resets, and are pointed out."""
-SHARED_FIELDS = 0.4
-"""The overlap past which a map would move most of the collisions into one field."""
+RARE = 0.1
+"""Plain puts up to this share of the writes are taken for seeding, and are pointed out."""
+SHARED_FIELDS = 0.6
+"""The overlap past which a map would only move the wait into one field."""
+
+_WORDS = {
+    "delta": "added to a number",
+    "append": "appended to a list",
+    "shrink": "took items out of a list",
+    "fields": "edited a field",
+    "several": "edited several fields at once",
+    "replace": "replaced the value that they had read",
+}
+_AFTER_GET = "put a value after a `get`, without its context"
+_BLIND = "put a value without a context"
 
 
-@dataclass(frozen=True)
-class Verdict:
-    advice: Advice
-    reason: str
-    assumes: tuple[str, ...] = ()
-
-
-def judge(tally: Tally, value: Any) -> Verdict:
+def judge(key: str, tally: Tally, value: object) -> Verdict:
     """`value` is the key's current one, or None if that is not known."""
-    informed, blind = changes(tally)
+    informed, blind = _changes(tally)
     total = informed.total() + blind
-    if tally.blind_shapes.get("same", 0) >= NEARLY_ALL * total:
-        return Verdict("none", "The writers only create it, or write what it already holds, so no change is lost.")
-    if blind >= NEARLY_ALL * total:
-        return _overwritten(
-            f"{blind / total:.0%} of its writes overwrite it, with no context from a read.",
-            "No writer builds on what it read. If one does, give it `update` (or `incr`, or `append`) instead.",
+    if tally.puts_after_get and (tally.overwrites or tally.puts_after_get > RARE * total):
+        cure = "`incr` on a new key, or `update`" if type(value) in (int, float) else "`update`"
+        return Verdict(
+            "update",
+            f"Its writers `get` it and then `put` it, which loses whatever came in between. Use {cure}, which loses "
+            "nothing.",
         )
-    share = {shape: count / total for shape, count in informed.items()}
-    for kind, shape in TRANSLATED.items():
-        if share.get(shape, 0) >= NEARLY_ALL:
-            judged = {"counter": _number, "log": _list, "map": _dict}[kind](tally, value, share[shape])
-            if judged.advice == kind and (others := sum(untranslatable(tally, kind).values())):
-                warning = f"The other writes ({others:,} seen) have stopped: they would raise NotShardable."
-                return Verdict(judged.advice, judged.reason, (*judged.assumes, warning))
-            return judged
-    if share.get("replace", 0) + blind / total >= NEARLY_ALL:
-        return _replaced(value)
+    if not informed:
+        if tally.blind_shapes.get("same", 0) >= (1 - RARE) * total or objection(tally, "per-agent"):
+            return Verdict("none", "The writers only create it, or write what it already holds, so no change is lost.")
+        why = "Its writers overwrite it without reading it, so no update is lost. They only leave siblings."
+        return Verdict("per-agent", why, assumptions(tally, "per-agent"))
+    if informed["shrink"]:
+        return Verdict(
+            "queue",
+            f"It is a list that writers take items from. Move them to `swarm.queue({key!r})`, with `put` and `take`: "
+            "the producers first, while the consumers empty the list. "
+            "If it is only trimmed to its latest entries, `append` to a log that has a rollup rule with `keep`.",
+        )
+    for kind in SHAPES:
+        if not objection(tally, kind):
+            return (
+                _number(tally, value)
+                if kind == "counter"
+                else _list(tally)
+                if kind == "log"
+                else _dict(key, tally, value)
+            )
+    if informed.keys() <= {"fields", "several"} and blind <= RARE * total:
+        return Verdict(
+            "none",
+            "Some writes change several fields at once, which a map can't do atomically. Give the busiest fields keys "
+            "of their own, or change one field in each `update` and then shard it as a map.",
+        )
+    ways = ", ".join(f"{count:,} {what}" for what, count in untranslatable(tally, "").items())
     return Verdict(
         "none",
-        "It is written in several ways that don't commute, such as adding and removing, so sharding would be wrong. "
-        "Split it into keys, use a set, or take turns with `claim`.",
+        f"No other kind of key would keep the result of its writes: {ways}. Through `update` they take turns, and none "
+        "is lost. To go faster, split it into keys, or `append` each change to a log.",
     )
+
+
+def untranslatable(tally: Tally, kind: str) -> dict[str, int]:
+    """The writes seen that a key sharded as `kind` would refuse or lose, by what they did."""
+    informed, blind = _changes(tally)
+    found = {_WORDS[shape]: count for shape, count in informed.most_common() if shape != SHAPES.get(kind)}
+    found[_AFTER_GET] = after_get = min(blind, tally.puts_after_get)
+    found[_BLIND] = 0 if kind == "per-agent" else blind - after_get
+    return {what: count for what, count in found.items() if count}
+
+
+def objection(tally: Tally, kind: str) -> str | None:
+    """The recorded writes which show that sharding as `kind` would not keep the result."""
+    found = untranslatable(tally, kind)
+    if found.keys() <= {_BLIND} and found.get(_BLIND, 0) <= RARE * sum(tally.writes.values()):
+        return None
+    return ", ".join(f"{count:,} {what}" for what, count in found.items())
+
+
+def assumptions(tally: Tally, kind: str) -> tuple[str, ...]:
+    """What must be true for sharding to be right, and no write can show."""
+    assumed = {
+        "counter": [
+            "No writer relies on a floor or a limit: shards can't stop a budget from being overspent.",
+            "Each write adds an amount. A maximum, or a source of unique numbers, must not be sharded.",
+        ],
+        "log": ["No writer relies on an entry's position, on its being unique, or on the list's length."],
+        "map": ["No field is worked out from another, and no rule spans two: each is then updated on its own."],
+        "per-agent": ["Readers want the latest value, or each agent's own, and no writer builds on another's."],
+    }[kind]
+    if seeds := untranslatable(tally, kind).get(_BLIND):
+        assumed.append(
+            f"The plain puts ({seeds:,} seen) only seeded it, and have stopped: they would raise NotShardable."
+        )
+    return tuple(assumed)
+
+
+def field_overlap(tally: Tally) -> float:
+    """The chance that two writes by different writers edit the same field."""
+    by_field: Counter[str] = Counter()
+    for (name, _), count in tally.edits.items():
+        by_field[name] += count
+    same_field = _squares(by_field.values()) - _squares(tally.edits.values())
+    pairs = sum(tally.writes.values()) ** 2 - _squares(tally.writes.values())
+    return min(1.0, same_field / pairs) if pairs else 0.0
+
+
+def _squares(counts: Iterable[int]) -> int:
+    return sum(count**2 for count in counts)
 
 
 def read_cost(kind: str, writers: int) -> str:
@@ -61,68 +132,61 @@ def read_cost(kind: str, writers: int) -> str:
     }[kind]
 
 
-def _number(tally: Tally, value: Any, share: float) -> Verdict:
+def _changes(tally: Tally) -> tuple[Counter[str], int]:
+    """The writes that changed what they had read, by shape; and how many writes said nothing of what they had read."""
+    informed = Counter({shape: count for shape, count in tally.shapes.items() if shape in _WORDS})
+    blind = sum(count for shape, count in tally.blind_shapes.items() if shape not in ("create", "delete"))
+    return informed, blind
+
+
+def _number(tally: Tally, value: object) -> Verdict:
     deltas = tally.shapes["delta"]
     regular = sum(sorted(tally.steps.values())[-4:]) >= deltas / 2
-    if type(value) is int and not regular:
-        if any(abs(value / unit - tally.last) < 86400 for unit in (1, 10**3, 10**6, 10**9)):
-            return _overwritten("It is a timestamp that everyone overwrites; adding up its steps would be wrong.")
-        typical = sum(map(abs, tally.steps)) / max(1, len(tally.steps))
-        if 0.3 < tally.falls / deltas < 0.7 and 0 <= value < 4 * typical:
-            return Verdict(
-                "none",
-                "It jumps up and down by about its own size. If those are deltas, shard it as a counter; if everyone "
-                "overwrites it, as per-agent rows. The log can't tell which.",
-            )
-    assumes = ["Each write adds an amount. A maximum, or a source of unique numbers, must not be sharded."]
-    if tally.falls > 0.05 * deltas:
-        assumes.append("No writer relies on a floor: shards can't stop a balance or a quota from going below zero.")
-    return Verdict("counter", f"It is a number that moves by deltas, in {share:.0%} of its writes.", tuple(assumes))
+    doubt = None
+    if tally.falls > (1 - RARE) * deltas:
+        doubt = "It almost only falls, as a budget does, and shards can't hold a floor."
+    elif tally.shapes.get("same", 0) > RARE * deltas:
+        doubt = "Many updates leave it as it is, as they would a maximum or a limit, which shards can't keep."
+    elif (
+        not regular
+        and isinstance(value, int | float)
+        and any(abs(value / unit - tally.last) < 86400 for unit in (1, 10**3, 10**6, 10**9))
+    ):
+        return Verdict(
+            "none", "It is a timestamp, and adding up its steps would be wrong. Write it with a plain `put`."
+        )
+    elif not regular and tally.falls > 0.3 * deltas:
+        doubt = "It jumps up and down, as a gauge, an average or a balance does, and adding up the steps may be wrong."
+    if doubt:
+        return Verdict("none", f"{doubt} Shard it as a counter only if each write adds an amount, whatever the total.")
+    return Verdict("counter", "It is a number that its writers add to.", assumptions(tally, "counter"))
 
 
-def _list(tally: Tally, value: Any, share: float) -> Verdict:
-    return Verdict(
-        "log",
-        f"It is a list that grows: {share:.0%} of its writes append to it.",
-        ("Entries are never changed or removed, and no writer relies on an entry's position or on its being unique.",),
-    )
+def _list(tally: Tally) -> Verdict:
+    return Verdict("log", "It is a list that its writers append to.", assumptions(tally, "log"))
 
 
-def _dict(tally: Tally, value: Any, share: float) -> Verdict:
+def _dict(key: str, tally: Tally, value: object) -> Verdict:
     if field_overlap(tally) < SHARED_FIELDS:
-        return Verdict(
-            "map",
-            f"It is a dict whose writers change different fields, in {share:.0%} of its writes.",
-            ("No rule spans two fields: each is then written on its own.",),
-        )
-    edited = {name for name, _ in tally.edits}
-    if isinstance(value, dict) and edited >= value.keys() and any(isinstance(each, str) for each in value.values()):
-        return _overwritten("It is a record that everyone rewrites whole.")
+        return Verdict("map", "It is a dict whose writers change one field at a time.", assumptions(tally, "map"))
+    edits: Counter[str] = Counter()
+    for (name, _), count in tally.edits.items():
+        edits[name] += count
+    [(name, _)] = edits.most_common(1)
+    shared = f"Most writes change its field {name!r}, so as a map it would be as slow."
+    if not (counts := list(_numbers_in(value.get(name) if isinstance(value, dict) else None, f"{key}/{name}"))):
+        return Verdict("none", f"{shared} Give that field a key of its own, and see what the report says of it.")
     return Verdict(
-        "none",
-        "Its writers change the same fields, so a map would collide as much. Give those fields keys of their own, "
-        "and count with `incr`.",
+        "own-key",
+        f"{shared} Count on a key of its own, as in `incr({counts[0]!r})`, and have readers add the number that stays "
+        "in the dict.",
+        ("The field is a count, or holds counts, that writers only add to, with no floor or limit.",),
     )
 
 
-def _replaced(value: Any) -> Verdict:
-    if isinstance(value, float):
-        return Verdict(
-            "none",
-            "It is a float, and only integer deltas translate. If it is a sum, count in whole units (cents, "
-            "milliseconds) with `incr`; if everyone overwrites it, shard it as per-agent rows.",
-        )
-    if isinstance(value, list):
-        return Verdict(
-            "none",
-            "It is a list that is reordered or trimmed, which a log can't do. Use a set (`add`, `discard`), or a log "
-            "with `keep` for the latest entries.",
-        )
-    return _overwritten(
-        "Its writers replace the whole value.",
-        "The new value does not depend on the old. A lock or a state machine needs `claim` instead.",
-    )
-
-
-def _overwritten(reason: str, *assumes: str) -> Verdict:
-    return Verdict("per-agent", reason, ("Readers want the latest value, or each agent's own.", *assumes))
+def _numbers_in(value: object, path: str) -> Iterator[str]:
+    if type(value) in (int, float):
+        yield path
+    elif isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _numbers_in(inner, f"{path}/{name}")

@@ -1,11 +1,11 @@
 """The report on a live swarm, from its keys' timelines."""
 
+import json
 import re
-import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
 
 from swarmctl.contention.families import MIN_NAMESAKES, find_families, members_by_pattern
 from swarmctl.contention.findings import (
@@ -17,33 +17,44 @@ from swarmctl.contention.findings import (
     DisturbedKey,
     Family,
     Figures,
+    Gain,
     Period,
     Prediction,
     Report,
+    Verdict,
     period_warnings,
     slightness,
     trend_of,
 )
-from swarmctl.contention.live.advice import Verdict, judge, read_cost
+from swarmctl.contention.live.advice import field_overlap, judge, read_cost
 from swarmctl.contention.live.survey import Survey
 from swarmctl.contention.live.timeline import Cell, Timeline, add_up
-from swarmctl.replica.contention_tally import Tally, combine
+from swarmctl.model.contention import Tally, combine
+from swarmctl.model.frozen import frozen
+from swarmctl.model.kinds import SHARDED_KINDS
+from swarmctl.model.text import key_command
 
+SHORTEST_TIMED = 0.1
+"""Seconds of writing that it takes to tell a rate."""
 SPREAD_SECONDS = 10.0
 """How long every replica may take to learn that a key is sharded. Writes to the register meanwhile count as before."""
 
 
-@dataclass(frozen=True)
+@frozen
 class KeyState:
     """What a key is now. Only a register's value is fetched."""
 
     kind: str | None
-    value: Any = None
+    value: object = None
 
 
 def rank(timelines: Mapping[str, Timeline]) -> list[str]:
     """The contended keys, worst first. One writer alone has nobody to contend with."""
-    collisions = {key: add_up(line.calm).collisions for key, line in timelines.items() if line.writers > 1}
+    collisions = {
+        key: add_up(line.calm).collisions
+        for key, line in timelines.items()
+        if line.writers > 1 or any(line.total.refused.values())
+    }
     return sorted((key for key, count in collisions.items() if count), key=lambda key: (-collisions[key], key))
 
 
@@ -56,8 +67,9 @@ def live_report(
     top: int,
     inventory: str | None = None,
     with_rivals: bool = False,
+    ruled_kind: Callable[[str], str | None] = lambda key: None,
 ) -> Report:
-    """`inventory` is the file that the commands in the advice must name, if any."""
+    """`inventory` is the file that advised commands must name, if any, and `ruled_kind` what it says of a key."""
     period = survey.period or Period(0.0, 0.0)
     ranked = rank(timelines)
     members = members_by_pattern(ranked)
@@ -74,14 +86,16 @@ def live_report(
         for key in survey.busiest(top)
         if (line := timelines.get(key))
     ]
+    # The keys are read after the survey, so on a busy swarm they may have more writes than it counted in all.
+    looked_at = sum(sum(line.total.writes.values()) for line in timelines.values())
     return Report(
         source=source,
         period=survey.period,
-        writes=sum(bucket.writes for bucket in survey.buckets),
+        writes=max(sum(bucket.writes for bucket in survey.buckets), looked_at),
         contended=findings[:top],
         contended_count=len(findings),
         busiest=sorted(busiest, key=lambda busy: -busy.writes),
-        families=[_advised(each, [timelines[key] for key in members[each.pattern]], states) for each in families],
+        families=[each if ruled_kind(each.worst) else _advised(each, timelines, states) for each in families],
         worst_key=worst.key if worst else None,
         worst_collisions_per_write=(worst.collisions_per_write or 0.0) if worst else 0.0,
         warnings=[*period_warnings(survey.period), *_warnings(survey)],
@@ -93,22 +107,8 @@ def live_report(
     )
 
 
-def shard_command(key: str, options: str, inventory: str | None) -> str:
-    """Safe to paste into a shell, whatever the key holds."""
-    options += f" -i {_quoted(inventory)}" if inventory else ""
-    return (
-        f"swarmctl shard {options} -- {_quoted(key)}" if key[0] == "-" else f"swarmctl shard {_quoted(key)} {options}"
-    )
-
-
-def _quoted(text: str) -> str:
-    if text.isprintable():
-        return shlex.quote(text)
-    return "$'" + re.sub(rb"[^\w /.-]", lambda found: b"\\x%02x" % found[0][0], text.encode()).decode() + "'"
-
-
 def _figures(found: ContendedKey) -> Figures:
-    return Figures(found.writes, found.conflicts, found.retries)
+    return Figures(found.writes, found.conflicts, found.retries, waits=found.waits)
 
 
 def _state(key: str, line: Timeline, states: Mapping[str, KeyState]) -> KeyState:
@@ -125,12 +125,28 @@ def _came_and_went(line: Timeline, relatives: int, period: Period) -> bool:
     return relatives >= MIN_NAMESAKES and line.total.last - line.total.first < brief < period.end - line.total.last
 
 
-def _advised(family: Family, lines: Sequence[Timeline], states: Mapping[str, KeyState]) -> Family:
-    collisions = family.conflicts + family.retries
+def _advised(family: Family, timelines: Mapping[str, Timeline], states: Mapping[str, KeyState]) -> Family:
+    collisions = family.conflicts + family.retries + family.waits
     if slightness(collisions, collisions / (family.writes or 1)):
         return family
-    value = states[family.worst].value if family.worst in states else None
-    return replace(family, advice=judge(_calm_register(lines), value).advice)
+    glob = re.sub(r"[?[]", r"[\g<0>]", family.pattern)
+    # A rule takes every key that fits its glob, so all of those have a say.
+    tally = _calm_register([line for key, line in timelines.items() if fnmatchcase(key, glob)])
+    if _is_lease(timelines[family.worst].total):
+        why = "Agents race to `claim` these. If they are tasks, hand them out with `swarm.queue`."
+        return replace(family, advice="queue", reason=why)
+    if not tally.writes:
+        return family
+    verdict = judge(family.worst, tally, states[family.worst].value if family.worst in states else None)
+    rule = f"- {{key: {json.dumps(glob, ensure_ascii=False)}, as: {verdict.advice}}}"
+    family = replace(family, advice=verdict.advice, reason=verdict.reason, assumes=verdict.assumes)
+    return replace(family, rule=rule) if verdict.advice in SHARDED_KINDS else family
+
+
+def _is_lease(tally: Tally) -> bool:
+    """Whether it is claims, more than writes, that collide."""
+    refused = sum(tally.refused.values())
+    return refused + min(tally.claims, tally.waits) > sum(tally.retries.values())
 
 
 def _calm_register(lines: Sequence[Timeline]) -> Tally:
@@ -151,45 +167,77 @@ def _finding(
         if passing
         else None
     )
-    verdict = _verdict(line, state, conversion, slightness(current.collisions, per_write) or over)
+    verdict = _verdict(key, line, state, conversion, slightness(current.collisions, per_write) or over)
     found = ContendedKey(
         key=key,
-        writes=sum(line.total.writes.values()),
+        writes=sum(line.total.writes.values()) + line.total.claims,
         writers=line.writers,
         conflicts=calm.conflicts,
         retries=calm.retries,
+        waits=calm.waits,
+        lost_updates=round(sum(cell.lost_updates for cell in line.calm)),
         collisions_per_write=per_write,
         lost_seconds=round(calm.lost_seconds, 6),
-        trend=trend_of(history),
+        trend="falling" if conversion and not current.collisions else trend_of(history),
         history=tuple(round(count, 2) for count in history),
         advice=verdict.advice,
         reason=verdict.reason,
         assumes=verdict.assumes,
         sharded=conversion,
     )
-    if verdict.advice == "none":
-        return found
+    if verdict.advice not in SHARDED_KINDS:
+        return replace(found, gain=_gain(line, conversion.kind)) if conversion else found
     return replace(
         found,
         read_cost=read_cost(verdict.advice, line.writers),
-        command=shard_command(key, f"--as {verdict.advice}", inventory),
+        command=key_command("shard", key, "--as", verdict.advice, *(["-i", inventory] if inventory else [])),
+        gain=_gain(line, verdict.advice, is_done=False),
         shards=line.writers,
-        predictions=(Prediction(line.writers, 0.0),),
+        predictions=(Prediction(line.writers, 0.0, 0.0, 0.0),),
     )
 
 
-def _verdict(line: Timeline, state: KeyState, conversion: Conversion | None, slight: str | None) -> Verdict:
+def _gain(line: Timeline, kind: str, is_done: bool = True) -> Gain | None:
+    """Writers that no longer wait spend that time as they spend the rest: working, and writing."""
+    before, after = ([cell.kinds[name] for cell in line.calm if name in cell.kinds] for name in ("register", kind))
+    whole, rate = combine(before), _rate(before)
+    if not rate or not whole.seconds_lost:
+        return None
+    writers_time = sum((each.last - each.first) * len(each.writes.keys() | each.retries.keys()) for each in before)
+    # One of them, at least, is always being served.
+    waiting = min(whole.seconds_lost / writers_time, 1 - 1 / max(2, line.writers))
+    saved = waiting * (1 - field_overlap(whole) if kind == "map" else 1)
+    return Gain(rate, waiting, rate / (1 - saved), _rate(after) if is_done else None)
+
+
+def _rate(tallies: Sequence[Tally]) -> float | None:
+    seconds = sum(each.last - each.first for each in tallies)
+    return sum(sum(each.writes.values()) for each in tallies) / seconds if seconds >= SHORTEST_TIMED else None
+
+
+def _verdict(key: str, line: Timeline, state: KeyState, conversion: Conversion | None, slight: str | None) -> Verdict:
     if conversion and slight:
         return Verdict("none", f"It is already sharded, as {conversion.kind}.")
     if slight:
         return Verdict("none", slight)
+    if _is_lease(line.total):
+        refused = sum(line.total.refused.values())
+        return Verdict(
+            "none",
+            f"Agents want its lease at once: {line.total.claims:,} claims were granted, and {refused:,} refused. Hold "
+            "it for less time, or claim something narrower. `claim(key, wait=...)` waits in line instead of polling.",
+        )
     if state.kind is None:
         return Verdict("none", "It has been deleted.")
     if state.kind == "map":
-        return Verdict("none", "It is a map, and its writers set the same field. Give each writer a field of its own.")
+        return Verdict(
+            "none",
+            "It is a map, and its writers change the same field. "
+            "Give each writer a field of its own, or a count a key of its own, with `incr`.",
+        )
     if state.kind != "register":
         return Verdict("none", f"Its kind is already {state.kind}. Look for replicas that lag: `swarmctl status`.")
-    return judge(_calm_register([line]), state.value)
+    return judge(key, _calm_register([line]), state.value)
 
 
 def _conversion(line: Timeline, kind: str | None) -> Conversion | None:
@@ -214,6 +262,7 @@ def _conversion(line: Timeline, kind: str | None) -> Conversion | None:
                 whole.conflicts,
                 whole.retries - converted.retries,
                 whole.lost_seconds - converted.lost_seconds,
+                whole.waits - converted.waits,
             )
         else:
             after += whole

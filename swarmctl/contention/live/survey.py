@@ -2,11 +2,10 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from heapq import nlargest
-from typing import Any, NamedTuple
 
 from swarmctl.contention.findings import COLUMNS, Period
+from swarmctl.model.contention import Ranking, Weight
 
 RANKED = 5000
 """Keys asked of each replica."""
@@ -16,55 +15,14 @@ LOOK_BACK = 3600.0
 """How far before the period to look for the depth that each key had at its start."""
 
 
-class Bucket(NamedTuple):
-    start: int
-    width: int
-    first: float
-    last: float
-    writes: int
-    disturbed: bool
-    dropped: int
-
-
-@dataclass
-class Sums:
-    writes: int
-    refusals: int
-    chained: int
-    low: int
-    high: int
-    replicas: int = 1
-
-    @property
-    def suspicion(self) -> int:
-        """Roughly its collisions. One chain can't hold more writes than it has depths; several are not told apart."""
-        if self.low:
-            return self.refusals + max(0, self.chained - (self.high - self.low + 1))
-        return self.refusals + self.chained
-
-
-def ranking_question(since: float, now: float, limit: int) -> dict[str, Any]:
-    # A replica's clock may be ahead of ours.
-    return {"ask": "ranking", "since": since, "until": now + 86400, "limit": limit}
-
-
 class Survey:
-    def __init__(self, answers: Mapping[str, Mapping[str, Any]]) -> None:
-        self.buckets = [Bucket(*row) for answer in answers.values() for row in answer["buckets"]]
-        self.problems = {name: answer["problem"] for name, answer in answers.items() if answer["problem"]}
-        self.keys: dict[str, Sums] = {}
+    def __init__(self, answers: Mapping[str, Ranking]) -> None:
+        self.buckets = [bucket for answer in answers.values() for bucket in answer.buckets]
+        self.problems = {name: answer.problem for name, answer in answers.items() if answer.problem}
+        self.keys: dict[str, Weight] = {}
         for answer in answers.values():
-            for key, (writes, refusals, chained, low, high) in answer["keys"].items():
-                if (sums := self.keys.get(key)) is None:
-                    self.keys[key] = Sums(writes, refusals, chained, low, high)
-                    continue
-                if chained:
-                    sums.low = min(sums.low, low) if sums.chained else low
-                    sums.high = max(sums.high, high)
-                sums.writes += writes
-                sums.refusals += refusals
-                sums.chained += chained
-                sums.replicas += 1
+            for key, weight in answer.keys.items():
+                self.keys[key] = self.keys[key].plus(weight) if key in self.keys else weight
 
     @property
     def period(self) -> Period | None:

@@ -5,14 +5,13 @@ depth apiece, and every write beyond the depth gained fell off the longest chain
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from swarmctl.contention.findings import COLUMNS, Figures, Period
 from swarmctl.contention.live.survey import NOTICE
-from swarmctl.replica.contention_tally import Tally, combine
+from swarmctl.model.contention import Tallies, Tally, add_tally, combine
 
 CLOCK_SKEW = 60.0
 """Seconds by which a write may be filed later than its successor, on a server whose clock is ahead."""
@@ -22,6 +21,7 @@ CLOCK_SKEW = 60.0
 class Cell:
     kinds: dict[str, Tally]
     conflicts: int = 0
+    """Writes that fell off the chain."""
     disturbed: bool = False
 
     @cached_property
@@ -31,7 +31,16 @@ class Cell:
     @property
     def figures(self) -> Figures:
         total = self.total
-        return Figures(sum(total.writes.values()), self.conflicts, sum(total.retries.values()), total.seconds_lost)
+        writes, waits = sum(total.writes.values()), total.waits + sum(total.refused.values())
+        # A put that overwrote may also have fallen off the chain. The two are taken to be independent.
+        conflicts = self.conflicts + round(total.overwrites * (1 - self.conflicts / (writes or 1)))
+        return Figures(writes + total.claims, conflicts, sum(total.retries.values()), total.seconds_lost, waits)
+
+    @property
+    def lost_updates(self) -> float:
+        total = self.total
+        concurrent = self.conflicts * total.puts_after_get / (sum(total.writes.values()) or 1)
+        return self.figures.conflicts - self.conflicts + concurrent
 
 
 class Timeline:
@@ -45,7 +54,11 @@ class Timeline:
 
     @property
     def writers(self) -> int:
-        return len(self.total.writes.keys() | self.total.retries.keys())
+        return len(self.agents)
+
+    @property
+    def agents(self) -> set[str]:
+        return self.total.writes.keys() | self.total.retries.keys() | self.total.refused.keys()
 
     def of_kind(self, kind: str) -> list[Tally]:
         return [cell.kinds[kind] for cell in self.cells if kind in cell.kinds]
@@ -118,14 +131,9 @@ def add_up(cells: Iterable[Cell]) -> Figures:
     return sum((cell.figures for cell in cells), Figures())
 
 
-def timelines(answers: Iterable[Sequence[Any]]) -> dict[str, Timeline]:
-    """From each replica's "tallies"."""
+def timelines(answers: Iterable[Tallies]) -> dict[str, Timeline]:
     keys: defaultdict[str, defaultdict[int, dict[str, Tally]]] = defaultdict(lambda: defaultdict(dict))
-    for rows in answers:
-        for key, cell, kind, row in rows:
-            kinds = keys[key][cell]
-            if kind in kinds:
-                kinds[kind].absorb(Tally.from_row(row))
-            else:
-                kinds[kind] = Tally.from_row(row)
+    for answer in answers:
+        for key, cell, kind, row in answer.cells:
+            add_tally(keys[key][cell], kind, row)
     return {key: Timeline(cells) for key, cells in keys.items() if cells.keys() - {0}}

@@ -7,11 +7,13 @@ from collections import defaultdict
 import pytest
 
 from swarmctl.contention.findings import Figures
-from swarmctl.contention.live.report import live_report, shard_command
+from swarmctl.contention.live.report import live_report
 from swarmctl.contention.live.survey import Survey
 from swarmctl.contention.live.timeline import timelines
 from swarmctl.model.attempt import Attempt
-from swarmctl.replica.contention_store import ContentionStore
+from swarmctl.model.contention import RankingQuestion, TalliesQuestion
+from swarmctl.model.text import unspelt
+from swarmctl.replica.contention.store import ContentionStore
 
 START = 1_800_000_000
 
@@ -34,17 +36,19 @@ def increments(count, gap, delay, seed=1):
 
 @pytest.fixture
 def report_on(tmp_path):
-    def report(attempts, since=0, **options):
+    def report(attempts, since=0, meanwhile=(), **options):
         by_writer = defaultdict(list)
         for attempt in attempts:
             by_writer[attempt.writer].append(attempt)
         stores = {writer: ContentionStore(tmp_path / writer) for writer in by_writer}
         for writer, its in by_writer.items():
             stores[writer].add(its, its[-1].time)
-        answers = {name: {**store.ranking(since, 2 * START, 5000), "problem": None} for name, store in stores.items()}
+        answers = {name: store.ranking(RankingQuestion(since, 2 * START, 5000)) for name, store in stores.items()}
         survey = Survey(answers)
+        for attempt in meanwhile:
+            stores[attempt.writer].add([attempt], attempt.time)
         keys = [*survey.suspects(), *survey.busiest(10)]
-        lines = timelines(store.tallies(keys, survey.edges())["tallies"] for store in stores.values())
+        lines = timelines(store.tallies(TalliesQuestion(keys, survey.edges())) for store in stores.values())
         for store in stores.values():
             store.close()
         return live_report("test", survey, lines, {}, top=10, **options)
@@ -117,6 +121,19 @@ def test_sharding_shows_before_and_after_and_only_what_is_not_cured_can_fail_a_c
     assert (report.worst_key, report.worst_collisions_per_write) == ("lesser", 0.5)
 
 
+def test_the_total_is_no_less_than_a_key_that_is_written_while_the_report_is_made(report_on):
+    *before, last = [write(n / 100, 1 + n // 2, n % 2) for n in range(100)]
+    report = report_on(before, meanwhile=[last])
+    assert (report.writes, report.contended[0].writes) == (100, 100)
+
+
+def test_a_key_that_was_cured_just_now_is_not_called_rising(report_on):
+    quiet = [write(0, 1, 0, key="other")]
+    before = [write(50 + n / 10, 1 + n // 2, n % 2) for n in range(100)]
+    after = [write(60 + n / 10, 0, n % 2, kind="counter") for n in range(50)]
+    assert [each.trend for each in report_on(quiet + before + after).contended] == ["falling"]
+
+
 def test_writes_made_before_their_replica_learnt_of_the_sharding_count_as_before(report_on):
     late = [write(n / 10, 1 + n // 2, n % 2) for n in range(44)]
     early = [write(3.8 + n / 10, 0, 2, kind="counter") for n in range(50)]
@@ -134,7 +151,7 @@ def test_slight_contention_gets_no_advice_but_adds_up_in_its_family(report_on):
 def test_keys_that_came_and_went_are_advised_on_as_a_family(report_on):
     report = report_on([write(10 * n, 1, who % 3, key=f"job/{n}") for n in range(6) for who in range(20)])
     assert [found.advice for found in report.contended] == ["none"] * 5 + ["counter"]
-    assert [(each.pattern, each.advice) for each in report.families] == [("job/*", "counter")]
+    assert [each.rule for each in report.families] == ['- {key: "job/*", as: counter}']
 
 
 def test_only_writers_of_the_same_field_of_a_map_conflict(report_on):
@@ -144,18 +161,50 @@ def test_only_writers_of_the_same_field_of_a_map_conflict(report_on):
     assert (found.key, found.conflicts, found.advice) == ("same", 30, "none")
 
 
-def test_refused_claims_are_counted_and_are_no_reason_to_shard(report_on):
-    claims = [Attempt(START, "t", f"agent-{n}", "refused-claim" if n else "claim", "lease") for n in range(5)]
-    report = report_on(claims)
-    assert [(each.key, each.granted, each.refused) for each in report.claims] == [("t", 1, 4)]
-    assert (report.refused_claims, report.contended) == (4, [])
+def test_refused_claims_are_contention_with_the_time_waited_and_no_reason_to_shard(report_on):
+    refused = [Attempt(START, "t", f"agent-{n % 4}", "refused-claim", "lease", waited=0.5) for n in range(20)]
+    report = report_on([Attempt(START, "t", "agent-9", "claim", "lease"), *refused])
+    assert [(each.key, each.granted, each.refused) for each in report.claims] == [("t", 1, 20)]
+    [found] = report.contended
+    assert (found.waits, found.lost_seconds, found.advice, found.command) == (20, 10, "none", None)
+    assert "wait=" in found.reason
+
+
+def test_claims_that_all_wait_and_are_all_granted_are_contention_too(report_on):
+    claims = [Attempt(START + n, "t", f"agent-{n % 4}", "claim", "lease", waited=0.5) for n in range(20)]
+    [found] = report_on(claims).contended
+    assert (found.writers, found.waits, found.lost_seconds) == (4, 20, 10)
+    assert "Hold it for less time" in found.reason
+
+
+def test_the_gain_is_predicted_from_the_time_waited_and_then_measured(report_on):
+    """Four writers, each of which works for 0.1 s and waits for 0.3 s."""
+    before = [write(n / 10, 0, n % 4, waited=0.3) for n in range(2000)]
+    [found] = report_on(before).contended
+    assert (found.waits, found.lost_seconds, found.advice) == (2000, pytest.approx(600), "counter")
+    gain = found.gain
+    assert (gain.rate, gain.waiting, gain.expected_rate) == pytest.approx((10, 0.75, 40), rel=0.15)
+    assert gain.measured_rate is None
+    [found] = report_on([write(200 + n / 30, 0, n % 4, kind="counter") for n in range(3000)]).contended
+    assert (found.gain.expected_rate, found.gain.measured_rate) == pytest.approx((40, 30), rel=0.15)
+    assert (found.sharded.before.waits, found.sharded.after.waits) == (2000, 0)
+
+
+def test_a_put_after_a_get_loses_updates_and_plain_overwriting_loses_none(report_on):
+    stale = [write(n / 10, n + 1, n % 2, blind=True, after_get=True, overwrote=n % 2 == 1) for n in range(40)]
+    plain = [write(n / 10, 1 + n // 2, n % 2, key="plain", blind=True) for n in range(40)]
+    found = [
+        (each.key, each.conflicts, each.lost_updates, each.advice)
+        for each in report_on(sorted(stale + plain)).contended
+    ]
+    assert found == [("k", 20, 20, "update"), ("plain", 20, 0, "per-agent")]
 
 
 @pytest.mark.parametrize("key", ["a/b", "it's $(date) *", "--yes", "line\nbreak's \x1b[2J é\\"])
-def test_the_command_survives_a_shell(key):
-    command = shard_command(key, "--as log", "my swarm.yaml")
-    script = "swarmctl() { printf '%s\\0' \"$@\"; }; " + command
+def test_the_command_survives_a_shell(report_on, key):
+    [found] = report_on([write(n, 1, n % 2, key=key) for n in range(20)], inventory="my swarm.yaml").contended
+    script = "swarmctl() { printf '%s\\0' \"$@\"; }; " + found.command
     words = subprocess.run(["bash", "-c", script], capture_output=True, check=True).stdout.decode().split("\0")[:-1]
-    options = ["--as", "log", "-i", "my swarm.yaml"]
-    assert words == (["shard", *options, "--", key] if key == "--yes" else ["shard", key, *options])
-    assert command.isprintable()
+    options = ["--as", "counter", "-i", "my swarm.yaml"]
+    assert list(map(unspelt, words)) == (["shard", *options, "--", key] if key == "--yes" else ["shard", key, *options])
+    assert found.command.isprintable()

@@ -2,7 +2,7 @@ from datetime import datetime
 
 import pytest
 
-from swarmctl.contention.outside import history
+from swarmctl.contention.imported import history
 from tests.contention.workload import attempts, retries_per_write
 
 RECORDS = attempts()
@@ -25,7 +25,8 @@ def test_replay_is_close_to_running_the_writers_again_on_more_shards(report_on, 
     assert list(predicted(found)) == [2, 4, 8, 16, 30]
     for shards in (2, 4, 8, 16):
         measured = retries_per_write(attempts(shards=shards, seed=2, seconds=30))
-        assert measured / 1.6 < predicted(found)[shards] < measured * 1.6
+        [expected] = (each for each in found.predictions if each.shards == shards)
+        assert expected.low < measured < expected.high <= 2 * expected.low
     assert predicted(found)[30] == 0
     assert (found.advice, found.shards) == ("shard", 16)
 
@@ -33,6 +34,7 @@ def test_replay_is_close_to_running_the_writers_again_on_more_shards(report_on, 
 def test_a_saturated_key_gets_lower_bounds_and_a_shard_per_writer(report_on):
     [found] = report_on(attempts(rate=100, seconds=5)).contended
     assert (found.saturated, found.shards) == (True, 30)
+    assert found.predictions[0].high is None
     assert "saturated" in found.caveats[0]
     assert predicted(found)[16] < retries_per_write(attempts(rate=100, seconds=5, shards=16))
 
@@ -63,7 +65,7 @@ def test_without_writers_there_is_no_shard_per_writer(report_on):
 def test_a_log_of_failures_alone_predicts_nothing(report_on):
     [found] = report_on([record for record in RECORDS if record["event"] == "retry"]).contended
     assert (found.predictions, found.collisions_per_write) == ((), None)
-    assert "no successful write" in found.reason
+    assert "lacks its successful writes" in found.reason
 
 
 @pytest.mark.parametrize(
@@ -79,6 +81,12 @@ def test_shards_are_not_advised_where_they_would_do_nothing(report_on, records, 
     [found] = report_on(records).contended
     assert (found.advice, found.sql) == ("none", None)
     assert why in found.reason
+
+
+def test_collisions_that_are_spread_out_get_advice_of_their_own(report_on):
+    report = report_on([{"key": f"row/{n % 40}", "event": "retry" if n % 3 else "write"} for n in range(300)])
+    assert {found.advice for found in report.contended} == {"none"}
+    assert any("200 collisions are spread over 40 keys" in warning for warning in report.warnings)
 
 
 def test_retries_are_blamed_only_on_writers_of_the_same_key(report_on):

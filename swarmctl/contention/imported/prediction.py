@@ -7,13 +7,17 @@ from dataclasses import replace
 from statistics import median
 
 from swarmctl.contention.findings import SLIGHT, ContendedKey, Prediction, slightness
-from swarmctl.contention.outside.history import History
-from swarmctl.contention.outside.replay import Logged, Replay
-from swarmctl.contention.outside.sql import sharded_counter_sql
+from swarmctl.contention.imported.history import History
+from swarmctl.contention.imported.replay import Logged, Replay
+from swarmctl.contention.imported.sql import sharded_counter_sql
 
 SHARD_COUNTS = (2, 4, 8, 16)
+MOST_UNPREDICTED = 64
+"""Shards. Writers that are database sessions come and go, so a long log has thousands."""
 SATURATED = 0.5
 """The share of the writers' time spent inside writes, past which the log hides how much they want to write."""
+RANGES = {"replay": (1.3, 1.45), "counts": (1.5, 3.0)}
+"""How many times lower, and higher, than the prediction a rerun may come out. Both err low more often than high."""
 
 _ASSUMES = (
     "Updates commute, as increments do. A balance with a floor, a lock or a sequence must stay one row.",
@@ -28,9 +32,10 @@ _LOCK = (
 def advise(found: ContendedKey, history: History, names: Sequence[str]) -> ContendedKey:
     """Stores differ on whether a version clash is a retry or a conflict, so both count as failed attempts."""
     clashes = found.retries + found.conflicts
-    rate = clashes / found.writes if found.writes else None
-    slight = slightness(clashes, rate)
-    if found.busy > clashes or (found.busy and slight):
+    rated = found.collisions_per_write is not None
+    rate = clashes / found.writes if rated else None
+    slight = slightness(clashes + found.waits, (clashes + found.waits) / found.writes if rated else None)
+    if found.busy > clashes + found.waits or (found.busy and slight):
         minor = slightness(found.busy + clashes, found.collisions_per_write)
         return replace(found, reason=f"{minor} {_LOCK}" if minor else _LOCK)
     if found.busy:
@@ -43,9 +48,12 @@ def advise(found: ContendedKey, history: History, names: Sequence[str]) -> Conte
     if slight:
         return replace(found, reason=slight)
     enough = [each.shards for each in found.predictions if each.retries_per_write <= SLIGHT]
-    if rate is None:
-        shards = found.writers or SHARD_COUNTS[-1]
-        why = f"It has {clashes:,} failed attempts. The log holds no successful write, so nothing can be predicted."
+    if found.waits > clashes:
+        shards = min(found.writers or SHARD_COUNTS[-1], MOST_UNPREDICTED)
+        why = f"Its writers waited for one another {found.waits:,} times. On separate shards they would not."
+    elif rate is None:
+        shards = min(found.writers or SHARD_COUNTS[-1], MOST_UNPREDICTED)
+        why = f"It has {clashes:,} failed attempts. The log lacks its successful writes, so nothing can be predicted."
     elif found.saturated and found.writers:
         shards = found.writers
         why = f"It has {rate:.2g} retries per write, and only a shard per writer is sure to end them."
@@ -88,7 +96,11 @@ def _predict(found: ContendedKey, rate: float, history: History, names: Sequence
         else:
             # Scaled by how far the replay of one shard is from what really happened.
             expected = replay.retries_per_write(shard_of) * rate / replayed
-        predictions.append(Prediction(shards, float(f"{expected:.3g}")))
+        below, above = RANGES["counts" if obstacle else "replay"]
+        # A replay that meets no retry among writers who share a shard has only shown that they are rare.
+        most = expected * above or (0.0 if shards >= len(writers) else 3 / (replay.writes or 1))
+        high = None if saturated and most else _rounded(most)
+        predictions.append(Prediction(shards, _rounded(expected), _rounded(expected / below), high))
     caveats = list(found.caveats)
     if obstacle:
         caveats.append(
@@ -106,6 +118,10 @@ def _predict(found: ContendedKey, rate: float, history: History, names: Sequence
         saturated=saturated,
         caveats=tuple(caveats),
     )
+
+
+def _rounded(rate: float) -> float:
+    return float(f"{rate:.3g}")
 
 
 def _obstacle(sample: Sequence[Logged], replay: Replay) -> str | None:

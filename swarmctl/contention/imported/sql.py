@@ -3,22 +3,14 @@
 import re
 from collections.abc import Callable
 
+# D1's exec() takes each line for a statement, so a comment can't have one to itself.
 _TEMPLATE = """\
-CREATE TABLE IF NOT EXISTS counter_shards (
-  name TEXT NOT NULL,
-  shard INTEGER NOT NULL,
-  value {integer} NOT NULL,
-  PRIMARY KEY (name, shard)
-){storage};
--- Add 1, as writer number 7. (Add the old total once, in the same way.)
-INSERT INTO counter_shards (name, shard, value)
-  VALUES ({key}, 7 % {shards}, 1)
-  ON CONFLICT (name, shard)
-  DO UPDATE SET value = counter_shards.value + excluded.value;
--- Read the total.
-SELECT COALESCE(SUM(value), 0) FROM counter_shards
-  WHERE name = {key};
-"""
+CREATE TABLE IF NOT EXISTS counter_shards (name TEXT NOT NULL, shard INTEGER NOT NULL, value {integer} NOT NULL, \
+PRIMARY KEY (name, shard)){storage};
+/* Add 1, as writer number 7. Add the old total once, in the same way. */ \
+INSERT INTO counter_shards (name, shard, value) VALUES ({key}, 7 % {shards}, 1) \
+ON CONFLICT (name, shard) DO UPDATE SET value = counter_shards.value + excluded.value;
+/* Read the total. */ SELECT COALESCE(SUM(value), 0) FROM counter_shards WHERE name = {key};"""
 
 # What a terminal would hide or obey, and the backslash, which PostgreSQL reads in two ways depending on a setting.
 _AWKWARD = re.compile("([\\\\\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff])")

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from itertools import compress
 
 from swarmctl.contention.findings import COLUMNS
-from swarmctl.contention.outside.ledger import Ledger
-from swarmctl.contention.outside.replay import MAX_PAUSE, Logged
-from swarmctl.contention.outside.values import BUSY, MISSING, WRITE
+from swarmctl.contention.imported.ledger import Ledger
+from swarmctl.contention.imported.replay import MAX_PAUSE, Logged
+from swarmctl.contention.imported.values import BUSY, MISSING, WRITE
 
 REPLAYED = 20_000
 """Attempts, shared among the keys. A longer log is sampled, in slices of time spread over its period."""
@@ -54,7 +54,7 @@ def gather(ledger: Ledger, contended: Collection[int], busy: Collection[int]) ->
         }
         rows = zip(keys, writers, events, times, durations, strict=True)
         for key, writer, event, time, milliseconds in compress(rows, map(chosen.__contains__, keys)) if chosen else ():
-            if time // SLICE in chosen[key] and event != BUSY and milliseconds != MISSING and writer:
+            if time // SLICE in chosen[key] and event < BUSY and milliseconds != MISSING and writer:
                 histories[key].sample.append(Logged(time, milliseconds / 1000, writer, event == WRITE))
     for key in contended:
         histories[key].sample = sorted(histories[key].sample)[: 2 * allowed[key]]

@@ -1,9 +1,11 @@
 """Logs as people really save them read alike, and whatever can't be read is named."""
 
+import bz2
 import csv
 import gzip
 import io
 import json
+import lzma
 import re
 from collections import Counter
 from datetime import datetime, timedelta, timezone
@@ -12,8 +14,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from swarmctl.contention.outside import source
-from swarmctl.contention.outside.report import report_on_files
+from swarmctl.contention.imported import ledger, records, source
+from swarmctl.contention.imported.report import report_on_files
 from swarmctl.model.errors import InvalidInput, LimitExceeded
 from tests.contention.workload import START, attempts
 
@@ -52,6 +54,9 @@ SAME = {
     "old mac line ends": as_json().replace("\n", "\r"),
     "utf-16 with tabs": as_csv(delimiter="\t").encode("utf-16"),
     "gzip": gzip.compress(as_json().encode()),
+    "bzip2": bz2.compress(as_json().encode()),
+    "xz": lzma.compress(as_csv().encode()),
+    "json over several lines": "".join(json.dumps(record, indent=2) + "\n" for record in RECORDS),
     "two gzip members, two headers": b"".join(gzip.compress(as_csv(p).encode()) for p in (RECORDS[:9], RECORDS[9:])),
     "semicolons and decimal commas": "sep=;\n" + with_decimal_commas(delimiter=";"),
     "quoted decimal commas": with_decimal_commas(),
@@ -60,6 +65,7 @@ SAME = {
     "all quoted, no last line end": as_csv(quoting=csv.QUOTE_ALL).rstrip(),
     "spaces after commas": as_csv().replace(",", ", "),
     "a note of several lines": as_csv([{"note": 'said "no",\nthen left', **record} for record in RECORDS]),
+    "a note that quotes postgresql": as_csv([{**record, "note": "ERROR:  deadlock detected"} for record in RECORDS]),
     "events in capitals": as_csv(changed("event", str.upper)),
     "units beside durations": as_csv(changed("duration_ms", "{} ms".format)),
     "epoch seconds": as_json(times(datetime.timestamp)),
@@ -68,6 +74,7 @@ SAME = {
     "another zone": as_csv(times(lambda time: time.astimezone(timezone(timedelta(hours=5.5))))),
     "no zone": as_csv(times(lambda time: time.replace(tzinfo=None))),
     "json names in capitals": as_json([{name.upper(): value for name, value in each.items()} for each in RECORDS]),
+    "logfmt": "".join(" ".join(f'{name}="{value}"' for name, value in each.items()) + "\n" for each in RECORDS),
     "json array": json.dumps(RECORDS, indent=1),
     "json with blank lines": as_json().replace("\n", "\n\n"),
 }
@@ -79,11 +86,12 @@ def essence(report):
     return (found.key, found.writes, found.retries, found.writers, found.lost_seconds, found.predictions, period)
 
 
-@pytest.mark.parametrize("block", [source.BLOCK, 1000])
+@pytest.mark.parametrize("block", [1000, 7])
 @pytest.mark.parametrize("form", SAME)
 def test_ordinary_files_read_the_same(report_on, monkeypatch, form, block):
     clean = report_on(RECORDS)
-    monkeypatch.setattr(source, "BLOCK", block)
+    monkeypatch.setattr(ledger, "BLOCK", block)
+    monkeypatch.setattr(records, "LINES_AT_ONCE", block)
     report = report_on(SAME[form])
     assert essence(report) == essence(clean)
     assert (report.bad_line_count, report.warnings) == (0, clean.warnings)
@@ -123,7 +131,7 @@ def test_bad_csv_lines_are_named_and_cost_no_others(report_on):
 
 
 def test_bad_json_lines_are_named_and_cost_no_others(report_on):
-    bad = ['{"key": "k"', "[1]", '{"key": ["k"]}', '{"writer": "w"}', "[" * 100_000, '{"key": "k", "time": {}}']
+    bad = ['{"key": "k"', "[1]", '{"key": ["k"]}', '{"event": "retry"}', "[" * 100_000, '{"key": "k", "time": {}}']
     report = report_on("".join(f'{{"key": "k"}}\n{line}\n' for line in bad))
     assert report.writes == len(bad)
     assert [each.line for each in report.bad_lines] == [2, 4, 6, 8, 10, 12]
@@ -137,14 +145,19 @@ def test_all_bad_lines_are_counted_though_only_the_first_are_named(report_on):
 def test_a_gzip_file_that_is_cut_short_keeps_what_it_holds(report_on):
     report = report_on(gzip.compress(as_json().encode())[:-200])
     assert report.writes > 100
-    assert any("cut short" in warning for warning in report.warnings)
+    assert any("cut short" in doubt for doubt in report.doubts)
 
 
 def test_with_only_keys_it_ranks_and_says_what_it_cannot_tell(report_on):
     report = report_on("key\na\nb\na\n")
     assert [(each.key, each.writes, each.writers) for each in report.busiest] == [("a", 2, None), ("b", 1, None)]
     assert (report.contended, report.period) == ([], None)
-    assert [re.search(r"no (\w+)", each)[1] for each in report.warnings] == ["event", "time", "writer", "duration_ms"]
+    assert [re.search(r"no (\w+)", each)[1] for each in (*report.doubts, *report.warnings)] == [
+        "event",
+        "time",
+        "writer",
+        "duration_ms",
+    ]
 
 
 def test_other_names_and_words_can_be_mapped(report_on):
@@ -154,6 +167,29 @@ def test_other_names_and_words_can_be_mapped(report_on):
     )
     assert [(each.key, each.writes, each.retries) for each in report.contended] == [("7", 2, 1)]
     assert any("--event: 1 " in warning for warning in report.warnings)
+
+
+@pytest.mark.parametrize(
+    ("content", "doubt"),
+    [
+        (as_json().replace('"retry"', '"retried"'), "the event 'retried' is unknown"),
+        (as_json().replace('"event"', '"status"'), "no event column.*--column event=status"),
+        (as_json(changed("event", lambda _: "")), "event column is empty"),
+        (as_json([each for each in RECORDS if each["event"] == "retry"]), "no successful write"),
+        (gzip.compress(as_json().encode())[:-200], "cut short"),
+        ("", "no attempt"),
+        (HEADER, "no attempt"),
+    ],
+    ids=["misspelt", "no column", "empty column", "only failures", "cut short", "empty", "only a header"],
+)
+def test_a_check_that_cannot_tell_does_not_pass(report_on, content, doubt):
+    with pytest.raises(InvalidInput, match=doubt):
+        report_on(content).exceeds(100)
+
+
+def test_a_torn_last_line_does_not_fail_a_check(report_on):
+    report = report_on(as_json()[:-20])
+    assert (report.bad_line_count, report.exceeds(100), report.exceeds(0.01)) == (1, False, True)
 
 
 def test_since_leaves_out_older_lines_and_says_so(report_on):
@@ -167,11 +203,14 @@ def test_since_leaves_out_older_lines_and_says_so(report_on):
     [
         ("time,lbn\n1,2\n", {}, "no column 'key'.*'lbn'.*--column key=NAME"),
         ('{"id": 1}\n', {}, "no column 'key'.*'id'"),
+        ('10.0.0.1 - - [02/Mar/2026:09:22:01 +0000] "PUT /k HTTP/1.1" 409 5\n', {}, "no format.*logfmt"),
+        ("2026-03-02 09:22:01,679 WARNING retrying k\n", {}, "no format.*logfmt"),
+        (bytes(range(256)), {}, "no format"),
         ("key\nk\n", {"columns": ["writer=who"]}, "no column 'who'"),
         ("key\nk\n", {"columns": ["kye=k"]}, "one of time, key"),
         ("key\nk\n", {"columns": ["key"]}, "has no '='"),
         ("key\nk\n", {"events": ["ok=fine"]}, "one of write, retry"),
-        ("key,time\nk,01/02/2024\n", {}, "Line 2: the time '01/02/2024'.*--column time="),
+        ("key,time\nk,01/02/2024\n", {}, "Line 2: the time '01/02/2024'.*--time-format"),
         (b"PK\x03\x04" + bytes(40), {}, "save it as CSV"),
         ('[{"key": "k"},', {}, "JSON array"),
     ],
@@ -183,7 +222,7 @@ def test_a_file_that_cannot_be_used_is_refused_with_the_cure(report_on, content,
 
 def test_an_endless_line_is_refused(report_on):
     with pytest.raises(LimitExceeded, match="one record a line"):
-        report_on(b"x" * (source.MAX_LINE + 2 * source.BLOCK))
+        report_on(b"x" * (source.MAX_LINE + 1))
 
 
 @FUZZ
@@ -219,4 +258,5 @@ RECORD = st.fixed_dictionaries(
 def test_every_line_is_either_counted_or_named(report_on, records):
     report = report_on([{"key": "k"}, *records], top=100, with_rivals=True)
     collisions = sum(found.retries + found.conflicts + found.busy for found in report.contended)
-    assert report.writes + collisions + report.bad_line_count == len(records) + 1
+    others = sum(record["key"] is None and "event" not in record for record in records)
+    assert report.writes + collisions + report.bad_line_count + others == len(records) + 1

@@ -2,7 +2,14 @@ import json
 
 import pytest
 
-from swarmctl.contention.outside.report import report_on_files
+from swarmctl.contention.imported.report import report_on_files
+from tests.contention.postgres_server import running_postgres
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running_postgres() as server:
+        yield server
 
 
 @pytest.fixture

@@ -1,0 +1,193 @@
+"""Which row a SQL statement locks, and what it does to it.
+
+A row is named by the table and the columns that the statement picks it by. Its place on disk, the ctid, which the log
+also gives, moves with every update.
+"""
+
+import logging
+import re
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+import sqlglot
+from sqlglot import exp
+
+from swarmctl.contention.imported.postgres.evidence import Use
+
+MAX_PARSED = 100_000
+"""Characters. Longer statements are bulk loads."""
+MAX_VALUE = 200
+
+_MAY_LOCK = re.compile(r"\b(?:UPDATE|DELETE|INSERT|SHARE)\b", re.IGNORECASE)
+_STRING = r"'(?:[^']|'')*+'"
+_PARAMETER = re.compile(rf"\$(\d+) = ({_STRING})")
+# What must be passed over whole, or else a literal where a parameter could stand.
+_LITERAL = re.compile(rf"""--.*|/\*(?s:.*?)(?:\*/|$)|"[^"]*"|{_STRING}|([=+(,]\s*)({_STRING}|\d++(?![.\w]))""")
+_LIFTED = 100_000
+"""Above the number of any real parameter."""
+
+logging.getLogger("sqlglot").setLevel(logging.CRITICAL)  # its warnings quote statements, which can hold secrets
+
+
+class Row(NamedTuple):
+    name: str
+    use: Use
+    written: bool
+    versioned: bool
+    """Its WHERE tests a column that it sets, so it can fail by matching nothing, which no log shows."""
+
+
+class _Shape(NamedTuple):
+    table: str
+    columns: dict[str, str | int]
+    """Each with its literal, or the number of its parameter."""
+    use: Use
+    versioned: bool
+
+
+def parameters_in(text: str) -> dict[int, str]:
+    """Those that the server cut short are left out: two rows may begin alike."""
+    found = _PARAMETER.findall(text.partition("arameters: ")[2])
+    return {int(number): _unquoted(value) for number, value in found if not value.endswith("...'")}
+
+
+def rows_of(sql: str, parameters: Mapping[int, str]) -> list[Row]:
+    if len(sql) > MAX_PARSED or not _MAY_LOCK.search(sql):
+        return []
+    values = dict(parameters)
+
+    def lift(found: re.Match[str]) -> str:
+        if not found[2]:
+            return "" if found[0][0] in "-/" else found[0]
+        values[number := _LIFTED + len(values) - len(parameters)] = _unquoted(found[2])
+        return f"{found[1]}${number}"
+
+    # Statements that differ only in their literals are parsed once.
+    shapes = _shapes(_LITERAL.sub(lift, sql)) or _shapes(sql)
+    return [_row(shape, values) for shape in shapes]
+
+
+def _row(shape: _Shape, values: Mapping[int, str]) -> Row:
+    known = {name: each if isinstance(each, str) else values.get(each) for name, each in shape.columns.items()}
+    inside = ", ".join(f"{name}={_shown(value)}" for name, value in sorted(known.items())) or "?"
+    use = shape.use if shape.use == "picks" or (known and None not in known.values()) else "unnamed"
+    return Row(f"{shape.table}({inside})", use, shape.use not in ("locks", "picks"), shape.versioned)
+
+
+def _shown(value: str | None) -> str:
+    """A parameter is always logged in quotes, so 7 and '7' must name the same row."""
+    if value is None:
+        return "?"
+    return value if re.fullmatch(r"-?\d{1,40}", value) else "'" + value[:MAX_VALUE].replace("'", "''") + "'"
+
+
+def _unquoted(literal: str) -> str:
+    return literal[1:-1].replace("''", "'") if literal[0] == "'" else literal
+
+
+@lru_cache(maxsize=4096)
+def _shapes(sql: str) -> list[_Shape]:
+    try:
+        trees = sqlglot.parse(sql, dialect="postgres")
+    except (sqlglot.errors.SqlglotError, RecursionError):
+        return []
+    shapes = []
+    for tree in filter(None, trees):
+        if isinstance(tree, exp.Update | exp.Delete | exp.Insert | exp.Query):
+            changes = list(tree.find_all(exp.Update, exp.Delete, exp.Insert))
+            locks = [node for node in tree.find_all(exp.Select) if node.args.get("locks")]
+            shapes += [shape for node in changes or locks if (shape := _shape(node))]
+    return shapes
+
+
+def _shape(node: exp.Expression) -> _Shape | None:
+    source = node.find(exp.From) if isinstance(node, exp.Select) else node.this
+    if source is None or (table := source.find(exp.Table)) is None:
+        return None
+    conflict = node.args.get("conflict")
+    change = conflict or node
+    assigned = {_name(each.this): each.expression for each in change.expressions if isinstance(each, exp.EQ)}
+    conditions = list(_conditions(change))
+    columns = dict(_inserted(node, conflict) if conflict else _equalities(conditions, table))
+    tested = {_name(column) for condition in conditions for column in condition.find_all(exp.Column)}
+    # A column that the statement sets, such as a version, says when and not which.
+    picked = {name: value for name, value in columns.items() if name not in assigned} or columns
+    use: Use
+    if (
+        any(each.args.get("locks") and each.args.get("limit") for each in node.find_all(exp.Select))
+        and "id" not in picked
+    ):
+        use = "picks"
+    elif isinstance(node, exp.Select):
+        use = "locks"
+    elif not _only_adds(assigned):
+        use = "sets"
+    else:
+        use = "checks" if tested & assigned.keys() or node.args.get("returning") else "adds"
+    name = _name(table) if table.db in ("", "public") else f"{table.db}.{_name(table)}"
+    return _Shape(name, picked, use, picked.keys() != columns.keys())
+
+
+def _conditions(node: exp.Expression) -> Iterator[exp.Expression]:
+    if where := node.args.get("where"):
+        for each in where.this.walk(prune=lambda inner: not isinstance(inner, exp.And | exp.Paren)):
+            if not isinstance(each, exp.And | exp.Paren):
+                yield each
+
+
+def _equalities(conditions: list[exp.Expression], table: exp.Table) -> Iterator[tuple[str, str | int]]:
+    for each in conditions:
+        pairs = []
+        if isinstance(each, exp.EQ):
+            pairs = [(each.this, each.expression), (each.expression, each.this)]
+        elif isinstance(each, exp.In) and len(each.expressions) == 1:
+            pairs = [(each.this, each.expressions[0])]
+        for column, other in pairs:
+            ours = isinstance(column, exp.Column) and column.table.lower() in ("", table.alias_or_name.lower())
+            if ours and (value := _value(other)) is not None:
+                yield _name(column), value
+
+
+def _inserted(insert: exp.Expression, conflict: exp.Expression) -> Iterator[tuple[str, str | int]]:
+    """The values of the columns that an upsert of one row clashes on."""
+    rows = insert.expression.expressions if isinstance(insert.expression, exp.Values) else []
+    alias = insert.this.args.get("alias")
+    names = map(_name, alias.columns if alias else insert.this.expressions)
+    given = dict(zip(names, rows[0].expressions, strict=False)) if len(rows) == 1 else {}
+    for key in conflict.args.get("conflict_keys") or ():
+        name = _name(key)
+        value = _value(given[name]) if name in given else None
+        yield name, 0 if value is None else value  # no parameter has the number 0
+
+
+def _value(node: exp.Expression) -> str | int | None:
+    while isinstance(node, exp.Cast | exp.Paren):
+        node = node.this
+    if isinstance(node, exp.Parameter) and node.name.isdigit():
+        return int(node.name)
+    if isinstance(node, exp.Neg) and isinstance(node.this, exp.Literal):
+        return f"-{node.this.name}"
+    return node.name if isinstance(node, exp.Literal) else None
+
+
+def _only_adds(assigned: Mapping[str, exp.Expression]) -> bool:
+    """Setting a column to the present time beside a sum does no harm."""
+    sums = {name: value for name, value in assigned.items() if not isinstance(value, exp.CurrentTimestamp)}
+    return bool(sums) and all(
+        _adds(name, value.this if isinstance(value, exp.Paren) else value) for name, value in sums.items()
+    )
+
+
+def _adds(name: str, value: exp.Expression) -> bool:
+    old = [each for each in value.find_all(exp.Column) if each.table.lower() != "excluded"]
+    if not isinstance(value, exp.Add | exp.Sub) or [_name(each) for each in old] != [name]:
+        return False
+    sides = (value.this, value.expression) if isinstance(value, exp.Add) else (value.this,)
+    return any((side.this if isinstance(side, exp.Coalesce) else side) is old[0] for side in sides)
+
+
+def _name(node: exp.Expression) -> str:
+    """As the server folds it."""
+    found = node.find(exp.Identifier)
+    return "" if found is None else found.name if found.quoted else found.name.lower()

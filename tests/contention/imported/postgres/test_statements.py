@@ -1,0 +1,53 @@
+import pytest
+
+from swarmctl.contention.imported.postgres.statements import parameters_in, rows_of
+
+PARAMETERS = parameters_in("unnamed portal with parameters: $1 = '7', $2 = 'it''s, $3 = ''', $3 = NULL, $4 = 'cut...'")
+
+
+@pytest.mark.parametrize(
+    ("sql", "name", "use"),
+    [
+        ("update Counters set N = n + 1 where ID = 7", "counters(id=7)", "adds"),
+        ('UPDATE public."Counters" c SET n = c.n - $3, at = now() WHERE c.id = $1::int', "Counters(id=7)", "adds"),
+        (
+            "UPDATE a.t SET n = (COALESCE(n, 0) + 0.5) WHERE (k = 'x' AND -3 = b) /* k = 9 */",
+            "a.t(b=-3, k='x')",
+            "adds",
+        ),
+        ("UPDATE t SET n = n + 1 WHERE name IN ($2)", "t(name='it''s, $3 = ''')", "adds"),
+        ("BEGIN; UPDATE t SET n = 1 + n WHERE id = '7'::varchar(9); COMMIT", "t(id=7)", "adds"),
+        ("INSERT INTO t (k, n) VALUES ($1, 1) ON CONFLICT (k) DO UPDATE SET n = t.n + excluded.n", "t(k=7)", "adds"),
+        ("INSERT INTO t AS o (n, k) VALUES (1, 'a') ON CONFLICT (k) DO UPDATE SET n = o.n + 1", "t(k='a')", "adds"),
+        ("UPDATE t SET n = n + 1 WHERE id = 7 RETURNING n", "t(id=7)", "checks"),
+        ("UPDATE t SET n = n - 5 WHERE id = 7 AND n >= 5", "t(id=7)", "checks"),
+        ("WITH u AS (UPDATE t SET n = n + 1 WHERE id = 7 RETURNING n) SELECT * FROM u", "t(id=7)", "checks"),
+        ("UPDATE t SET n = 5, version = version + 1 WHERE id = 7 AND version = 3", "t(id=7)", "sets"),
+        ("UPDATE t SET n = 100 - n WHERE id = 7", "t(id=7)", "sets"),
+        ("UPDATE t SET n = n * 2 + 1 WHERE id = 7", "t(id=7)", "sets"),
+        ("DELETE FROM t WHERE id = 7", "t(id=7)", "sets"),
+        ("SELECT n FROM t WHERE id = 7 FOR UPDATE", "t(id=7)", "locks"),
+        ("SELECT n FROM t WHERE id = 7 LIMIT 1 FOR UPDATE", "t(id=7)", "locks"),
+        ("UPDATE t SET s = 'run' WHERE id = (SELECT id FROM t WHERE s = 'new' LIMIT 1 FOR UPDATE)", "t(?)", "picks"),
+        ("UPDATE t SET n = n + 1 WHERE id = 7 OR id = 8", "t(?)", "unnamed"),
+        ("UPDATE t SET n = n + 1 WHERE id = $4", "t(id=?)", "unnamed"),
+        ("INSERT INTO users (name, password) VALUES ('me', 'secret')", "users(?)", "unnamed"),
+    ],
+)
+def test_a_statement_names_its_row(sql, name, use):
+    assert [row[:2] for row in rows_of(sql, PARAMETERS)] == [(name, use)]
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "END",
+        "SELECT 'update' FROM t",
+        "UPDATE t SET (",
+        "UPDATE '",
+        "GRANT UPDATE ON t TO me",
+        "UPDATE t SET n = " + "(" * 5000,
+    ],
+)
+def test_anything_else_names_none(sql):
+    assert rows_of(sql, {}) == []
