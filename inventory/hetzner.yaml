@@ -23,5 +23,7 @@ agents:
 
 quorum: {write: 3, read: 1, timeout: 500ms}
 
+backups: {every: 1d, keep: 7}   # on each server; `swarmctl backups fetch` brings one here
+
 rollups:
   - {log: "events/*", every: 1m, window: 1h, by: [model], measure: [tokens], keep: 7d}

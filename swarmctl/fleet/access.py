@@ -4,39 +4,40 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from swarmctl.client.admin import ReplicaAdmin
 from swarmctl.client.asynchronous import AsyncSwarm
-from swarmctl.client.endpoint import Endpoint
+from swarmctl.client.transport.endpoint import Endpoint
 from swarmctl.fleet import audit
-from swarmctl.fleet.agent_states import AgentState, agent_states
 from swarmctl.fleet.concurrency import attempt_each, on_each
-from swarmctl.fleet.deployment import CUT_FILE, cut_text
 from swarmctl.fleet.host import Site
 from swarmctl.fleet.inventory.records import Inventory
 from swarmctl.fleet.inventory.spelling import suggest
-from swarmctl.fleet.onsite.folders import LAUNCH_FILE
-from swarmctl.fleet.reading import Reading, take_reading
-from swarmctl.fleet.replicas import Answers, Replicas
+from swarmctl.fleet.observe.agent_states import AgentState, agent_states
+from swarmctl.fleet.observe.config_snapshot import ConfigSnapshot, take_snapshot
+from swarmctl.fleet.observe.deployment import CUT_FILE, names_text
+from swarmctl.fleet.replicas import Answers, Replicas, T
 from swarmctl.fleet.sites import open_site
-from swarmctl.model.errors import InvalidInput, Unavailable
+from swarmctl.fleet.supervisor.folders import LAUNCH_FILE
+from swarmctl.model.errors import InvalidInput, NewerFormat, Unavailable
+from swarmctl.model.groups import agent_order
 
 if TYPE_CHECKING:
     from swarmctl.fleet.locator import AgentLocator
-
-__all__ = ["AgentState", "Answers", "SwarmAccess", "locate_agent", "open_swarm"]
 
 
 class SwarmAccess(Replicas):
     """The servers' configuration counts, not the inventory's, which may be ahead of it or behind."""
 
-    def __init__(self, inventory: Inventory, site: Site, reading: Reading) -> None:
-        super().__init__(reading.hosts, reading.config, reading.secret)
+    def __init__(self, inventory: Inventory, site: Site, snapshot: ConfigSnapshot) -> None:
+        super().__init__(snapshot.hosts, snapshot.config, snapshot.secret)
         self.inventory = inventory
         self.site = site
-        self._reading = reading
+        self._snapshot = snapshot
         self._clients: list[AsyncSwarm] = []
 
     @property
@@ -45,34 +46,38 @@ class SwarmAccess(Replicas):
 
     @property
     def agents(self) -> list[str]:
-        return sorted(self.config.by_agent, key=lambda name: (len(name), name))
+        return sorted(self.config.by_agent, key=agent_order)
 
     @property
     def cut(self) -> tuple[str, ...]:
-        return self._reading.cut
+        return self._snapshot.cut
 
     @property
     def unreachable_servers(self) -> dict[str, str]:
-        return {name: str(silence.cause) for name, silence in self._reading.silences.items()}
+        return {name: str(failure) for name, failure in self._snapshot.failures.items()}
 
     @property
     def launches_agents(self) -> bool:
-        return any(LAUNCH_FILE in files for files in self._reading.files.values())
+        return any(LAUNCH_FILE in files for files in self._snapshot.files.values())
 
-    async def refresh(self, retry: str | None = None) -> None:
+    async def refresh(self) -> None:
         """Read the configuration and the secret again. For commands that run long enough to see them change."""
-        spared = {server: silence for server, silence in self._reading.recent_silences().items() if server != retry}
-        self._reading = reading = await take_reading(self.site, self.inventory, spared)
-        self.hosts, self.config, self._secret = reading.hosts, reading.config, reading.secret
+        self._snapshot = snapshot = await take_snapshot(self.site, self.inventory)
+        self.hosts, self.config, self._secret = snapshot.hosts, snapshot.config, snapshot.secret
 
-    async def endpoint(self, name: str) -> Endpoint:
-        if silence := self._reading.recent_silences().get(self.member(name).server):
-            raise Unavailable(str(silence.cause))
-        return await super().endpoint(name)
+    async def ask_all(
+        self, question: Callable[[ReplicaAdmin], Awaitable[T]], names: Iterable[str] | None = None
+    ) -> Answers[T]:
+        heard = await super().ask_all(question, names)
+        if heard.outdated and not heard.answers:
+            raise NewerFormat(
+                f"{self.config.name} runs a swarmctl with older formats. Run `swarmctl up` to upgrade it."
+            )
+        return heard
 
     async def relocate(self, agent: str) -> Endpoint:
-        """The endpoint as the servers give it now. The agent's own server is tried again at once."""
-        await self.refresh(retry=self.member(agent).server)
+        """The endpoint as the servers give it now."""
+        await self.refresh()
         return await self.endpoint(agent)
 
     def agent(self, name: str | None) -> str:
@@ -81,31 +86,32 @@ class SwarmAccess(Replicas):
             return name or self.agents[0]
         raise InvalidInput(f"The swarm {self.config.name!r} has no agent {name[:80]!r}. {suggest(name, self.agents)}")
 
-    async def client(self, agent: str | None = None) -> AsyncSwarm:
+    async def client(self, agent: str | None = None, *, within_scope: bool = False) -> AsyncSwarm:
+        """It writes under the agent's name. Unless `within_scope`, it may read and write any key."""
         name = self.agent(agent) if agent else await self._first_to_answer()
         loop, known = asyncio.get_running_loop(), [await self.endpoint(name)]
 
         def locate() -> Endpoint:
-            return known.pop() if known else asyncio.run_coroutine_threadsafe(self.relocate(name), loop).result()
+            found = known.pop() if known else asyncio.run_coroutine_threadsafe(self.relocate(name), loop).result()
+            return replace(found, as_deputy=not within_scope)
 
         self._clients.append(AsyncSwarm(name, locate))
         return self._clients[-1]
 
     async def set_cut(self, servers: Iterable[str]) -> None:
         """Cut these servers off from the rest; none heals. A replica that is stopped reads it when it starts."""
-        text = cut_text(servers)
-        await on_each(self._reading.files, lambda server: self.hosts[server].write_files({CUT_FILE: text}))
+        text = names_text(servers)
+        await on_each(self._snapshot.files, lambda server: self.hosts[server].write_files({CUT_FILE: text}))
         await self.ask_all(lambda admin: admin.reload())
         await self.refresh()
 
     async def audit(self, text: str) -> None:
-        await audit.record((self.hosts[server] for server in self._reading.files), text)
+        await audit.record(self.hosts.values(), text)
 
     async def agent_states(self) -> list[AgentState]:
         if not self.launches_agents:
             return []
-        servers = self.hosts.keys() - self._reading.recent_silences().keys()
-        facts, _ = await attempt_each(servers, lambda server: self.hosts[server].observe())
+        facts, _ = await attempt_each(self.hosts, lambda server: self.hosts[server].observe())
         return agent_states(self.config, facts)
 
     async def close(self) -> None:
@@ -115,21 +121,23 @@ class SwarmAccess(Replicas):
 
     async def _first_to_answer(self) -> str:
         names = [member.name for member in self.config.members if member.agents]
-        first = await self.ask_all(lambda admin: admin.status(), names[:1])
-        others = first if first.answers else await self.ask_all(lambda admin: admin.status(), names[1:])
-        for name in others.answers:
-            return self.config.by_name[name].agents[0]
+        heard = [name for name in names if self.member(name).server in self._snapshot.files]
+        causes: list[str] = []
+        for group in (heard[:1], heard[1:], [name for name in names if name not in heard]):
+            asked = await self.ask_all(lambda admin: admin.status(), group)
+            for name in asked.answers:
+                return self.config.by_name[name].agents[0]
+            causes += asked.unreachable.values()
         raise Unavailable(
-            f"No replica of {self.config.name!r} answers. If it is stopped, run `swarmctl up`. "
-            f"({first.unreachable[names[0]]})"
+            f"No replica of {self.config.name!r} answers. If it is stopped, run `swarmctl up`. ({causes[0]})"
         )
 
 
 @asynccontextmanager
 async def open_swarm(inventory: Inventory) -> AsyncIterator[SwarmAccess]:
     async with open_site(inventory) as site:
-        reading = await take_reading(site, inventory, {})
-        async with SwarmAccess(inventory, site, reading) as swarm:
+        snapshot = await take_snapshot(site, inventory)
+        async with SwarmAccess(inventory, site, snapshot) as swarm:
             yield swarm
 
 

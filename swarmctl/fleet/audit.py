@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 
 from swarmctl.fleet.concurrency import attempt_each
-from swarmctl.fleet.host import Host, onsite_lines
+from swarmctl.fleet.host import Host, command_lines
 from swarmctl.model.errors import SwarmError
 
 
@@ -28,13 +28,13 @@ async def record(hosts: Iterable[Host], text: str) -> dict[str, SwarmError]:
     """Returns the servers that missed it. The change has been made by now, so that is no reason to fail."""
     line = json.dumps(asdict(AuditEntry(round(time.time(), 3), _operator(), text))).encode() + b"\n"
     by_name = {host.server.name: host for host in hosts}
-    return (await attempt_each(by_name, lambda name: onsite_lines(by_name[name], "record", stdin=line)))[1]
+    return (await attempt_each(by_name, lambda name: command_lines(by_name[name], "record", stdin=line)))[1]
 
 
 async def read_audit(hosts: Iterable[Host], count: int) -> tuple[list[AuditEntry], dict[str, SwarmError]]:
     """The last entries of all servers together, oldest first; and the servers that did not answer."""
     by_name = {host.server.name: host for host in hosts}
-    logs, failures = await attempt_each(by_name, lambda name: onsite_lines(by_name[name], "audit", str(count)))
+    logs, failures = await attempt_each(by_name, lambda name: command_lines(by_name[name], "audit", str(count)))
     entries = set()
     for line in (line for log in logs.values() for line in log):
         # A full disk can leave half a line.

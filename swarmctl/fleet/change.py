@@ -1,22 +1,33 @@
 """One line of a plan, and how work on it is reported."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import field
+from typing import Literal
+
+from swarmctl.model.frozen import frozen
+
+Kind = Literal["replica", "agent", "server"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Change:
     server: str | None
     """None if it concerns the whole swarm."""
     action: str
     """A verb: install, configure, start, restart, stop, remove."""
-    subject: str
-    """What it is done to: "replica agent-7", "WireGuard"."""
+    name: str
+    """What it is done to: "agent-7", "WireGuard"."""
     reason: str = ""
     diff: str = ""
     """Shown by `--dry-run`. It never holds a secret."""
     destructive: bool = False
     """Needs a yes."""
+    kind: Kind | None = None
+    subject: str = field(init=False)
+    """For people: "replica agent-7"."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "subject", f"{self.kind} {self.name}" if self.kind else self.name)
 
 
 Progress = Callable[[str | None, str], None]

@@ -2,9 +2,12 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from typing import TypeVar
 
-from swarmctl.model.errors import SwarmError, Unavailable
+from swarmctl.fleet.disk import full_disk
+from swarmctl.fleet.home import state_home
+from swarmctl.model.errors import StorageFailed, SwarmError, Unavailable
 
 T = TypeVar("T")
 
@@ -20,6 +23,8 @@ async def attempt_each(
     for name, outcome in zip(names, outcomes, strict=True):
         if isinstance(outcome, SwarmError):
             failures[name] = outcome
+        elif isinstance(outcome, OSError) and (full := full_disk(outcome, [state_home()])):
+            failures[name] = StorageFailed(f"{name}: {full}")
         elif isinstance(outcome, OSError):
             failures[name] = Unavailable(f"{name}: {str(outcome) or 'no answer in time'}")
         elif isinstance(outcome, BaseException):
@@ -27,6 +32,20 @@ async def attempt_each(
         else:
             results[name] = outcome
     return results, failures
+
+
+async def first_success(names: Iterable[str], work: Callable[[str], Awaitable[T]]) -> T | None:
+    """None if every attempt fails. Those still running are cancelled."""
+    attempts = [asyncio.ensure_future(work(name)) for name in names]
+    try:
+        for attempt in asyncio.as_completed(attempts):
+            with suppress(SwarmError, OSError):
+                return await attempt
+        return None
+    finally:
+        for each in attempts:
+            each.cancel()
+        await asyncio.gather(*attempts, return_exceptions=True)
 
 
 async def on_each(names: Iterable[str], work: Callable[[str], Awaitable[T]]) -> dict[str, T]:

@@ -6,17 +6,19 @@ Every method can be repeated, and interrupted, without harm. Failures are SwarmE
 
 from __future__ import annotations
 
-import json
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, field
 from typing import Protocol
 
+from swarmctl.client.transport.endpoint import Connect
 from swarmctl.fleet.change import Change, Progress
 from swarmctl.fleet.facts import Facts
 from swarmctl.fleet.inventory.records import Server
+from swarmctl.fleet.supervisor.build import BuildRequest
+from swarmctl.fleet.supervisor.launch import Launch, Report
 from swarmctl.model.config import Member
 from swarmctl.model.errors import SwarmError
+from swarmctl.model.frozen import frozen
 
 Trust = Callable[[str], bool]
 """Shown a server's unknown host key, in words; says whether to pin it. It may block on the user."""
@@ -26,11 +28,55 @@ class Locked(SwarmError):
     """Another command is changing this swarm."""
 
 
+@frozen
+class AgentFaults:
+    """Where a server differs from its launch file, and the inventory's packages that it lacks."""
+
+    builds: frozenset[str] = frozenset()
+    agents: frozenset[str] = frozenset()
+    packages: frozenset[str] = frozenset()
+
+
+class AgentHost(Protocol):
+    """What runs one server's agents."""
+
+    async def start(self) -> None:
+        """Have just the agents of the launch file run, from the active release. Call it after each change to that."""
+
+    async def stop(self, grace: float) -> None:
+        """Stop every agent, which takes up to `grace` seconds. They stay stopped, also after a reboot."""
+
+    async def report(self) -> Report | None:
+        """Cheap enough to poll. None unless its writer still runs."""
+
+    async def amiss(self, launch: Launch) -> Sequence[str]:
+        """The agents whose unit, user or folder is not as `start` would leave it."""
+
+    async def missing_packages(self, names: Sequence[str]) -> Sequence[str]: ...
+
+    async def install_packages(self, names: Sequence[str]) -> None: ...
+
+    async def whole_builds(self, names: Sequence[str]) -> Sequence[str]:
+        """Those that are here, and as they were built."""
+
+    def build(self, request: BuildRequest, archive: bytes) -> AsyncGenerator[str, None]:
+        """Yields what `setup` prints."""
+
+    async def prune(self, builds: Collection[str]) -> None:
+        """Delete every other build, and the folders and users of agents that the launch file no longer has."""
+
+    def logs(self, agents: Sequence[str], lines: int, follow: bool) -> AsyncGenerator[tuple[str, str], None]:
+        """As `Host.replica_logs`."""
+
+
 class Host(Protocol):
     """One server. It connects when first used, and keeps that one connection."""
 
     @property
     def server(self) -> Server: ...
+
+    @property
+    def agents(self) -> AgentHost: ...
 
     async def observe(self, *, lock: bool = False) -> Facts:
         """One round trip that changes nothing. `lock` first takes the swarm's lock here, until the site closes."""
@@ -61,18 +107,15 @@ class Host(Protocol):
     async def erase_replicas(self, names: Sequence[str]) -> None:
         """Delete the data, witness and service of stopped replicas."""
 
-    async def start_supervisor(self) -> None:
-        """Keep `onsite supervise` running from the active release. It follows the configuration folder by itself."""
-
-    async def stop_supervisor(self, grace: float) -> None:
-        """SIGTERM to the supervisor alone, which takes up to `grace` seconds to stop its agents. Waits for it."""
-
-    def run_onsite(self, *arguments: str, stdin: bytes = b"") -> AsyncGenerator[str, None]:
-        """Run `python -m swarmctl.fleet.onsite --config C --data D --runtime R ARGUMENTS` and yield its lines.
+    def run_command(self, *arguments: str, stdin: bytes = b"") -> AsyncGenerator[str, None]:
+        """Run `python -m swarmctl.fleet.supervisor --config C --data D --runtime R ARGUMENTS` and yield its lines.
 
         It runs from the active release, as the swarm's user. A failure raises with its stderr; closing the
         generator ends the process.
         """
+
+    async def run_module(self, module: str, *arguments: str) -> list[str]:
+        """As `run_command`, but any module of the site's own release, which is installed and need not be active."""
 
     def replica_logs(self, names: Sequence[str], lines: int, follow: bool) -> AsyncGenerator[tuple[str, str], None]:
         """Yield (replica, line as it wrote it): the last `lines` of each, then, if following, those to come."""
@@ -80,34 +123,41 @@ class Host(Protocol):
     async def reach(self, member: Member) -> tuple[str, int]:
         """An address on this machine that leads to a replica of that server. Asked again at each reconnection."""
 
+    def socket_of(self, member: Member) -> str | None:
+        """The replica's Unix socket, if that server is this machine."""
+
+    async def route_to(self, member: Member) -> Connect | None:
+        """For the operator's own connections, which need no address here. None if the member's own will do."""
+
     async def purge(self) -> None:
         """Remove all that the swarm put here. Its processes have been stopped."""
 
 
-async def onsite_lines(host: Host, *arguments: str, stdin: bytes = b"") -> list[str]:
-    async with aclosing(host.run_onsite(*arguments, stdin=stdin)) as lines:
+async def command_lines(host: Host, *arguments: str, stdin: bytes = b"") -> list[str]:
+    async with aclosing(host.run_command(*arguments, stdin=stdin)) as lines:
         return [line async for line in lines]
 
 
-async def agent_logs(
-    host: Host, agents: Sequence[str], lines: int, follow: bool
-) -> AsyncGenerator[tuple[str, str], None]:
-    """As `Host.replica_logs`, for the agents' programs."""
-    async with aclosing(host.run_onsite("logs", *["--follow"] * follow, str(lines), *agents)) as pairs:
-        async for pair in pairs:
-            agent, line = json.loads(pair)
-            yield agent, line
-
-
-@dataclass(frozen=True)
-class Groundwork:
+@frozen
+class Provisioning:
     """What the servers need before a replica can run: packages, a user, folders, services, the mesh."""
 
     addresses: Mapping[str, str]
     """For each server, the address on which its replicas listen."""
-    changes: tuple[Change, ...] = ()
-    steps: object = field(default=None, repr=False)
-    """Whatever the site needs to carry the changes out. Only the site looks inside."""
+    changes: tuple[Change, ...]
+
+    def sparing(self, servers: Collection[str]) -> Provisioning:
+        """Without what could keep the release that these servers have now from running there again."""
+        return self
+
+
+@frozen
+class Absent:
+    """Servers that can't be reached, and stay in the mesh as the others have them."""
+
+    skipped: frozenset[str] = frozenset()
+    removed: frozenset[str] = frozenset()
+    """Nothing dials these. They may call in, to be told that they were removed."""
 
 
 class Site(Protocol):
@@ -124,14 +174,22 @@ class Site(Protocol):
     def host(self, server: Server) -> Host:
         """The same object for the same name and SSH target. A server being removed is not in the inventory."""
 
-    def plan_groundwork(self, facts: Mapping[Server, Facts], addresses: Mapping[str, str]) -> Groundwork:
-        """Pure. Mesh exactly these servers, and keep the addresses that the configuration already gives them.
+    def known_servers(self, roster: Mapping[str, Server]) -> Iterable[Server]:
+        """All that the swarm may be on, whatever the inventory says."""
+
+    def plan_provisioning(
+        self, facts: Mapping[Server, Facts], addresses: Mapping[str, str], absent: Absent
+    ) -> Provisioning:
+        """Pure. Mesh these servers and the `absent`, and keep the addresses that the configuration already gives them.
 
         `addresses` also names dead servers that are about to be removed: give theirs to nobody else.
         Raises if a server is unfit.
         """
 
-    async def lay_groundwork(self, groundwork: Groundwork, progress: Progress) -> None:
+    async def provision(self, provisioning: Provisioning, progress: Progress) -> None:
         """Carry it out, and verify that the servers reach each other. Not called when there are no changes."""
+
+    def remarks(self, servers: Iterable[Server]) -> list[str]:
+        """What the user should know of these servers, from what has been seen and done on them so far."""
 
     async def close(self) -> None: ...

@@ -7,9 +7,9 @@ import os
 import threading
 from collections.abc import Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
-from swarmctl.client.endpoint import Endpoint
+from swarmctl.client.transport.endpoint import Endpoint
 from swarmctl.fleet.home import state_home
 from swarmctl.fleet.inventory.records import Inventory
 from swarmctl.model.errors import Unavailable
@@ -28,7 +28,7 @@ class Directory(Protocol):
 Opener = Callable[[], AbstractAsyncContextManager[Directory]]
 
 
-class _Session:
+class _SharedAccess:
     """Shared by all of a process's clients of one swarm, so that fifty of them make one SSH connection a server."""
 
     def __init__(self, opener: Opener) -> None:
@@ -43,7 +43,7 @@ class _Session:
             self.close()
             raise
 
-    def run(self, work: Coroutine[Any, Any, T]) -> T:
+    def run(self, work: Coroutine[object, object, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
     def close(self) -> None:
@@ -60,46 +60,46 @@ class _Session:
         await asyncio.gather(*others, return_exceptions=True)
 
 
-_sessions: dict[object, _Session] = {}
-_sessions_lock = threading.Lock()
+_open: dict[object, _SharedAccess] = {}
+_open_lock = threading.Lock()
 
 
 class AgentLocator:
     def __init__(self, agent: str | None, inventory: Inventory, opener: Opener) -> None:
         self._key, self._opener = (state_home(), inventory.name, inventory.servers), opener
-        self._session: _Session | None = None
+        self._shared: _SharedAccess | None = None
         self._closed = False
-        session = self._own_session()
+        shared = self._own_access()
         try:
-            if session.users > 1:
-                session.run(session.directory.refresh())
-            self.agent = session.directory.agent(agent)
+            if shared.users > 1:
+                shared.run(shared.directory.refresh())
+            self.agent = shared.directory.agent(agent)
         except BaseException:
             self.close()
             raise
 
     def locate(self) -> Endpoint:
-        session = self._own_session()
-        return session.run(session.directory.relocate(self.agent))
+        shared = self._own_access()
+        return shared.run(shared.directory.relocate(self.agent))
 
     def close(self) -> None:
-        with _sessions_lock:
-            session, self._session, self._closed = self._session, None, True
-            if session is None or session.pid != os.getpid():
+        with _open_lock:
+            shared, self._shared, self._closed = self._shared, None, True
+            if shared is None or shared.pid != os.getpid():
                 return
-            session.users -= 1
-            if session.users:
+            shared.users -= 1
+            if shared.users:
                 return
-            del _sessions[self._key, session.pid]
-        session.close()
+            del _open[self._key, shared.pid]
+        shared.close()
 
-    def _own_session(self) -> _Session:
-        """A forked child has its parent's sessions but not their threads, and needs its own."""
-        with _sessions_lock:
+    def _own_access(self) -> _SharedAccess:
+        """A forked child has its parent's connections but not their threads, and needs its own."""
+        with _open_lock:
             if self._closed:
                 raise Unavailable("This client has been closed. Connect again.")
-            if self._session is None or self._session.pid != os.getpid():
+            if self._shared is None or self._shared.pid != os.getpid():
                 key = self._key, os.getpid()
-                self._session = _sessions[key] = _sessions.get(key) or _Session(self._opener)
-                self._session.users += 1
-            return self._session
+                self._shared = _open[key] = _open.get(key) or _SharedAccess(self._opener)
+                self._shared.users += 1
+            return self._shared

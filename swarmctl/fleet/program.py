@@ -1,4 +1,4 @@
-"""The agents' program, read from the operator's disk: its source and its environment."""
+"""Each group's program, read from the operator's disk: its source and its environment."""
 
 from __future__ import annotations
 
@@ -7,15 +7,16 @@ import json
 import os
 import zipfile
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from fnmatch import fnmatchcase
 from hashlib import blake2b
 from pathlib import Path
 
 from swarmctl.fleet.home import state_home
 from swarmctl.fleet.inventory.environment import read_env_file
-from swarmctl.fleet.inventory.records import Inventory
+from swarmctl.fleet.inventory.records import Group, Inventory
 from swarmctl.model.errors import InvalidInput, LimitExceeded
+from swarmctl.model.frozen import frozen
 
 MAX_BYTES = 100 * 1024 * 1024
 MAX_FILES = 20_000
@@ -23,17 +24,17 @@ NEVER_SENT = (".git", ".hg", ".env", ".env.*", ".DS_Store", ".*_cache", ".*.sw?"
 """Histories, secrets, and what `setup` makes for the server's own platform. So are virtual environments."""
 
 
-@dataclass(frozen=True)
+@frozen
 class SourceFile:
     name: str
     executable: bool
     content: bytes = field(repr=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class Program:
     build: str
-    """Names the source and the setup command together."""
+    """Names the group, its source and its setup command together."""
     files: tuple[SourceFile, ...] = field(default=(), repr=False)
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The env_file."""
@@ -48,34 +49,40 @@ class Program:
         return packed.getvalue()
 
 
-def load_program(inventory: Inventory) -> Program | None:
-    agents = inventory.agents
-    if not agents.command:
-        return None
-    if agents.source is None:
-        _check_needs_no_source(inventory)
-    files = tuple(_read_source(inventory, agents.source)) if agents.source else ()
-    digest = blake2b(json.dumps(agents.setup).encode(), digest_size=6)
+def load_programs(inventory: Inventory) -> dict[str, Program]:
+    """By group, for those that have a command."""
+    return {group.name: _load(inventory, group) for group in inventory.agents.groups if group.command}
+
+
+def _load(inventory: Inventory, group: Group) -> Program:
+    if group.source is None:
+        _check_needs_no_source(inventory, group)
+    files = tuple(_read_source(inventory, group, group.source)) if group.source else ()
+    digest = blake2b(json.dumps(group.setup).encode(), digest_size=6)
     for file in files:
         digest.update(json.dumps([file.name, file.executable, len(file.content)]).encode() + file.content)
-    return Program(digest.hexdigest(), files, read_env_file(agents.env_file) if agents.env_file else {})
+    # Groups share no build, because `setup` may leave one group's secrets in it.
+    build = f"{digest.hexdigest()}.{group.name}"
+    return Program(build, files, read_env_file(group.env_file) if group.env_file else {})
 
 
-def _check_needs_no_source(inventory: Inventory) -> None:
-    for word in (word for part in inventory.agents.command for word in part.split()):
+def _check_needs_no_source(inventory: Inventory, group: Group) -> None:
+    for word in (word for part in group.command for word in part.split()):
         if inventory.path and "." in word and not os.path.isabs(word) and os.path.isfile(inventory.path.parent / word):
             raise InvalidInput(
-                f"agents.command names {word}, but agents run in a copy of agents.source, and there is none. "
-                "Add `source: .` under agents, or name the folder that holds the program."
+                f"{group.field_name('command')} names {word}, but agents run in a copy of agents.source, and there is "
+                "none. Add `source: .` under agents, or name the folder that holds the program."
             )
 
 
-def _read_source(inventory: Inventory, source: Path) -> Iterator[SourceFile]:
+def _read_source(inventory: Inventory, group: Group, source: Path) -> Iterator[SourceFile]:
+    field_name = group.field_name("source")
     if not source.is_dir():
-        raise InvalidInput(f"agents.source must be a folder, and {source} is none. It is relative to the inventory.")
+        raise InvalidInput(f"{field_name} must be a folder, and {source} is none. It is relative to the inventory.")
     # With `source: .`, an edit of the inventory must not count as a new version of the program.
-    apart = {path.resolve() for path in (inventory.path, inventory.agents.env_file, state_home()) if path}
-    globs = (*NEVER_SENT, *(glob.removeprefix("./").strip("/") for glob in inventory.agents.exclude))
+    env_files = [each.env_file for each in inventory.agents.groups]
+    apart = {path.resolve() for path in (inventory.path, *env_files, state_home()) if path}
+    globs = (*NEVER_SENT, *(glob.removeprefix("./").strip("/") for glob in group.exclude))
     cure = "List what the agents don't need in agents.exclude, and fetch big files in agents.setup."
     try:
         found: dict[str, Path] = {}
@@ -85,14 +92,14 @@ def _read_source(inventory: Inventory, source: Path) -> Iterator[SourceFile]:
             size += path.stat().st_size
             if size > MAX_BYTES or len(found) > MAX_FILES:
                 limits = f"{MAX_BYTES >> 20} MiB or {MAX_FILES:,} files"
-                raise LimitExceeded(f"agents.source passes {limits} at {path}. {cure}")
+                raise LimitExceeded(f"{field_name} passes {limits} at {path}. {cure}")
         for name, path in found.items():
             name.encode()
             yield SourceFile(name, bool(path.stat().st_mode & 0o100), path.read_bytes())
     except OSError as error:
-        raise InvalidInput(f"Can't read {error.filename} in agents.source: {error.strerror}. {cure}") from error
+        raise InvalidInput(f"Can't read {error.filename} in {field_name}: {error.strerror}. {cure}") from error
     except UnicodeEncodeError as error:
-        raise InvalidInput(f"The name {error.object!r} in agents.source is not UTF-8. Rename it.") from None
+        raise InvalidInput(f"The name {error.object!r} in {field_name} is not UTF-8. Rename it.") from None
 
 
 def _walk(folder: Path, prefix: str, globs: tuple[str, ...], apart: set[Path]) -> Iterator[tuple[str, Path]]:

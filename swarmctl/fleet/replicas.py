@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
 from swarmctl.client.admin import ReplicaAdmin
-from swarmctl.client.endpoint import Endpoint
+from swarmctl.client.transport.endpoint import Endpoint
 from swarmctl.fleet.concurrency import attempt_each
 from swarmctl.fleet.host import Host
 from swarmctl.fleet.inventory.spelling import suggest
 from swarmctl.model.config import Member, SwarmConfig
-from swarmctl.model.errors import InvalidInput, Unavailable
+from swarmctl.model.errors import InvalidInput, NewerFormat, Unavailable
+from swarmctl.model.frozen import frozen
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@frozen
 class Answers(Generic[T]):
     answers: dict[str, T]
     unreachable: dict[str, str]
     """Why each of the others gave none."""
+    outdated: bool = False
+    """Some of those speak an older format."""
 
 
 class Replicas:
@@ -48,15 +50,16 @@ class Replicas:
 
     async def endpoint(self, name: str) -> Endpoint:
         member = self.member(name)
-        if member.server not in self.hosts:
-            raise Unavailable(f"The inventory does not say how to reach {member.server}. Add it there.")
-        host, port = await self.hosts[member.server].reach(member)
-        return Endpoint(host, port, self.config.swarm_id, member.name, self._secret)
+        host, port = await self._host_of(member).reach(member)
+        file = self._host_of(member).socket_of(member)
+        return Endpoint(host, port, self.config.swarm_id, member.name, self._secret, socket_file=file)
 
     async def admin(self, name: str) -> ReplicaAdmin:
-        endpoint = await self.endpoint(name)
+        member = self.member(name)
+        route = await self._host_of(member).route_to(member)
+        endpoint = Endpoint(member.host, member.port, self.config.swarm_id, member.name, self._secret)
         if endpoint not in self._admins:
-            self._admins[endpoint] = ReplicaAdmin(endpoint)
+            self._admins[endpoint] = ReplicaAdmin(endpoint, connect=route)
         return self._admins[endpoint]
 
     async def ask_all(
@@ -66,8 +69,14 @@ class Replicas:
             return await question(await self.admin(name))
 
         answers, failures = await attempt_each(self.config.by_name if names is None else names, ask)
-        return Answers(answers, {name: str(failure) for name, failure in failures.items()})
+        outdated = any(isinstance(failure, NewerFormat) for failure in failures.values())
+        return Answers(answers, {name: str(failure) for name, failure in failures.items()}, outdated)
 
     async def close(self) -> None:
         while self._admins:
             await self._admins.popitem()[1].close()
+
+    def _host_of(self, member: Member) -> Host:
+        if member.server not in self.hosts:
+            raise Unavailable(f"The inventory does not say how to reach {member.server}. Add it there.")
+        return self.hosts[member.server]

@@ -1,11 +1,11 @@
-"""Chooses between this machine and SSH, and finds the servers that an inventory no longer lists."""
+"""Chooses between this machine and SSH."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 
-from swarmctl.fleet.deployment import Deployment
+from swarmctl.fleet.home import pinned_keys
 from swarmctl.fleet.host import Site, Trust
-from swarmctl.fleet.inventory.records import Inventory, Server
+from swarmctl.fleet.inventory.records import Inventory
 from swarmctl.fleet.local.site import LocalSite
 
 
@@ -24,8 +24,10 @@ async def open_site(inventory: Inventory, trust: Trust | None = None) -> AsyncIt
         await site.close()
 
 
-def unlisted_servers(site: Site, inventory: Inventory, deployment: Deployment) -> dict[str, Server]:
-    # Even if every local server has been renamed, the old ones are there to be found.
-    known = site.servers_on_disk() if isinstance(site, LocalSite) else deployment.roster.values()
-    listed = {server.name for server in inventory.servers}
-    return {server.name: server for server in known if server.name not in listed}
+def shared_connections(inventory: Inventory) -> AbstractAsyncContextManager[Mapping[str, str]]:
+    """Commands that are started with these variables share one connection to each server."""
+    if inventory.is_local:
+        return nullcontext({})
+    from swarmctl.fleet.remote.sharing import lending
+
+    return lending(pinned_keys())

@@ -12,7 +12,7 @@ def load(tmp_path):
     def load(fields="source: .", count=3):
         agents = f"{{count: {count}, command: [python3, worker.py], {fields}}}"
         (tmp_path / "swarm.yaml").write_text(f"name: x\nservers: {{a: local}}\nagents: {agents}")
-        return program.load_program(load_inventory(tmp_path / "swarm.yaml"))
+        return program.load_programs(load_inventory(tmp_path / "swarm.yaml"))["agent"]
 
     return load
 

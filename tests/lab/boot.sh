@@ -9,7 +9,8 @@ if [ -z "${LAB_IN_CGROUP:-}" ]; then
     LAB_IN_CGROUP=1 exec unshare --cgroup --pid --fork --mount-proc sh "$0" "$@"
 fi
 
-mount -t overlay overlay -o "lowerdir=$image,upperdir=$folder/upper,workdir=$folder/work" "$folder/root"
+# Volatile, or each sync on a host would flush this machine's whole disk, and stall every other test's replicas.
+mount -t overlay overlay -o "volatile,lowerdir=$image,upperdir=$folder/upper,workdir=$folder/work" "$folder/root"
 mount -t tmpfs tmpfs /sys/fs/cgroup  # a file system can't be mounted straight on top of itself
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
 mkdir -p /run/systemd /sys/fs/cgroup/host

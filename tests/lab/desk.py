@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 import yaml
 
 from tests.lab.hosts import run, wait_for
+from tests.support.waiting import QUORUM_TIMEOUT
 
 SWARMCTL = (sys.executable, "-m", "swarmctl")
 
@@ -22,6 +23,7 @@ class Operator:
         self.path = self.folder / "swarm.yaml"
         self.variables = {"SWARMCTL_HOME": self.folder / "state"}
         self.inventory = {"name": "lab", "servers": {name: name for name in lab.hosts}, "agents": {"count": 3}}
+        self.inventory["quorum"] = {"timeout": QUORUM_TIMEOUT}
         self.edit(**inventory)
 
     def edit(self, **fields):

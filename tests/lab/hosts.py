@@ -9,7 +9,7 @@ import time
 import uuid
 from pathlib import Path
 
-from tests.lab.image import base_image
+from tests.lab.image import DEBIAN_12, DEBIAN_13, base_image, operator_cache
 
 TOOLS = ("mmdebstrap", "systemd-nspawn", "ip", "nft", "tcpdump", "ssh", "ssh-keygen", "unshare", "nsenter")
 UNDERLAY = "198.18.0"  # set aside for test networks by RFC 2544
@@ -29,10 +29,13 @@ def why_no_lab():
 
 def wait_for(condition, what, seconds=90):
     deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.1)
-    return result
+    while True:
+        asked = time.monotonic()
+        if result := condition():
+            return result
+        now = time.monotonic()
+        assert now < deadline, f"gave up waiting for {what}"
+        time.sleep(0.1 + min((now - asked) / 2, 1))  # a costly look must leave some CPU for what it waits for
 
 
 def run(*command, check=True, input="", timeout=300, **options):
@@ -47,6 +50,7 @@ class Host:
     def __init__(self, lab, number):
         self.lab = lab
         self.name = f"node-{number}"
+        self.suite = DEBIAN_13 if number == 3 else DEBIAN_12
         self.address = f"{UNDERLAY}.{10 + number}"
         self.netns = f"{lab.id}-{self.name}"
         self.folder = lab.folder / self.name
@@ -67,7 +71,8 @@ class Host:
         (etc / "ssh/sshd_config.d/lab.conf").write_text("AuthorizedKeysFile /etc/ssh/authorized/keys\n")
         self.lab.plug_in(self.netns, self.name, self.address)
         self.cgroup.mkdir(parents=True)
-        script = [Path(__file__).with_name("boot.sh"), base_image(), self.folder, self.name, self.netns, self.cgroup]
+        image = base_image(self.suite)
+        script = [Path(__file__).with_name("boot.sh"), image, self.folder, self.name, self.netns, self.cgroup]
         with open(self.folder / "console.log", "w") as log:
             self._supervisor = subprocess.Popen(
                 ["unshare", "--mount", "--propagation", "private", "sh", *script],
@@ -110,18 +115,31 @@ class Host:
         self.wait_until_up()
 
     @contextlib.contextmanager
-    def dropping(self, match):
-        """Drop the arriving packets that an nftables expression matches."""
-        chain = f"chain input {{ type filter hook prerouting priority -500; {match} drop; }}"
+    def dropping(self, match, verdict="drop"):
+        """Drop, or reject, the arriving packets that an nftables expression matches."""
+        chain = f"chain input {{ type filter hook prerouting priority -500; {match} {verdict}; }}"
         self.sh("nft -f -", input=f"table inet lab {{\n{chain}\n}}\n")
         try:
             yield
         finally:
             self.sh("nft delete table inet lab")
 
+    @contextlib.contextmanager
+    def unplugged(self):
+        """Nothing gets in, or out."""
+        run("ip", "-n", self.lab.switch, "link", "set", self.name, "nomaster")
+        try:
+            yield
+        finally:
+            run("ip", "-n", self.lab.switch, "link", "set", self.name, "master", "switch")
+
     def cut_off(self):
         """Lose the other servers. The operator still gets through."""
         return self.dropping(f"iifname eth0 ip saddr != {OPERATOR_ADDRESS}")
+
+    def logins(self):
+        """How many SSH logins it has accepted."""
+        return int(self.sh("journalctl --sync; journalctl -u ssh | grep -c Accepted || :"))
 
     def destroy(self):
         """Pull the plug and shred the disk."""
@@ -196,7 +214,7 @@ class Lab:
             "HOME": self.home,
             "SWARMCTL_HOME": self.home / "state",
             "SWARMCTL_SSH_CONFIG": self.ssh / "config",
-            "XDG_CACHE_HOME": self.home / "cache",
+            "XDG_CACHE_HOME": operator_cache(),
             **variables,
         }
         settings = [f"{name}={value}" for name, value in variables.items()]

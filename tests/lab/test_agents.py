@@ -1,12 +1,9 @@
 """The example's workers on real servers, through kills and a partition, and the replicas' HTTP side there."""
 
-import json
-import sys
-
 import pytest
 import yaml
 
-from tests.examples.workload import EXAMPLES, LEASE_LINES, assert_done, inventory_fields, prompt
+from tests.examples.workload import EXAMPLES, LEASE_LINES, assert_done, inventory_fields, put_tasks
 from tests.lab.desk import Operator
 from tests.lab.hosts import wait_for
 
@@ -16,12 +13,6 @@ TASKS = 120
 SCRAPE = """python3 -c '
 import urllib.request as web
 print(web.urlopen(web.Request("http://{}/metrics", headers={{"Authorization": "Bearer " + input()}})).read().decode())'
-"""
-PUT_ALL = """
-import json, sys, swarmctl
-with swarmctl.connect(agent="agent-1", inventory="swarm.yaml") as swarm, swarm.batch() as batch:
-    for key, value in json.loads(sys.argv[1]).items():
-        batch.put(key, value)
 """
 
 
@@ -41,7 +32,7 @@ def swarmctl(lab):
 
 
 def add_tasks(swarmctl, numbers):
-    swarmctl.run(sys.executable, "-c", PUT_ALL, json.dumps({f"tasks/{number}": prompt(number) for number in numbers}))
+    swarmctl(*put_tasks(swarmctl.folder / "tasks.jsonl", numbers))
 
 
 def workers(host):
@@ -51,21 +42,17 @@ def workers(host):
 def test_agents_are_built_and_run_unprivileged_with_their_secrets_kept_close(lab, swarmctl):
     host = lab.hosts["node-1"]
     pid = workers(host)[0]
-    assert host.sh(f"stat -c %U /proc/{pid}; cat /proc/{pid}/cwd/built-by").split() == ["swarmctl-lab"] * 2
+    user, builder = host.sh(f"stat -c %U /proc/{pid}; cat /proc/{pid}/cwd/built-by").split()
+    assert user.endswith("-" + host.sh(f"grep -z ^SWARMCTL_AGENT= /proc/{pid}/environ")[15:-1])
+    assert builder.endswith("-agent-0")
     assert "OPENAI_API_KEY=sk-for-the-lab" in host.sh(f"cat /proc/{pid}/environ")
     assert host.sh("stat -c %a $(grep -rl sk-for-the-lab /etc /run/swarmctl /var/lib/swarmctl) | sort -u") == "600"
     assert "sk-for-the-lab" not in host.sh("journalctl -a; ps -efww")
 
 
-def test_an_agent_cannot_delete_the_stores(lab, swarmctl):
-    host, store = lab.hosts["node-1"], "/var/lib/swarmctl/lab/agent-1/store.sqlite3"
-    as_an_agent = f"nsenter --mount --target {workers(host)[0]} runuser -u swarmctl-lab --"
-    assert "Read-only file system" in host.sh(f"{as_an_agent} rm {store} 2>&1 || :")
-
-
 def test_every_task_is_done_and_no_two_leases_overlap(lab, swarmctl):
     def finished_on(server):
-        log = "cat /var/lib/swarmctl/lab/_agents/logs/*"
+        log = "journalctl -u 'swarmctl-lab.agent@*'"
         return lab.hosts[server].sh(log).count("lease released")
 
     # In two lots, so that however quick the workers are, there is work during the partition.
@@ -96,6 +83,6 @@ def test_one_server_scrapes_every_replica_over_the_mesh(lab, swarmctl):
 def test_agents_come_back_after_a_reboot(lab, swarmctl):
     host = lab.hosts["node-2"]
     host.reboot()
-    supervised = "pgrep -u swarmctl-lab -P $(systemctl show -P MainPID swarmctl-lab-agents) || :"
-    wait_for(lambda: len(host.sh(supervised).split()) == 2, "its two agents")
+    running = "systemctl list-units --no-legend --state=running 'swarmctl-lab.agent@*'"
+    wait_for(lambda: len(host.sh(running).splitlines()) == 2, "its two agents")
     swarmctl.wait_until_healthy()

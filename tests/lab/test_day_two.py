@@ -1,12 +1,10 @@
 """One swarm is grown, shrunk, moved, upgraded and backed up, while agents write and a ledger is kept."""
 
-import shutil
-
 import pytest
 
 from tests.lab.desk import Operator
-from tests.lab.hosts import REPOSITORY
 from tests.lab.load import Load, content
+from tests.support.released import edited_swarmctl
 
 pytestmark = pytest.mark.lab
 
@@ -22,15 +20,6 @@ def swarmctl(lab):
 
 def placement(swarmctl):
     return {name: replica["server"] for name, replica in swarmctl.replicas().items()}
-
-
-def edited_swarmctl(folder, file, old, new):
-    """The variables that make the operator run another version."""
-    shutil.copytree(REPOSITORY / "swarmctl", folder / "swarmctl", ignore=shutil.ignore_patterns("__pycache__"))
-    path = folder / "swarmctl" / file
-    assert old in path.read_text()
-    path.write_text(path.read_text().replace(old, new, 1))
-    return {"PYTHONPATH": folder}
 
 
 def versions(swarmctl):
@@ -59,10 +48,10 @@ def test_it_grows_to_fifty_and_shrinks_to_twenty(swarmctl):
 def test_a_server_is_replaced(lab, swarmctl):
     before = placement(swarmctl)
     lab.add_hosts(4)
-    swarmctl("doctor", "--accept-host-keys")
     with Load(swarmctl, "replacement", STAYING) as load:
         swarmctl.edit(servers={name: name for name in ("node-1", "node-2", "node-4")})
-        swarmctl.up("--yes")
+        swarmctl("run", "replace-server", "--yes", "--accept-host-keys")
+        assert lab.hosts["node-4"].logins() <= 2  # one for all the steps, and one by the writers
         load.wait_for_writes([agent for agent in STAYING if before[agent] != "node-3"])
     assert placement(swarmctl) == {name: server.replace("node-3", "node-4") for name, server in before.items()}
     assert not lab.hosts["node-3"].sh("ls /etc/wireguard; ls /var/lib | grep swarmctl || :")

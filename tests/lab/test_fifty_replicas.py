@@ -1,5 +1,6 @@
 """Fifty replicas on three servers that start bare, and what they live through."""
 
+import json
 import re
 import signal
 import subprocess
@@ -7,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.lab.desk import Operator
+from tests.lab.desk import SWARMCTL, Operator
 from tests.lab.hosts import run, wait_for
 from tests.lab.load import Load
 
@@ -70,13 +71,11 @@ def test_a_second_up_changes_and_restarts_nothing_even_from_another_machine(lab,
     assert elsewhere.json("put", "from-elsewhere", "1", "--agent", "agent-2")["committed"]
 
 
-def test_each_server_gets_one_ssh_connection_a_command(lab, swarmctl):
-    def logins():
-        return [int(host.sh("journalctl --sync; journalctl -u ssh | grep -c Accepted")) for host in lab.hosts.values()]
-
-    before = logins()
-    swarmctl("status")
-    assert logins() == [count + 1 for count in before]
+def test_a_command_needs_one_ssh_connection_a_server_and_no_descriptor_for_each_replica(lab, swarmctl):
+    before = [host.logins() for host in lab.hosts.values()]
+    done = swarmctl.run("prlimit", "--nofile=40", *SWARMCTL, "status", "--json")
+    assert json.loads(done.stdout)["healthy"] and not done.stderr
+    assert [host.logins() - 1 for host in lab.hosts.values()] == before
 
 
 def test_replicas_are_unprivileged_hardened_and_only_on_the_mesh(lab, swarmctl):

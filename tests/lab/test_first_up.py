@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from tests.lab.desk import SWARMCTL, Operator
-from tests.lab.hosts import wait_for
+from tests.lab.hosts import NO_IPV6, run, wait_for
 
 pytestmark = pytest.mark.lab
 
@@ -20,7 +20,7 @@ grep swarmctl /etc/passwd /etc/group || :
 
 
 def assert_no_trace(lab):
-    # The steward removes its lock file a moment after the command has ended.
+    # The helper removes its lock file a moment after the command has ended.
     wait_for(lambda: not any(host.sh(TRACES) for host in lab.hosts.values()), "the servers to be bare", seconds=30)
 
 
@@ -93,6 +93,22 @@ def test_a_jump_host_and_an_agent_work_as_they_do_for_ssh(lab, swarmctl):
             agent.terminate()
 
 
+def test_the_configured_key_is_offered_first_however_many_the_agent_holds(lab, swarmctl):
+    socket, config = lab.folder / "crowded-agent", swarmctl.folder / "crowded_config"
+    config.write_text(f"IdentityAgent {socket}\nInclude {lab.ssh}/config\n")
+    others = [lab.folder / f"key-{number}" for number in range(7)]
+    for key in others:
+        run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key)
+    swarmctl.edit(servers={"a": "node-3"})
+    with swarmctl.spawn("ssh-agent", "-D", "-a", socket) as agent:
+        try:
+            wait_for(socket.exists, "the agent")
+            swarmctl.run("ssh-add", *others, lab.ssh / "id", SSH_AUTH_SOCK=socket)
+            assert swarmctl.json("doctor", "--accept-host-keys", SWARMCTL_SSH_CONFIG=config)["healthy"]
+        finally:
+            agent.terminate()
+
+
 def test_sudo_may_want_a_password_or_refuse(lab, swarmctl):
     lab.hosts["node-1"].sh(
         "useradd -m -G sudo -s /bin/bash careful; echo 'careful:pass word$' | chpasswd; useradd -m -p '*' guest\n"
@@ -116,6 +132,21 @@ def test_doctor_finds_a_closed_udp_port_before_the_first_up(lab, swarmctl):
     with lab.hosts["node-3"].dropping("udp dport 51820"):
         failed = swarmctl.failed_checks()
     assert set(failed) == {("udp-port", "node-3")} and "51820/udp" in failed["udp-port", "node-3"]["cure"]
+
+
+def test_doctor_accepts_endpoints_of_both_kinds(lab, swarmctl):
+    """node-1 has no IPv6. WireGuard needs only one of two servers to reach the other."""
+    dual = {name: lab.hosts[name] for name in ("node-2", "node-3")}
+    for name, host in dual.items():
+        enable = f"echo 0 > /proc/sys/net/ipv6/conf/eth0/disable_ipv6; ip a add fd00::{name[-1]}/64 dev eth0 nodad"
+        run("ip", "netns", "exec", host.netns, "sh", "-ec", enable)
+    try:
+        swarmctl.edit(servers=swarmctl.inventory["servers"] | {"node-2": {"ssh": "node-2", "endpoint": "fd00::2"}})
+        checks = swarmctl.json("doctor", "--accept-host-keys")["checks"]
+        assert [check["state"] for check in checks if check["name"] == "udp-port"] == ["ok"] * 3
+    finally:
+        for host in dual.values():
+            run("ip", "netns", "exec", host.netns, "sh", "-c", NO_IPV6)
 
 
 def test_of_two_ups_at_once_one_is_refused_and_an_interrupted_one_finishes_when_run_again(lab, swarmctl):

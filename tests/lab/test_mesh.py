@@ -14,7 +14,7 @@ DRIFT = {
     "address": ("ip address flush dev sw-lab", "its address is wrong"),
     "peer": (f"wg set sw-lab peer {FIRST_PEER} remove", "its peers differ"),
     "key": ("wg set sw-lab private-key /dev/null", "its live key is wrong"),
-    "interface": ("ip link delete sw-lab", "its interface is gone"),
+    "interface": ("systemctl stop wg-quick@sw-lab", "its interface is gone"),
     "service": ("systemctl stop wg-quick@sw-lab; wg-quick up sw-lab", "its service is stopped"),
     "config": ("rm /etc/wireguard/sw-lab.conf", "its config differs"),
     "boot": ("systemctl disable wg-quick@sw-lab", "it would not start at boot"),
@@ -93,8 +93,9 @@ def test_doctor_names_a_black_hole_and_a_size_that_cures_it(lab, swarmctl):
 
 
 def test_doctor_tells_a_firewall_on_the_mesh_from_one_under_it(lab, swarmctl):
-    with lab.hosts["node-3"].dropping("iifname sw-lab tcp flags syn"):
-        assert "ufw allow in on sw-lab" in swarmctl.failed_checks()["handshake", "node-1"]["cure"]
+    for verdict in ("drop", "reject", "reject with tcp reset"):
+        with lab.hosts["node-3"].dropping("iifname sw-lab tcp flags syn", verdict):
+            assert "ufw allow in on sw-lab" in swarmctl.failed_checks()["handshake", "node-1"]["cure"]
     with lab.hosts["node-3"].dropping("udp dport 51820"):
         lab.hosts["node-3"].sh("systemctl restart wg-quick@sw-lab")
         assert "ufw allow 51820/udp" in swarmctl.failed_checks()["handshake", "node-3"]["cure"]

@@ -13,7 +13,8 @@ from pathlib import Path
 
 import swarmctl
 
-PAUSE_SECONDS = 0.05
+PAUSE_SECONDS = 0.15
+"""On fifty replicas, more writes would take a core from the command that is under test."""
 
 ledger, stopping, noting = Path(sys.argv[1]), threading.Event(), threading.Lock()
 
@@ -28,7 +29,7 @@ def write(agent, kind, attempt):
         try:
             receipt = attempt()
         except swarmctl.SwarmError:
-            time.sleep(10 * PAUSE_SECONDS)
+            time.sleep(0.5)
         else:
             return note(agent=agent, kind=kind, key=receipt.key, committed=receipt.committed)
     return note(agent=agent, kind=f"unanswered {kind}")

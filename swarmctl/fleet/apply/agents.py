@@ -1,4 +1,4 @@
-"""Builds the agents' program, and rolls it out behind their probation."""
+"""Builds the agents' programs, and rolls each out behind its probation."""
 
 from __future__ import annotations
 
@@ -9,16 +9,15 @@ from contextlib import aclosing
 from dataclasses import replace
 from functools import cache
 
-from swarmctl.fleet.agent_states import reports_in
-from swarmctl.fleet.apply.rollout import going_back
+from swarmctl.fleet.apply.rollout import RolledBack, going_back
 from swarmctl.fleet.change import Progress
 from swarmctl.fleet.concurrency import on_each
-from swarmctl.fleet.host import Host, agent_logs, onsite_lines
-from swarmctl.fleet.onsite.build import build_request
-from swarmctl.fleet.onsite.folders import LAUNCH_FILE
-from swarmctl.fleet.onsite.launch import AgentReport, Launch
-from swarmctl.fleet.plan.steps import AgentRollout, AgentTurn, Build
+from swarmctl.fleet.host import Host
+from swarmctl.fleet.plan.steps import AgentActions, AgentRollout, Build
+from swarmctl.fleet.supervisor.folders import LAUNCH_FILE
+from swarmctl.fleet.supervisor.launch import AgentReport, Launch
 from swarmctl.model.errors import SwarmError
+from swarmctl.model.groups import DEFAULT_GROUP, group_of
 
 PATIENCE = 30.0
 """Beyond the grace of the old agents and the probation of the new."""
@@ -28,87 +27,120 @@ async def build(hosts: Mapping[str, Host], step: Build, progress: Progress) -> N
     archive = cache(step.program.archive)
 
     async def build_on(server: str) -> None:
-        if await onsite_lines(hosts[server], "find", step.program.build):
+        host, request = hosts[server], step.requests[server]
+        if packages := request.setup.group.packages:
+            progress(server, "installing the agents' packages")
+            await host.agents.install_packages(packages)
+        if await host.agents.whole_builds([request.setup.group.build]):
             return
         progress(server, "uploading the agents' source")
-        request = build_request(step.launches[server], step.setup, archive())
-        async with aclosing(hosts[server].run_onsite("build", stdin=request)) as lines:
+        async with aclosing(host.agents.build(request, archive())) as lines:
             async for line in lines:
                 progress(server, f"setup: {line}")
         progress(server, "has the agents' source")
 
-    await on_each(step.launches, build_on)
+    await on_each(step.requests, build_on)
 
 
 async def roll_out_agents(hosts: Mapping[str, Host], rollout: AgentRollout, progress: Progress) -> dict[str, str]:
-    """Returns the agents that crashed where there was nothing to go back to, each with how."""
+    """Returns the agents that crashed where there was nothing to go back to, each with how.
+
+    A group that fails is rolled back on every server, and the other groups go on.
+    """
     crashed: dict[str, str] = {}
-    for done, wave in enumerate(rollout.waves, 1):
-        reversible = all(turn.reversible for turn in wave.values())
+    standing: dict[str, Launch | None] = {}
+    done: list[tuple[str, AgentActions]] = []
+    failures: dict[str, RolledBack] = {}
+    for planned in rollout.waves:
+        wave = {
+            server: (actions.only(actions.groups - failures.keys()) if actions.groups else actions).starting_from(
+                standing.get(server, actions.former)
+            )
+            for server, actions in planned.items()
+            if not actions.groups or actions.groups - failures.keys()
+        }
+        done += wave.items()
+        standing |= {server: actions.launch for server, actions in wave.items()}
+        reversible = any(actions.reversible for actions in wave.values())
         try:
             for crashes in (await _run_wave(hosts, wave, progress)).values():
+                if reversible and crashes:
+                    raise SwarmError(" ".join(next(iter(crashes.items()))))
                 crashed |= crashes
-            if reversible and crashed:
-                raise SwarmError(" ".join(next(iter(crashed.items()))))
         except SwarmError as failure:
             if not reversible:
-                raise
-            with going_back(f"the agents failed on {', '.join(wave)}", failure):
-                for earlier in reversed(rollout.waves[:done]):
-                    for server, turn in earlier.items():
-                        await _go_back(hosts[server], turn, progress)
+                raise SwarmError("\n".join(map(str, [*failures.values(), failure]))) if failures else failure from None
+            ((failed_on, failed),) = wave.items()
+            group = min(failed.groups or [DEFAULT_GROUP])
+            subject = "the agents" if group == DEFAULT_GROUP else f"the group {group}"
+            try:
+                with going_back(f"{subject} failed on {failed_on}", failure):
+                    for server, actions in reversed(done):
+                        if actions.groups == failed.groups:
+                            standing[server] = await _go_back(hosts[server], actions, progress)
+            except RolledBack as rolled_back:
+                if failed.groups is None:
+                    raise
+                failures[group] = rolled_back
+    if failures:
+        changed = {group_of(agent) for _, actions in done for agent in actions.watched} - failures.keys()
+        lines = [*map(str, failures.values()), *(f"{agent} {how}" for agent, how in crashed.items())]
+        raise RolledBack("\n".join(lines + [f"The change to {name} stays." for name in sorted(changed)]))
     return crashed
 
 
 async def _run_wave(
-    hosts: Mapping[str, Host], wave: Mapping[str, AgentTurn], progress: Progress
+    hosts: Mapping[str, Host], wave: Mapping[str, AgentActions], progress: Progress
 ) -> dict[str, dict[str, str]]:
-    return await on_each(wave, lambda server: _take_turn(hosts[server], wave[server], progress))
+    return await on_each(wave, lambda server: _act(hosts[server], wave[server], progress))
 
 
-async def _take_turn(host: Host, turn: AgentTurn, progress: Progress) -> dict[str, str]:
-    grace = max((launch.grace for launch in (turn.former, turn.launch) if launch), default=0.0)
-    if turn.launch is None or turn.former_release:
+async def _act(host: Host, actions: AgentActions, progress: Progress) -> dict[str, str]:
+    grace = max((launch.grace for launch in (actions.former, actions.launch) if launch), default=0.0)
+    if actions.launch is None or actions.former_release:
         progress(host.server.name, "stopping agents")
-        await host.stop_supervisor(grace)
-    await host.write_files({LAUNCH_FILE: turn.launch.to_json() if turn.launch else None})
-    if turn.launch is None or not turn.supervised:
+        await host.agents.stop(grace)
+    await host.write_files({LAUNCH_FILE: actions.launch.to_json() if actions.launch else None})
+    if actions.launch is None or not actions.supervised:
         return {}
-    progress(host.server.name, "starting agents" if turn.watched else "stopping agents")
-    await host.start_supervisor()
-    crashes = await _settle(host, turn.launch, turn.watched, grace)
+    progress(host.server.name, "starting agents" if actions.watched else "stopping agents")
+    await host.agents.start()
+    crashes = await _settle(host, actions.launch, actions.watched, grace)
     if crashes:
         return await _with_last_words(host, crashes)
     progress(host.server.name, "agents are as planned")
     return {}
 
 
-async def _go_back(host: Host, turn: AgentTurn, progress: Progress) -> None:
-    """To the former program. The seats stay, since the replicas have already changed."""
-    if not turn.former or not turn.launch:
-        return
+async def _go_back(host: Host, actions: AgentActions, progress: Progress) -> Launch | None:
+    """To the former programs, which it returns. The seats stay, since the replicas have already changed."""
+    if not actions.former or not actions.launch:
+        return actions.launch
     progress(host.server.name, "rolling back the agents")
-    same_program = replace(turn.former, seats=turn.launch.seats)
+    groups = {name: actions.former.groups.get(name, group) for name, group in actions.launch.groups.items()}
+    same_program = replace(actions.launch, groups=groups)
     # If only the seats changed, as in a rotation, then it is they that failed.
-    launch = turn.former if same_program == turn.launch and not turn.former_release else same_program
+    launch = actions.former if same_program == actions.launch and not actions.former_release else same_program
     active = (await host.observe()).release
-    if turn.former_release:
-        await host.activate_release(turn.former_release)
+    if actions.former_release:
+        await host.activate_release(actions.former_release)
     try:
-        back = AgentTurn(launch, turn.launch, former_release=turn.former_release)
-        await _take_turn(host, back, lambda server, activity: None)
+        back = AgentActions(launch, actions.launch, former_release=actions.former_release)
+        await _act(host, back, lambda server, activity: None)
     finally:
-        if turn.former_release and active:
+        if actions.former_release and active:
             await host.activate_release(active)
+    return launch
 
 
 async def _settle(host: Host, launch: Launch, watched: tuple[str, ...], grace: float) -> dict[str, AgentReport]:
-    """Wait until the supervisor runs just these agents, and the watched ones are proven. Returns any that crash."""
-    deadline = time.monotonic() + grace + launch.probation + PATIENCE
+    """Wait until just these agents run, and the watched ones are proven. Returns any that crash."""
+    probation = max((launch.agents[agent].group.probation for agent in watched), default=0.0)
+    deadline = time.monotonic() + grace + probation + PATIENCE
     fingerprints = {agent: launch.fingerprint(agent) for agent in launch.seats}
     while True:
-        facts = await host.observe()
-        reports = reports_in(facts)
+        whole = await host.agents.report()
+        reports = whole.agents if whole else {}
         current = {agent: report for agent, report in reports.items() if report.fingerprint == fingerprints.get(agent)}
         unproven = [agent for agent in watched if agent not in current or not current[agent].proven]
         if crashes := {agent: current[agent] for agent in unproven if agent in current and current[agent].restarts}:
@@ -118,22 +150,23 @@ async def _settle(host: Host, launch: Launch, watched: tuple[str, ...], grace: f
             return {}
         if time.monotonic() > deadline:
             state = reports[awaited[0]].state if awaited[0] in reports else "not started"
-            cause = f"{awaited[0]} is still {state}" if facts.supervisor else "the agents' supervisor does not run"
+            cause = f"{awaited[0]} is still {state}" if whole else "nothing reports on the agents"
             raise SwarmError(f"On {host.server.name}, {cause}. See `swarmctl logs {awaited[0]}`.")
         await asyncio.sleep(0.1)
 
 
 async def _with_last_words(host: Host, crashes: Mapping[str, AgentReport]) -> dict[str, str]:
-    """One agent's are enough: the others run the same program."""
+    """One agent's are enough: the others most likely run the same program."""
     described = {agent: f"crashed: {report.last_exit}." for agent, report in crashes.items()}
     first = next(iter(crashes))
-    async with aclosing(agent_logs(host, [first], 200, follow=False)) as log:
+    async with aclosing(host.agents.logs([first], 200, follow=False)) as log:
         entries = [line.split(" ", 2)[1:] async for _, line in log]
     output: list[str] = []
     last_words: list[str] = []
     for level, text in (entry for entry in entries if len(entry) == 2):
         if level == "ERROR":
             last_words = output[-6:]
-        output = [*output, text[:300]] if level == "OUT" else []
+        # A program that could not be started is named in an error of its own.
+        output = [*output, text[:300]] if level == "OUT" or text.startswith("can't start") else []
     described[first] = "\n  ".join([described[first], *last_words])
     return described

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
+from swarmctl.fleet.apply.switch import tend_stores
 from swarmctl.fleet.change import Progress
 from swarmctl.fleet.concurrency import on_each
 from swarmctl.fleet.host import Host
-from swarmctl.fleet.plan.steps import Handover, Stage
+from swarmctl.fleet.observe.deployment import HOLD_FILE
+from swarmctl.fleet.plan.steps import ExpectedState, Handover, Salvage
 from swarmctl.fleet.replicas import Replicas
 from swarmctl.model.errors import SwarmError
+from swarmctl.protocol.wire.messages import Dump
+from swarmctl.protocol.wire.requests import Load
 
 
 async def hand_over(hosts: Mapping[str, Host], step: Handover, progress: Progress) -> None:
     """One heir pulls from all, and the other heirs pull from it: 2N transfers in place of N²."""
-    config = step.stage.config
-    pivot, *heirs = (member.name for member in config.members if member.name not in step.leavers)
-    async with Replicas(hosts, config, step.stage.secret) as replicas:
+    config = step.expected.config
+    pivot, *heirs = (member.name for member in config.members if member.name in step.expected.running - {*step.leavers})
+    async with Replicas(hosts, config, step.expected.secret) as replicas:
 
         async def pull(name: str, source: str) -> None:
             await (await replicas.admin(name)).reconcile(source)
@@ -35,9 +39,34 @@ async def hand_over(hosts: Mapping[str, Host], step: Handover, progress: Progres
             raise SwarmError(f"Draining failed, so no store was deleted: {failure}") from failure
 
 
-async def undrain(hosts: Mapping[str, Host], stage: Stage) -> None:
-    async with Replicas(hosts, stage.config, stage.secret) as replicas:
-        await _set_draining(replicas, sorted(stage.running), False)
+async def salvage(hosts: Mapping[str, Host], step: Salvage, progress: Progress) -> None:
+    """As a pull would, so the heir takes only slots that its progress does not cover, and no vote."""
+    host, names = hosts[step.server], sorted(step.old.running)
+    async with (
+        Replicas(hosts, step.old.config, step.old.secret) as old,
+        Replicas(hosts, step.swarm.config, step.swarm.secret) as swarm,
+    ):
+        heir = await swarm.admin(min(step.swarm.running))
+        for name in names:
+            progress(step.server, f"salvaging the writes of {name}")
+            source, before = await old.admin(name), await heir.status()
+            await source.verify(deep=True)
+            page = first = await source.call_patiently(Dump(before.progress, True))
+            await heir.call_patiently(Load(page.records, {}))
+            while page.rest is not None:
+                page = await source.call_patiently(Dump(page.rest, False))
+                await heir.call_patiently(Load(page.records, {}))
+            if page.life != first.life or (await heir.status()).pid != before.pid:
+                raise SwarmError(f"A replica restarted while {name} was being salvaged. Run `swarmctl up` again.")
+            await heir.call_patiently(Load((), first.vector))
+    await host.stop_replicas(names)
+    await tend_stores(host, "rejoin")
+    await host.write_files({HOLD_FILE: None})
+
+
+async def undrain(hosts: Mapping[str, Host], expected: ExpectedState) -> None:
+    async with Replicas(hosts, expected.config, expected.secret) as replicas:
+        await _set_draining(replicas, sorted(expected.running), False)
 
 
 async def _set_draining(replicas: Replicas, names: Iterable[str], on: bool) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -11,7 +13,10 @@ from swarmctl.fleet.concurrency import attempt_each, on_each
 from swarmctl.fleet.host import Host
 from swarmctl.fleet.plan.steps import Rollout, Wave
 from swarmctl.fleet.replicas import Replicas
-from swarmctl.model.errors import AccessDenied, SwarmError
+from swarmctl.model.errors import AccessDenied, SwarmError, Unavailable
+
+STARTING_SECONDS = 4.0
+"""A replica that systemd has just started again has a pid, and does not listen yet."""
 
 
 class RolledBack(SwarmError):
@@ -26,7 +31,7 @@ async def roll_out(hosts: Mapping[str, Host], rollout: Rollout, progress: Progre
             if wave.undo is None:
                 raise
             undos = [wave.undo for wave in reversed(rollout.waves[:done]) if wave.undo]
-            with going_back(f"{rollout.subject} failed on {', '.join(wave.turns)}", failure):
+            with going_back(f"{rollout.subject} failed on {', '.join(wave.servers)}", failure):
                 await _undo(hosts, undos, progress)
 
 
@@ -50,38 +55,38 @@ async def _undo(hosts: Mapping[str, Host], undos: Sequence[Wave], progress: Prog
 
 
 async def _run_wave(hosts: Mapping[str, Host], wave: Wave, progress: Progress) -> None:
-    stage, turns = wave.stage, wave.turns
+    expected, planned = wave.expected, wave.servers
 
     async def prepare(server: str) -> None:
-        turn, host = turns[server], hosts[server]
-        if turn.stop:
+        actions, host = planned[server], hosts[server]
+        if actions.stop:
             progress(server, "stopping replicas")
-            await host.stop_replicas(turn.stop)
-        if turn.files:
+            await host.stop_replicas(actions.stop)
+        if actions.files:
             progress(server, "writing the configuration")
-            await host.write_files(turn.files)
-        if turn.release:
-            await host.activate_release(turn.release)
+            await host.write_files(actions.files)
+        if actions.release:
+            await host.activate_release(actions.release)
 
     async def start(server: str) -> None:
-        if names := [name for name in started if stage.config.by_name[name].server == server]:
+        if names := [name for name in started if expected.config.by_name[name].server == server]:
             progress(server, "starting replicas")
             await hosts[server].start_replicas(names)
 
-    started = [name for turn in turns.values() for name in turn.start]
+    started = [name for actions in planned.values() for name in actions.start]
     reloaded = [
         member.name
-        for server, turn in turns.items()
-        for member in stage.config.by_server.get(server, ())
-        if turn.reload and member.name in stage.running and member.name not in started
+        for server, actions in planned.items()
+        for member in expected.config.by_server.get(server, ())
+        if actions.reload and member.name in expected.running and member.name not in started
     ]
-    await on_each(turns, prepare)
-    async with Replicas(hosts, stage.config, stage.secret) as replicas:
+    await on_each(planned, prepare)
+    async with Replicas(hosts, expected.config, expected.secret) as replicas:
         # Before any start, so that a newcomer's peers know it when it calls.
         started += await _reload(replicas, reloaded)
-        await on_each(turns, start)
-        await await_health(replicas, stage, {*started, *reloaded}, started, wave.trial, progress)
-    for server in turns:
+        await on_each(planned, start)
+        await await_health(replicas, expected, {*started, *reloaded}, started, wave.trial, progress)
+    for server in planned:
         progress(server, "healthy")
 
 
@@ -89,7 +94,14 @@ async def _reload(replicas: Replicas, names: Sequence[str]) -> list[str]:
     """Returns those that it had to stop instead, since they know only a secret that is lost."""
 
     async def reload(name: str) -> None:
-        await (await replicas.admin(name)).reload()
+        deadline = time.monotonic() + STARTING_SECONDS
+        while True:
+            try:
+                return await (await replicas.admin(name)).reload()
+            except Unavailable:
+                if time.monotonic() > deadline:
+                    raise
+            await asyncio.sleep(0.2)
 
     _, failures = await attempt_each(names, reload)
     for name, failure in failures.items():

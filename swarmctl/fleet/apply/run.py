@@ -2,43 +2,81 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import assert_never
 
 from swarmctl.fleet.apply.agents import build, roll_out_agents
-from swarmctl.fleet.apply.handover import hand_over, undrain
+from swarmctl.fleet.apply.handover import hand_over, salvage, undrain
+from swarmctl.fleet.apply.health import await_votes
 from swarmctl.fleet.apply.rollout import RolledBack, roll_out
+from swarmctl.fleet.apply.switch import commit, halt, switch
 from swarmctl.fleet.change import Progress
 from swarmctl.fleet.concurrency import attempt_each, on_each
-from swarmctl.fleet.deployment import ROSTER_FILE, UNFINISHED_FILE
-from swarmctl.fleet.host import Host, Site, onsite_lines
+from swarmctl.fleet.host import Host, Site
+from swarmctl.fleet.observe.deployment import ROSTER_FILE, UNFINISHED_FILE
+from swarmctl.fleet.observe.survey import Survey
 from swarmctl.fleet.plan import steps
-from swarmctl.fleet.survey import Survey
+from swarmctl.model.errors import SwarmError
 
 
 async def apply_plan(site: Site, survey: Survey, plan: steps.Plan, progress: Progress) -> dict[str, str]:
     """Returns the agents that crashed and were not rolled back, each with how."""
     hosts = {name: site.host(server) for name, server in survey.servers.items()}
-    if plan.groundwork and plan.groundwork.changes:
-        await site.lay_groundwork(plan.groundwork, progress)
     crashed: dict[str, str] = {}
     # Only these steps can leave something undone that the facts would not show.
-    delicate = (steps.Rollout, steps.Handover, steps.Undrain)
+    delicate = (steps.Rollout, steps.Handover, steps.Undrain, steps.Commit, steps.AgentRollout)
     marked = False
     try:
         for index, step in enumerate(plan.steps):
             if isinstance(step, delicate) and not marked:
                 marked = True
                 await on_each(hosts, lambda name: hosts[name].write_files({UNFINISHED_FILE: ""}))
-            crashed |= await _run_step(site, hosts, step, progress)
+            crashed |= await _run_step(site, hosts, plan, step, progress)
             if marked and not any(isinstance(later, delicate) for later in plan.steps[index + 1 :]):
                 marked = False
                 await _unmark(hosts, survey, plan, index)
-    except RolledBack:
-        if marked:
+    except SwarmError as failure:
+        if marked and isinstance(failure, RolledBack):
             await _unmark(hosts, survey, plan, index)
+        failure.args = (f"{failure}{_account(plan.steps, index, isinstance(failure, RolledBack))}",)
         raise
     return crashed
+
+
+def _account(planned: Sequence[steps.Step], failed: int, undone: bool) -> str:
+    """What was done, what was undone, and what was not begun."""
+    parts = {
+        "Done": planned[:failed],
+        "Undone" if undone else "Left unfinished": planned[failed : failed + 1],
+        "Not begun": planned[failed + 1 :],
+    }
+    named = {label: dict.fromkeys(filter(None, map(_title, part))) for label, part in parts.items()}
+    return "".join(f"\n{label}: {'; '.join(titles)}." for label, titles in named.items() if titles)
+
+
+def _title(step: steps.Step) -> str | None:
+    match step:
+        case steps.Provision():
+            return "preparing the servers"
+        case steps.Install(servers):
+            return f"sending the code to {', '.join(servers)}"
+        case steps.Switch(release):
+            return f"switching to swarmctl {release}"
+        case steps.Rollout(subject):
+            return f"rolling out {subject}"
+        case steps.Salvage(server):
+            return f"salvaging {server}"
+        case steps.Handover(_, leavers) if leavers:
+            return f"draining {len(leavers)} of the replicas"
+        case steps.Erase():
+            return "deleting drained stores"
+        case steps.Purge(servers):
+            return f"cleaning {', '.join(servers)}"
+        case steps.Build():
+            return "building the agents"
+        case steps.AgentRollout():
+            return "changing the agents"
+    return None
 
 
 async def _unmark(hosts: Mapping[str, Host], survey: Survey, plan: steps.Plan, done: int) -> None:
@@ -48,40 +86,55 @@ async def _unmark(hosts: Mapping[str, Host], survey: Survey, plan: steps.Plan, d
     await attempt_each(ours, lambda name: hosts[name].write_files({UNFINISHED_FILE: None}))
 
 
-async def _run_step(site: Site, hosts: dict[str, Host], step: steps.Step, progress: Progress) -> dict[str, str]:
+async def _run_step(
+    site: Site, hosts: dict[str, Host], plan: steps.Plan, step: steps.Step, progress: Progress
+) -> dict[str, str]:
     match step:
+        case steps.Provision(provisioning):
+            await site.provision(provisioning, progress)
+        case steps.Reprovision():
+            facts = await on_each(hosts, lambda name: hosts[name].observe())
+            again = site.plan_provisioning(
+                {hosts[name].server: facts[name] for name in facts}, plan.addresses, plan.absent
+            )
+            if again.changes:
+                await site.provision(again, progress)
+        case steps.Write(servers, files):
+            await on_each(servers, lambda name: hosts[name].write_files(files))
+        case steps.Halt():
+            await halt(hosts, step, progress)
+        case steps.Switch():
+            await switch(hosts, step, progress)
+        case steps.Commit():
+            await commit(hosts, step, progress)
+        case steps.AwaitVotes(expected):
+            await await_votes(hosts, expected, progress)
+        case steps.Salvage():
+            await salvage(hosts, step, progress)
         case steps.Install(servers):
             for server in servers:
                 progress(server, "installing swarmctl")
             await on_each(servers, lambda name: hosts[name].install_release())
         case steps.Rollout():
             await roll_out(hosts, step, progress)
-        case steps.Undrain(stage):
-            await undrain(hosts, stage)
+        case steps.Undrain(expected):
+            await undrain(hosts, expected)
         case steps.Handover():
             await hand_over(hosts, step, progress)
         case steps.Erase(replicas):
             await on_each(replicas, lambda name: hosts[name].erase_replicas(replicas[name]))
-        case steps.Purge():
-            await _purge(site, hosts, step, progress)
+        case steps.Purge(servers, roster):
+            for server in servers:
+                progress(server, "removing the swarm's files")
+            await on_each(servers, lambda name: hosts.pop(name).purge())
+            await on_each(hosts, lambda name: hosts[name].write_files({ROSTER_FILE: roster}))
         case steps.Build():
             await build(hosts, step, progress)
         case steps.AgentRollout():
             return await roll_out_agents(hosts, step, progress)
         case steps.Prune(releases, builds):
             await on_each(releases, lambda name: hosts[name].prune_releases(releases[name]))
-            await on_each(builds, lambda name: onsite_lines(hosts[name], "prune", *builds[name]))
+            await on_each(builds, lambda name: hosts[name].agents.prune(builds[name]))
         case _:
             assert_never(step)
     return {}
-
-
-async def _purge(site: Site, hosts: dict[str, Host], step: steps.Purge, progress: Progress) -> None:
-    for server in step.servers:
-        progress(server, "removing the swarm's files")
-    await on_each(step.servers, lambda name: hosts.pop(name).purge())
-    await on_each(hosts, lambda name: hosts[name].write_files({ROSTER_FILE: step.roster}))
-    facts = await on_each(hosts, lambda name: hosts[name].observe())
-    groundwork = site.plan_groundwork({hosts[name].server: found for name, found in facts.items()}, step.addresses)
-    if groundwork.changes:
-        await site.lay_groundwork(groundwork, progress)

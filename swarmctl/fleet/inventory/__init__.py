@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from swarmctl.fleet.inventory.records import Agents, Inventory, Mesh, QuorumChoice, Server, SshTarget
+from swarmctl.fleet.inventory.records import Agents, Inventory, Mesh, QuorumChoice, Server, SshAddress
 from swarmctl.model.errors import InvalidInput
 
 __all__ = [
@@ -14,12 +14,12 @@ __all__ = [
     "Mesh",
     "QuorumChoice",
     "Server",
-    "SshTarget",
+    "SshAddress",
     "load_inventory",
 ]
 
 DEFAULT_FILE = Path("swarm.yaml")
-BUILT_IN = Inventory("default", tuple(Server(f"local-{number}") for number in (1, 2, 3)), Agents(count=None))
+BUILT_IN = Inventory("default", tuple(Server(f"local-{number}") for number in (1, 2, 3)), Agents.numbered(None))
 
 
 def load_inventory(path: str | os.PathLike[str] | None = None) -> Inventory:

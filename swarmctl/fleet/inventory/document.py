@@ -6,7 +6,6 @@ Every scalar stays as it was typed until the reader says what it should be, so a
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
@@ -15,11 +14,12 @@ from swarmctl.fleet.inventory.durations import format_duration, parse_duration
 from swarmctl.fleet.inventory.spelling import suggest
 from swarmctl.fleet.inventory.text_file import read_text_file
 from swarmctl.model.errors import InvalidInput
+from swarmctl.model.frozen import frozen
 
 _MAX_MERGES = 64
 
 
-@dataclass(frozen=True)
+@frozen
 class Field:
     node: yaml.Node
     file: str

@@ -4,6 +4,7 @@ import io
 import re
 from pathlib import Path
 
+from swarmctl.fleet.inventory.document import Field
 from swarmctl.fleet.inventory.text_file import read_text_file
 from swarmctl.model.errors import InvalidInput
 
@@ -20,6 +21,15 @@ def variable_problem(name: str, value: str) -> str | None:
     if len(value.encode()) > MAX_VALUE_BYTES:
         return f"{name} is over {MAX_VALUE_BYTES:,} bytes. Put it in a file in agents.source."
     return None
+
+
+def read_variables(section: Field | None) -> dict[str, str]:
+    variables = {}
+    for name, field in (section.entries() if section else {}).items():
+        variables[name] = field.text()
+        if problem := variable_problem(name, variables[name]):
+            raise field.refuse(problem)
+    return variables
 
 
 def read_env_file(path: Path) -> dict[str, str]:

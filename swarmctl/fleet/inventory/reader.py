@@ -6,8 +6,9 @@ import re
 from ipaddress import IPv4Network, ip_address
 from pathlib import Path
 
+from swarmctl.fleet.inventory.agents import read_agents
 from swarmctl.fleet.inventory.document import Field, read_document
-from swarmctl.fleet.inventory.environment import variable_problem
+from swarmctl.fleet.inventory.environment import read_variables
 from swarmctl.fleet.inventory.records import (
     MAX_AGENTS,
     SWARM_NAME,
@@ -16,13 +17,14 @@ from swarmctl.fleet.inventory.records import (
     Mesh,
     QuorumChoice,
     Server,
-    SshTarget,
+    SshAddress,
 )
-from swarmctl.model.config import QuorumSize, RollupRule
+from swarmctl.model.config import BackupSchedule, QuorumSize, RollupRule, ShardRule
+from swarmctl.model.groups import DEFAULT_GROUP
+from swarmctl.model.kinds import SHARDED_KINDS
 
 MAX_SERVERS = 100
 MAX_RULES = 100
-MAX_GRACE = 300.0
 _YEAR = 365 * 86400.0
 
 _SERVER_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}"
@@ -38,12 +40,13 @@ def read_inventory(path: Path) -> Inventory:
 
 
 def inventory_from(document: Field, path: Path) -> Inventory:
-    fields = document.fields("mesh", "quorum", "rollups", required=("name", "servers", "agents"))
+    fields = document.fields("mesh", "quorum", "rollups", "shards", "backups", required=("name", "servers", "agents"))
     name = fields["name"].text()
     if not re.fullmatch(SWARM_NAME, name):
         raise fields["name"].refuse(f"name must be 1 to 32 letters, digits, - or _, not {name[:40]!r}.")
     servers = _servers(fields["servers"])
-    agents = _agents(fields["agents"], path.absolute().parent)
+    agents = read_agents(fields["agents"], path.absolute().parent, [server.name for server in servers])
+    _check_names_differ(fields["servers"], agents)
     replicas = len(servers) if agents.share_replica else agents.count or 0
     return Inventory(
         name=name,
@@ -53,6 +56,8 @@ def inventory_from(document: Field, path: Path) -> Inventory:
         quorum=_quorum(fields["quorum"], replicas) if "quorum" in fields else QuorumChoice(),
         rollups=_rollups(fields["rollups"]) if "rollups" in fields else (),
         path=path.absolute(),
+        shards=_shards(fields["shards"]) if "shards" in fields else (),
+        backups=_backups(fields["backups"]) if "backups" in fields else None,
     )
 
 
@@ -77,15 +82,13 @@ def _servers(section: Field) -> tuple[Server, ...]:
     return tuple(sorted(servers, key=lambda server: server.name))
 
 
-def _machine(target: SshTarget) -> tuple[str, int]:
+def _machine(target: SshAddress) -> tuple[str, int]:
     return target.host.lower(), target.port or 22
 
 
 def _server(name: str, field: Field) -> Server:
     if not re.fullmatch(_SERVER_NAME, name):
         raise field.refuse(f"a server's name is 1 to 63 letters, digits, dots, - or _, not {name[:70]!r}.")
-    if re.fullmatch(r"agent-[0-9]+", name):
-        raise field.refuse(f"{name} is the name of an agent. Give the server another.")
     if field.is_empty:
         raise field.refuse(f"{field.name} needs an address, such as root@203.0.113.11, or `local`.")
     if field.is_text:
@@ -94,10 +97,10 @@ def _server(name: str, field: Field) -> Server:
     endpoint = fields["endpoint"].text().strip().strip("[]") if "endpoint" in fields else None
     if endpoint is not None and not (re.fullmatch(_HOST, endpoint) or _is_address(endpoint)):
         raise fields["endpoint"].refuse("endpoint must be a host name or an address alone. Its port is mesh.port.")
-    return Server(name, _ssh_target(fields["ssh"]), endpoint, _env(fields.get("env")))
+    return Server(name, _ssh_target(fields["ssh"]), endpoint, read_variables(fields.get("env")))
 
 
-def _ssh_target(field: Field) -> SshTarget | None:
+def _ssh_target(field: Field) -> SshAddress | None:
     text = field.text().strip()
     if text.lower() == "local":
         return None
@@ -105,7 +108,7 @@ def _ssh_target(field: Field) -> SshTarget | None:
         host, port = found["host"] or found["bracketed"] or found["bare"], found["port"]
         is_name = found["host"] and not re.fullmatch(r"[0-9]+(\.[0-9]+)+", host)
         if (is_name or _is_address(host)) and (port is None or 1 <= int(port) <= 65535):
-            return SshTarget(host, found["user"], int(port) if port else None)
+            return SshAddress(host, found["user"], int(port) if port else None)
     raise field.refuse(
         f"{field.name} must be [user@]host[:port], an alias from ~/.ssh/config, or `local`. "
         "Other SSH options go in ~/.ssh/config."
@@ -120,58 +123,14 @@ def _is_address(text: str) -> bool:
     return "%" not in text
 
 
-def _env(section: Field | None) -> dict[str, str]:
-    variables = {}
-    for name, field in (section.entries() if section else {}).items():
-        variables[name] = field.text()
-        if problem := variable_problem(name, variables[name]):
-            raise field.refuse(problem)
-    return variables
-
-
-def _agents(section: Field, folder: Path) -> Agents:
-    if section.is_text:
-        raise section.refuse("agents must hold fields, as in `agents: {count: 6}`.")
-    needing_command = ("source", "exclude", "setup", "env_file", "env", "grace", "probation")
-    fields = section.fields("replicas", "command", *needing_command, required=("count",))
-    command = _command(fields.get("command"))
-    for name in needing_command:
-        if name in fields and not command:
-            raise fields[name].refuse(f"agents.{name} does nothing without agents.command. Add that, or remove this.")
-    return Agents(
-        count=fields["count"].integer(1, MAX_AGENTS),
-        share_replica="replicas" in fields and fields["replicas"].choice("per-agent", "per-server") == "per-server",
-        command=command,
-        setup=_command(fields.get("setup")),
-        source=_path(fields.get("source"), folder),
-        exclude=fields["exclude"].texts() if "exclude" in fields else (),
-        env_file=_path(fields.get("env_file"), folder),
-        env=_env(fields.get("env")),
-        grace=fields["grace"].duration(0, MAX_GRACE) if "grace" in fields else Agents.grace,
-        probation=fields["probation"].duration(0.1, 3600) if "probation" in fields else Agents.probation,
-    )
-
-
-def _command(field: Field | None) -> tuple[str, ...]:
-    """A list runs as it is; one string goes to the shell."""
-    if field is None:
-        return ()
-    words = field.texts()
-    if not words or not words[0].strip():
-        raise field.refuse(f"{field.name} names no program. Write it as [python3, worker.py].")
-    return words if field.is_list else ("/bin/sh", "-ec", words[0])
-
-
-def _path(field: Field | None, folder: Path) -> Path | None:
-    """Only `up` needs the file to exist: a second machine may have the inventory alone."""
-    if field is None:
-        return None
-    if not field.text().strip():
-        raise field.refuse(f"{field.name} is blank. Give a path, or remove the line.")
-    try:
-        return folder / Path(field.text()).expanduser()
-    except RuntimeError:
-        raise field.refuse(f"{field.name} starts with the home of a user who does not exist.") from None
+def _check_names_differ(section: Field, agents: Agents) -> None:
+    """Commands take the name of a server, a group or an agent in one place."""
+    for name, field in section.entries().items():
+        for group in agents.groups:
+            if re.fullmatch(rf"{group.name}-[0-9]+", name, re.IGNORECASE):
+                raise field.refuse(f"{name} is the name of an agent. Give the server another.")
+            if name == group.name != DEFAULT_GROUP:
+                raise field.refuse(f"{name} is the name of a group. Give the server another.")
 
 
 def _mesh(section: Field, servers: int) -> Mesh:
@@ -208,6 +167,35 @@ def _quorum(section: Field, replicas: int) -> QuorumChoice:
         size(fields["read"]) if "read" in fields else QuorumChoice.read,
         fields["timeout"].duration(0.01, 60) if "timeout" in fields else QuorumChoice.timeout,
     )
+
+
+def _backups(section: Field) -> BackupSchedule:
+    if section.is_text:
+        raise section.refuse("backups must be as in `backups: {every: 1d, keep: 7}`. For none, leave it out.")
+    fields = section.fields("every", "keep")
+    return BackupSchedule(
+        fields["every"].duration(1, _YEAR) if "every" in fields else BackupSchedule.every,
+        fields["keep"].integer(1, 1000) if "keep" in fields else BackupSchedule.keep,
+    )
+
+
+def _shards(section: Field) -> tuple[ShardRule, ...]:
+    items = section.items()
+    if len(items) > MAX_RULES:
+        raise section.refuse(f"shards may hold {MAX_RULES} rules at most. A rule's `key` can be a glob.")
+    rules: dict[str, ShardRule] = {}
+    for item in items:
+        fields = item.fields(required=("key", "as"))
+        rule = ShardRule(fields["key"].text(), fields["as"].text().lower())
+        if not rule.key:
+            raise fields["key"].refuse('key must be a key or a glob, such as "run/*/progress".')
+        if rule.kind not in SHARDED_KINDS:
+            raise fields["as"].refuse(
+                f"a key can't be sharded as {rule.kind!r}. Choose from {', '.join(SHARDED_KINDS)}."
+            )
+        if rules.setdefault(rule.key, rule) is not rule:
+            raise item.refuse(f"an earlier rule shards {rule.key!r} too. Remove one.")
+    return tuple(rules.values())
 
 
 def _rollups(section: Field) -> tuple[RollupRule, ...]:

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from ipaddress import IPv4Network
 from pathlib import Path
 
-from swarmctl.model.config import QuorumSize, RollupRule
+from swarmctl.model.config import BackupSchedule, QuorumSize, RollupRule, ShardRule
+from swarmctl.model.frozen import frozen
+from swarmctl.model.groups import DEFAULT_GROUP, ResourceLimits
+from swarmctl.model.scopes import Scope
 
 MAX_AGENTS = 1000
+MAX_GRACE = 300.0
 SWARM_NAME = r"[A-Za-z0-9][A-Za-z0-9_-]{0,31}"
 
 
-@dataclass(frozen=True)
-class SshTarget:
+@frozen
+class SshAddress:
     """`[user@]host[:port]`. What is left out comes from the user's SSH configuration."""
 
     host: str
@@ -27,42 +31,66 @@ class SshTarget:
         return (f"{self.user}@" if self.user else "") + host + (f":{self.port}" if self.port else "")
 
 
-@dataclass(frozen=True)
+@frozen
 class Server:
     name: str
-    ssh: SshTarget | None = None
+    ssh: SshAddress | None = None
     """None on a local swarm."""
     endpoint: str | None = None
     """The host at which other servers reach this one's WireGuard port, if not the one that SSH uses."""
     env: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class Mesh:
     network: IPv4Network = field(default=IPv4Network("10.77.0.0/24"))
     port: int = 51820
     mtu: int | None = None
 
 
-@dataclass(frozen=True)
-class Agents:
+@frozen
+class Group:
     count: int | None
     """None only in the built-in inventory, where it means: as many as there are now."""
-    share_replica: bool = False
-    """`replicas: per-server`."""
+    name: str = DEFAULT_GROUP
+    servers: tuple[str, ...] = ()
+    """Those that its agents may be on. Empty for any."""
     command: tuple[str, ...] = ()
     setup: tuple[str, ...] = ()
     source: Path | None = None
     exclude: tuple[str, ...] = ()
+    packages: tuple[str, ...] = ()
     env_file: Path | None = None
     env: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
     grace: float = 10.0
     """Seconds between SIGTERM and SIGKILL."""
     probation: float = 2.0
     """Seconds for which a changed agent must run before the change goes on to the next server."""
+    limits: ResourceLimits = field(default=ResourceLimits())
+    scope: Scope = field(default=Scope())
+
+    def field_name(self, name: str) -> str:
+        """As a message calls one of its fields."""
+        return f"agents.{name}" if self.name == DEFAULT_GROUP else f"{self.name}'s {name}"
 
 
-@dataclass(frozen=True)
+@frozen
+class Agents:
+    groups: tuple[Group, ...]
+    """Sorted by name."""
+    share_replica: bool = False
+    """`replicas: per-server`."""
+
+    @classmethod
+    def numbered(cls, count: int | None) -> Agents:
+        return cls((Group(count),))
+
+    @property
+    def count(self) -> int | None:
+        return sum(group.count or 0 for group in self.groups) or None
+
+
+@frozen
 class QuorumChoice:
     write: QuorumSize | None = None
     """None leaves it to the size of the swarm."""
@@ -70,7 +98,7 @@ class QuorumChoice:
     timeout: float = 0.5
 
 
-@dataclass(frozen=True)
+@frozen
 class Inventory:
     name: str
     servers: tuple[Server, ...]
@@ -81,6 +109,8 @@ class Inventory:
     rollups: tuple[RollupRule, ...] = ()
     path: Path | None = None
     """None for the built-in inventory."""
+    backups: BackupSchedule | None = None
+    shards: tuple[ShardRule, ...] = ()
 
     @property
     def is_local(self) -> bool:

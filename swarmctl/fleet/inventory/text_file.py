@@ -1,9 +1,9 @@
 """Reads a small file that a person wrote."""
 
-import codecs
 from pathlib import Path
 
 from swarmctl.model.errors import InvalidInput, LimitExceeded
+from swarmctl.model.text import encoding_of
 
 MAX_BYTES = 256 * 1024
 
@@ -16,10 +16,8 @@ def read_text_file(path: Path, what: str) -> str:
         raise InvalidInput(f"Can't read the {what} {path}: {error.strerror}.") from error
     if len(content) > MAX_BYTES:
         raise LimitExceeded(f"The {what} {path} is over {MAX_BYTES // 1024} KiB. Is it the right file?")
-    # PowerShell's `>` writes UTF-16.
-    encoding = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
-        text = content.decode(encoding)
+        text = content.decode(encoding_of(content))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise InvalidInput(f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8.") from None

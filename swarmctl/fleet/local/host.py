@@ -10,17 +10,18 @@ import sys
 import tempfile
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing, suppress
+from functools import partial
 from pathlib import Path
 
-from swarmctl.fleet.code import release_id
-from swarmctl.fleet.deployment import config_in
+from swarmctl.fleet.code import copy_release, release_id
 from swarmctl.fleet.facts import Facts, Process
 from swarmctl.fleet.inventory.records import Server
+from swarmctl.fleet.local.agents import LocalAgents
 from swarmctl.fleet.local.daemons import holder_of, stop_holders
 from swarmctl.fleet.local.ports import is_free
-from swarmctl.fleet.local.releases import copy_release
-from swarmctl.fleet.onsite.folders import Folders, replace_file
-from swarmctl.fleet.onsite.tail import Tail
+from swarmctl.fleet.observe.deployment import config_in
+from swarmctl.fleet.supervisor.folders import MODULE, Folders, link_supervisor, replace_file
+from swarmctl.fleet.supervisor.tail import Tail
 from swarmctl.model.config import Member
 from swarmctl.model.errors import SwarmError
 
@@ -37,6 +38,8 @@ class LocalHost:
         self._releases = swarm_folder / "releases"
         self._active = self._folder / "release"
         self._lock = lock
+        supervise = partial(self._detach, [_SUPERVISOR], MODULE, "supervise", "--detach")
+        self.agents = LocalAgents(self, self.folders, supervise)
 
     async def observe(self, *, lock: bool = False) -> Facts:
         if lock:
@@ -99,21 +102,14 @@ class LocalHost:
         for name in names:
             with suppress(FileNotFoundError):
                 shutil.rmtree(self.folders.data / name)
-            for suffix in ("witness", "release"):
+            for suffix in ("witness", "release", "socket"):
                 (self.folders.runtime / f"{name}.{suffix}").unlink(missing_ok=True)
 
-    async def start_supervisor(self) -> None:
-        if not holder_of(self.folders.supervisor_lock):
-            await self._detach([_SUPERVISOR], "swarmctl.fleet.onsite", "supervise", "--detach")
+    def run_command(self, *arguments: str, stdin: bytes = b"") -> AsyncGenerator[str, None]:
+        return self._run(MODULE, *arguments, stdin=stdin)
 
-    async def stop_supervisor(self, grace: float) -> None:
-        from swarmctl.fleet.onsite.supervisor import kill_leftovers
-
-        await stop_holders([self.folders.supervisor_lock], grace + 10)
-        kill_leftovers(self.folders)
-
-    def run_onsite(self, *arguments: str, stdin: bytes = b"") -> AsyncGenerator[str, None]:
-        return self._run("swarmctl.fleet.onsite", *arguments, stdin=stdin)
+    async def run_module(self, module: str, *arguments: str) -> list[str]:
+        return [line async for line in self._run(module, *arguments, release=self._releases / release_id())]
 
     async def replica_logs(
         self, names: Sequence[str], lines: int, follow: bool
@@ -135,6 +131,12 @@ class LocalHost:
     async def reach(self, member: Member) -> tuple[str, int]:
         return member.host, member.port
 
+    def socket_of(self, member: Member) -> str:
+        return str(self.folders.socket(member.name))
+
+    async def route_to(self, member: Member) -> None:
+        return None
+
     async def purge(self) -> None:
         # The configuration goes last, so that a purge cut short can still be understood, and finished.
         for folder in (self.folders.data, self.folders.runtime, self._folder):
@@ -153,6 +155,7 @@ class LocalHost:
         release = _text_of(self._active)
         if not release or not (self._releases / release).is_dir():
             raise SwarmError(f"swarmctl is not installed on {self.server.name}. Run `swarmctl up`.")
+        link_supervisor(self._releases / release)
         return self._releases / release
 
     async def _detach(self, names: Sequence[str], module: str, *arguments: str) -> None:
@@ -164,14 +167,16 @@ class LocalHost:
             async for _ in lines:
                 pass
 
-    async def _run(self, module: str, *arguments: str, stdin: bytes = b"") -> AsyncGenerator[str, None]:
+    async def _run(
+        self, module: str, *arguments: str, stdin: bytes = b"", release: Path | None = None
+    ) -> AsyncGenerator[str, None]:
         with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as complaints:
             given.write(stdin)
             given.seek(0)
             # -m imports from the working folder first, and -E keeps PYTHONPATH and PYTHONSAFEPATH from changing that.
             process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-E", "-X", "utf8", "-m", module, *self.folders.arguments, *arguments),
-                cwd=self._active_release(),
+                cwd=release or self._active_release(),
                 stdin=given,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=complaints,

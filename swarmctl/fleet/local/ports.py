@@ -2,11 +2,14 @@
 
 import socket
 import zlib
+from contextlib import ExitStack
+from itertools import groupby, islice
 from pathlib import Path
 
 LOOPBACK = "127.0.0.1"
 _LOWEST = 10000
 """Above the ports that databases and model servers take by default."""
+_BLOCK = 64
 
 
 def is_free(port: int) -> bool:
@@ -28,6 +31,26 @@ def candidate_ports(swarm_folder: Path, ephemeral: range | None = None) -> list[
         ports = list(range(_LOWEST, 65536))
     start = zlib.crc32(bytes(swarm_folder)) % len(ports)
     return ports[start:] + ports[:start]
+
+
+def reserve_ports(candidates: list[int], wanted: int, held: ExitStack) -> list[int]:
+    """Free ones that no other swarmctl, of any user, will hand out until `held` is closed.
+
+    Holding a TCP port would keep the replica out too. So a block's first UDP port stands for the block.
+    """
+    ports: list[int] = []
+    for block, members in groupby(candidates, lambda port: port - port % _BLOCK):
+        if len(ports) >= wanted:
+            break
+        claim = socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            claim.bind((LOOPBACK, block))
+        except OSError:
+            claim.close()
+        else:
+            held.enter_context(claim)
+            ports += islice(filter(is_free, members), wanted - len(ports))
+    return ports
 
 
 def ephemeral_ports() -> range:

@@ -5,19 +5,18 @@ from __future__ import annotations
 import fcntl
 import os
 import shutil
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from functools import cached_property
-from itertools import islice
 
 from swarmctl.fleet.change import Progress
 from swarmctl.fleet.code import release_id
 from swarmctl.fleet.facts import Facts
 from swarmctl.fleet.home import state_home
-from swarmctl.fleet.host import Groundwork, Locked
+from swarmctl.fleet.host import Absent, Locked, Provisioning
 from swarmctl.fleet.inventory.records import MAX_AGENTS, Inventory, Server
 from swarmctl.fleet.local.host import LocalHost
-from swarmctl.fleet.local.ports import LOOPBACK, candidate_ports, is_free
+from swarmctl.fleet.local.ports import LOOPBACK, candidate_ports, reserve_ports
 
 
 class LocalSite:
@@ -28,6 +27,7 @@ class LocalSite:
         self._runtime = state_home() / "run" / inventory.name
         self._hosts: dict[str, LocalHost] = {}
         self._lock: int | None = None
+        self._reservations = ExitStack()
 
     @property
     def release(self) -> str:
@@ -36,9 +36,10 @@ class LocalSite:
     @cached_property
     def ports(self) -> Sequence[int]:
         wanted = 2 * (self._inventory.agents.count or MAX_AGENTS) + 2 * len(self._inventory.servers)
-        return list(islice(filter(is_free, candidate_ports(self.folder)), wanted))
+        return reserve_ports(candidate_ports(self.folder), wanted, self._reservations)
 
-    def servers_on_disk(self) -> list[Server]:
+    def known_servers(self, roster: Mapping[str, Server]) -> list[Server]:
+        """Even if every server has been renamed, the old ones are there to be found."""
         return [Server(path.name) for path in sorted(self.folder.glob("servers/[!.]*")) if path.is_dir()]
 
     def host(self, server: Server) -> LocalHost:
@@ -46,16 +47,22 @@ class LocalSite:
             self._hosts[server.name] = LocalHost(server, self.folder, self._runtime, self._take_lock)
         return self._hosts[server.name]
 
-    def plan_groundwork(self, facts: Mapping[Server, Facts], addresses: Mapping[str, str]) -> Groundwork:
-        return Groundwork({server.name: LOOPBACK for server in facts})
+    def plan_provisioning(
+        self, facts: Mapping[Server, Facts], addresses: Mapping[str, str], absent: Absent
+    ) -> Provisioning:
+        return Provisioning({server.name: LOOPBACK for server in facts}, ())
 
-    async def lay_groundwork(self, groundwork: Groundwork, progress: Progress) -> None:
+    async def provision(self, provisioning: Provisioning, progress: Progress) -> None:
         """This machine needs none."""
 
+    def remarks(self, servers: Iterable[Server]) -> list[str]:
+        return []
+
     async def close(self) -> None:
+        self._reservations.close()
         if self._lock is None:
             return
-        if not self.servers_on_disk():
+        if not self.known_servers({}):
             shutil.rmtree(self._runtime, ignore_errors=True)
             shutil.rmtree(self.folder, ignore_errors=True)
         os.close(self._lock)

@@ -5,21 +5,25 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 
-from swarmctl.fleet.plan.agents import plan_agent_turns
-from swarmctl.fleet.plan.draft import Draft
-from swarmctl.fleet.plan.steps import AgentTurn, Plan, Rollout, Turn
+from swarmctl.fleet.plan.agents import plan_agent_waves
+from swarmctl.fleet.plan.builder import PlanBuilder
+from swarmctl.fleet.plan.deciders import note_outage
+from swarmctl.fleet.plan.steps import AgentActions, Plan, Rollout, ServerActions
 
 
-def plan_restart(draft: Draft, replicas: Collection[str], agents: Collection[str], nonce: str) -> Plan:
-    for server in draft.survey.servers:
-        if names := tuple(name for name in draft.replicas_on(server) if name in replicas):
+def plan_restart(builder: PlanBuilder, replicas: Collection[str], agents: Collection[str], nonce: str) -> Plan:
+    note_outage(builder, replicas)
+    for server in builder.survey.servers:
+        if names := tuple(name for name in builder.replicas_on(server) if name in replicas):
             for name in names:
-                draft.note(server, "restart", f"replica {name}")
-            draft.steps.append(Rollout("the restart", (draft.wave({server: Turn(stop=names, start=names)}),)))
-        former = draft.launches[server]
+                builder.note(server, "restart", name, kind="replica")
+            builder.steps.append(
+                Rollout("the restart", (builder.wave({server: ServerActions(stop=names, start=names)}),))
+            )
+        former = builder.launches[server]
         if former and (names := tuple(agent for agent in former.seats if agent in agents)):
             for name in names:
-                draft.note(server, "restart", f"agent {name}")
+                builder.note(server, "restart", name, kind="agent")
             seats = {**former.seats, **{name: replace(former.seats[name], restarted=nonce) for name in names}}
-            plan_agent_turns(draft, {server: AgentTurn(replace(former, seats=seats), former, names)})
-    return draft.finish()
+            plan_agent_waves(builder, {server: AgentActions(replace(former, seats=seats), former, names)})
+    return builder.finish()

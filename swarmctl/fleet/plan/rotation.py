@@ -4,37 +4,56 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from swarmctl.fleet.agent_states import reports_in
-from swarmctl.fleet.deployment import SECRET_FILE, secret_text
-from swarmctl.fleet.plan.agents import plan_agent_turns
-from swarmctl.fleet.plan.draft import Draft
-from swarmctl.fleet.plan.steps import AgentTurn, Plan, Rollout, Turn, Wave
-from swarmctl.protocol.handshake import http_token
+from swarmctl.fleet.observe.agent_states import reports_in
+from swarmctl.fleet.observe.deployment import SECRET_FILE, secret_text
+from swarmctl.fleet.plan.agents import plan_agent_waves
+from swarmctl.fleet.plan.builder import PlanBuilder
+from swarmctl.fleet.plan.steps import AgentActions, Plan, Rollout, ServerActions, Wave
+from swarmctl.fleet.supervisor.folders import LAUNCH_FILE
+from swarmctl.fleet.supervisor.launch import is_from_before_groups
+from swarmctl.model.errors import InvalidInput
+from swarmctl.protocol.wire.handshake import http_token
 
 
-def plan_rotation(draft: Draft, secret: str) -> Plan:
-    old = draft.secrets
-    _roll(draft, "accept", "a new secret", (*old, secret))
-    _roll(draft, "use", "the new secret", (secret, *old))
-    turns = {}
-    for server, former in draft.launches.items():
+def plan_rotation(builder: PlanBuilder, secret: str) -> Plan:
+    old = builder.secrets
+    _roll(builder, "accept", "a new secret", (*old, secret))
+    _roll(builder, "use", "the new secret", (secret, *old))
+    planned = {}
+    for server, former in builder.launches.items():
         if former:
-            reports = reports_in(draft.survey.facts[server])
+            reports = reports_in(builder.survey.facts[server])
             for agent in reports:
-                draft.note(server, "restart", f"agent {agent}", "SWARMCTL_TOKEN changed")
+                builder.note(server, "restart", agent, "SWARMCTL_TOKEN changed", kind="agent")
             seats = {agent: replace(seat, token=http_token(secret, agent)) for agent, seat in former.seats.items()}
             healthy = tuple(agent for agent, report in reports.items() if report.state == "running" and agent in seats)
-            turns[server] = AgentTurn(
+            planned[server] = AgentActions(
                 replace(former, seats=seats), former, healthy, supervised=bool(reports), reversible=bool(healthy)
             )
-    plan_agent_turns(draft, turns)
-    _roll(draft, "refuse", "the old secret", (secret,))
-    return draft.finish()
+    plan_agent_waves(builder, planned)
+    _roll(builder, "refuse", "the old secret", (secret,))
+    return builder.finish()
 
 
-def _roll(draft: Draft, action: str, subject: str, secrets: tuple[str, ...]) -> None:
-    draft.note(None, action, subject)
-    before, back = draft.stage, Turn(files={SECRET_FILE: secret_text(draft.secrets)}, reload=True)
-    draft.secrets = secrets
-    waves = [draft.wave({server: draft.turn(server)}, Wave({server: back}, before)) for server in draft.survey.servers]
-    draft.steps.append(Rollout(subject, tuple(waves)))
+def replace_exposed_secret(builder: PlanBuilder, secret: str) -> None:
+    """Agents launched before there were groups could read it. They are stopped, and their successors come after."""
+    files = [found.files.get(LAUNCH_FILE) for found in builder.survey.facts.values()]
+    if any(builder.launches.values()) or not any(map(is_from_before_groups, files)):
+        return
+    for name in builder.survey.skipped:
+        raise InvalidInput(f"The upgrade has yet to replace the swarm's secret, so {name} can't be skipped.")
+    old = builder.secrets
+    _roll(builder, "accept", "a new secret", (*old, secret))
+    _roll(builder, "use", "the new secret", (secret, *old))
+    _roll(builder, "refuse", "the old secret, which agents could read", (secret,))
+
+
+def _roll(builder: PlanBuilder, action: str, subject: str, secrets: tuple[str, ...]) -> None:
+    builder.note(None, action, subject)
+    before, back = builder.expected, ServerActions(files={SECRET_FILE: secret_text(builder.secrets)}, reload=True)
+    builder.secrets = secrets
+    waves = [
+        builder.wave({server: builder.actions(server)}, Wave({server: back}, before))
+        for server in builder.survey.servers
+    ]
+    builder.steps.append(Rollout(subject, tuple(waves)))

@@ -2,33 +2,101 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import field, replace
 
 from swarmctl.fleet.change import Change
-from swarmctl.fleet.host import Groundwork
-from swarmctl.fleet.onsite.launch import Launch
+from swarmctl.fleet.host import Absent, Provisioning
+from swarmctl.fleet.observe.deployment import WayBack
 from swarmctl.fleet.program import Program
+from swarmctl.fleet.supervisor.build import BuildRequest
+from swarmctl.fleet.supervisor.launch import Launch
 from swarmctl.model.config import SwarmConfig
+from swarmctl.model.frozen import frozen
+from swarmctl.model.groups import group_of
 
 
-@dataclass(frozen=True)
-class Stage:
+@frozen
+class ExpectedState:
     """The swarm as it should be at one point of a plan."""
 
     config: SwarmConfig
     secret: str = field(repr=False)
     running: frozenset[str]
     cut: tuple[str, ...] = ()
+    held: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
+class Provision:
+    provisioning: Provisioning
+
+
+@frozen
+class Reprovision:
+    """As the servers then are."""
+
+
+@frozen
+class Write:
+    servers: tuple[str, ...]
+    files: Mapping[str, str | None]
+
+
+@frozen
+class Halt:
+    graces: Mapping[str, float]
+    """Of the agents, by server."""
+    replicas: Mapping[str, tuple[str, ...]]
+
+
+@frozen
+class ServerSwitch:
+    way_back: WayBack
+    files: Mapping[str, str] = field(repr=False)
+    start: tuple[str, ...]
+    has_begun: bool
+    """An earlier `up` may have migrated the stores, and has left copies."""
+
+
+@frozen
+class Switch:
+    """All servers stop, copy their stores, and start from a release with new formats. If one fails, all go back."""
+
+    release: str
+    halt: Halt
+    servers: Mapping[str, ServerSwitch]
+    expected: ExpectedState
+
+
+@frozen
+class Commit:
+    """A switch becomes final. The holds stay until the next wave."""
+
+    replicas: Mapping[str, tuple[str, ...]]
+
+
+@frozen
+class AwaitVotes:
+    expected: ExpectedState
+
+
+@frozen
+class Salvage:
+    """A member of the swarm takes what only the old stores of a server hold, which then stop."""
+
+    server: str
+    old: ExpectedState
+    swarm: ExpectedState
+
+
+@frozen
 class Install:
     servers: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Turn:
+@frozen
+class ServerActions:
     """What one server does in a wave, in this order."""
 
     stop: tuple[str, ...] = ()
@@ -38,18 +106,18 @@ class Turn:
     start: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Wave:
-    """Turns, then a health check."""
+    """Each server's actions, then a health check."""
 
-    turns: Mapping[str, Turn]
-    stage: Stage
+    servers: Mapping[str, ServerActions]
+    expected: ExpectedState
     undo: Wave | None = None
     trial: bool = False
     """Check twice, a moment apart, because the code is new."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Rollout:
     """At the first wave that fails, it and those before it are undone, last first."""
 
@@ -57,43 +125,44 @@ class Rollout:
     waves: tuple[Wave, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Undrain:
-    stage: Stage
+    expected: ExpectedState
 
 
-@dataclass(frozen=True)
+@frozen
 class Handover:
     """The leavers refuse new writes; then every other replica gets all that any replica holds."""
 
-    stage: Stage
+    expected: ExpectedState
     leavers: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Erase:
     replicas: Mapping[str, tuple[str, ...]]
     """By server."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Purge:
     """Servers leave the swarm and its mesh. The others then strike them from the roster."""
 
     servers: tuple[str, ...]
     roster: str
-    addresses: Mapping[str, str]
 
 
-@dataclass(frozen=True)
+@frozen
 class Build:
+    """Of one group's program, after its packages."""
+
     program: Program
-    setup: tuple[str, ...]
-    launches: Mapping[str, Launch]
+    requests: Mapping[str, BuildRequest]
+    """By server."""
 
 
-@dataclass(frozen=True)
-class AgentTurn:
+@frozen
+class AgentActions:
     launch: Launch | None
     """None stops the supervisor."""
     former: Launch | None = None
@@ -105,27 +174,59 @@ class AgentTurn:
     """Set if the supervisor runs an old release, and must restart."""
     reversible: bool = False
     """False where no healthy agent runs, so that there is nothing to go back to."""
+    groups: frozenset[str] | None = None
+    """Those to take from `launch`, while the others stay as they are. None for all of it."""
+
+    def only(self, groups: Collection[str]) -> AgentActions:
+        watched = tuple(agent for agent in self.watched if group_of(agent) in groups)
+        return replace(self, groups=frozenset(groups), watched=watched)
+
+    def starting_from(self, standing: Launch | None) -> AgentActions:
+        """With the whole launch that these actions leave, where earlier ones have left `standing`."""
+        if self.groups is None or standing is None or self.launch is None:
+            return self
+        return replace(self, launch=standing.taking(self.groups, self.launch), former=standing)
 
 
-@dataclass(frozen=True)
+@frozen
 class AgentRollout:
-    waves: tuple[Mapping[str, AgentTurn], ...]
+    waves: tuple[Mapping[str, AgentActions], ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Prune:
     releases: Mapping[str, frozenset[str]]
     builds: Mapping[str, frozenset[str]]
-    """What to keep, by server."""
+    """What to keep, by server. Where builds are pruned, so are the folders of agents that have left."""
 
 
-Step = Install | Rollout | Undrain | Handover | Erase | Purge | Build | AgentRollout | Prune
+Step = (
+    Provision
+    | Reprovision
+    | Write
+    | Halt
+    | Switch
+    | Commit
+    | AwaitVotes
+    | Salvage
+    | Install
+    | Rollout
+    | Undrain
+    | Handover
+    | Erase
+    | Purge
+    | Build
+    | AgentRollout
+    | Prune
+)
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan:
     changes: tuple[Change, ...]
     steps: tuple[Step, ...]
-    stage: Stage
+    expected: ExpectedState
     """Where it ends."""
-    groundwork: Groundwork | None = None
+    addresses: Mapping[str, str] = field(default_factory=dict)
+    absent: Absent = field(default_factory=Absent)
+    """These two are for `Reprovision`."""

@@ -2,78 +2,118 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import field, replace
 
-from swarmctl.fleet.deployment import roster_text
-from swarmctl.fleet.host import Groundwork
+from swarmctl.fleet.host import Absent, AgentFaults, Provisioning
 from swarmctl.fleet.inventory.records import Inventory
-from swarmctl.fleet.onsite.launch import Launch
-from swarmctl.fleet.plan.agents import plan_agents, plan_builds, wanted_launches
-from swarmctl.fleet.plan.draft import Draft
+from swarmctl.fleet.observe.deployment import roster_text
+from swarmctl.fleet.observe.survey import Survey
+from swarmctl.fleet.plan.agents import AgentPlanner
+from swarmctl.fleet.plan.builder import PlanBuilder
+from swarmctl.fleet.plan.deciders import force_if_no_majority, note_weakening
 from swarmctl.fleet.plan.membership import plan_arrivals, plan_departures
-from swarmctl.fleet.plan.placement import Ports, place_replicas, quorum_for
+from swarmctl.fleet.plan.placement import Ports, place_agents, place_replicas, quorum_for
 from swarmctl.fleet.plan.processes import plan_processes, strays_on
+from swarmctl.fleet.plan.returns import plan_salvage, returning
+from swarmctl.fleet.plan.rotation import replace_exposed_secret
 from swarmctl.fleet.plan.settings import plan_settings
-from swarmctl.fleet.plan.steps import Erase, Handover, Plan, Prune, Purge
+from swarmctl.fleet.plan.skipping import check_can_skip, plan_marks
+from swarmctl.fleet.plan.steps import Erase, Handover, Plan, Prune, Purge, Reprovision
+from swarmctl.fleet.plan.switch import plan_switch
 from swarmctl.fleet.program import Program
-from swarmctl.fleet.survey import Survey
+from swarmctl.fleet.supervisor.launch import Launch
 from swarmctl.model.config import Member, SwarmConfig
 from swarmctl.model.errors import SwarmError
+from swarmctl.model.frozen import frozen
+from swarmctl.model.removal import Removal
 
 
-@dataclass(frozen=True)
-class Supplies:
+@frozen
+class PlanInputs:
     """What the plan draws on, besides the inventory and the facts."""
 
     release: str
     ports: Sequence[int]
-    groundwork: Groundwork
-    program: Program | None
+    provisioning: Provisioning
+    programs: Mapping[str, Program]
+    """By group."""
     swarm_id: str
     secret: str = field(repr=False)
-    """These two are used only if the swarm has none yet."""
+    """These two are used only if the swarm needs new ones."""
+    removed: Mapping[str, Removal] = field(default_factory=dict)
+    rebalance: bool = False
+    faults: Mapping[str, AgentFaults] = field(default_factory=dict)
 
 
-def plan_up(inventory: Inventory, survey: Survey, supplies: Supplies) -> Plan:
-    current, addresses = survey.deployment.config, supplies.groundwork.addresses
+def plan_up(inventory: Inventory, survey: Survey, inputs: PlanInputs) -> Plan:
+    current, addresses = survey.deployment.config, inputs.provisioning.addresses
     _check_not_orphaned(survey)
     taken = [(addresses[server], port) for server, found in survey.facts.items() for port in found.busy_ports]
     taken += [(addresses.get(m.server, m.host), m.port) for m in (current.members if current else ())]
-    ports = Ports(supplies.ports, taken)
-    draft = Draft(
+    ports = Ports(inputs.ports, taken)
+    builder = PlanBuilder(
         survey,
-        current or _target(inventory, None, supplies, ports),
-        survey.deployment.secrets or (supplies.secret,),
+        current or _target(inventory, None, (), inputs, ports),
+        survey.deployment.secrets or (inputs.secret,),
     )
-    draft.revise(_with_usable_address(draft, member, addresses, ports) for member in draft.config.members)
-    target = _target(inventory, draft.config, supplies, ports)
-    strays = _note_strays(draft, target)
-    leaving = _note_servers(draft, inventory)
+    builder.removed = inputs.removed
+    builder.changes += inputs.provisioning.changes
+    # Before they are in the mesh again, where their replicas could pass for their successors.
+    if returned := returning(builder):
+        builder.steps.append(builder.halt(returned))
+    plan_switch(builder, inputs.release, inputs.provisioning)
+    usable = tuple(_with_usable_address(builder, member, addresses, ports) for member in builder.config.members)
+    builder.revise(replace(builder.config, members=usable))
+    target = _target(inventory, builder.config, survey.skipped, inputs, ports)
+    check_can_skip(builder, inventory, target)
+    strays = _note_strays(builder, target, returned)
+    leaving = _note_servers(builder, inventory)
+    note_weakening(builder, target)
+    force_if_no_majority(builder)
 
-    plan_processes(draft, supplies.release)
-    launches: dict[str, Launch] = {}
-    if supplies.program:
-        launches = wanted_launches(draft, inventory, supplies.program, target)
-        plan_builds(draft, supplies.program, inventory.agents.setup, launches)
-    former_launches = dict(draft.launches)
-    plan_arrivals(draft, target)
-    plan_settings(draft, target)
-    left = plan_departures(draft, target)
+    plan_processes(builder, inputs.release, [server for server in survey.servers if server not in returned])
+    for server in returned:
+        plan_salvage(builder, server, addresses[server], ports, inputs.release)
+    reached = replace(inventory, servers=tuple(s for s in inventory.servers if s.name not in survey.skipped))
+    agents = AgentPlanner(builder, reached, inputs.programs, inputs.faults, target)
+    agents.plan_builds()
+    former_launches = dict(builder.launches)
+    plan_arrivals(builder, target)
+    plan_settings(builder, target)
+    left = plan_departures(builder, target)
     if stores := {s: names for s in survey.servers if (names := (*strays.get(s, ()), *left.get(s, ())))}:
         # Until they stopped, leavers still counted as copies of the others' writes.
-        draft.steps += [Handover(draft.stage), Erase(stores)]
-    plan_agents(draft, launches, supplies.release)
+        builder.steps += [Handover(builder.expected), Erase(stores)]
+    replace_exposed_secret(builder, inputs.secret)
+    agents.plan_agents(inputs.release)
     if leaving:
-        draft.steps.append(Purge(leaving, roster_text(inventory.servers), addresses))
-    _plan_pruning(draft, inventory, supplies.release, former_launches)
-    return draft.finish(supplies.groundwork)
+        builder.steps += [Purge(leaving, roster_text(inventory.servers)), Reprovision()]
+    _plan_pruning(builder, survey, reached, inputs.release, former_launches)
+    plan_marks(builder)
+    taken_addresses = {**{name: gone.host for name, gone in inputs.removed.items()}, **addresses}
+    return replace(
+        builder.finish(), addresses=taken_addresses, absent=Absent(frozenset(survey.skipped), frozenset(inputs.removed))
+    )
 
 
-def _target(inventory: Inventory, current: SwarmConfig | None, supplies: Supplies, ports: Ports) -> SwarmConfig:
-    members = place_replicas(inventory, current, supplies.groundwork.addresses, ports)
-    swarm_id = current.swarm_id if current else supplies.swarm_id
-    return SwarmConfig(swarm_id, inventory.name, 1, members, quorum_for(inventory, len(members)), inventory.rollups)
+def _target(
+    inventory: Inventory, current: SwarmConfig | None, skipped: Collection[str], inputs: PlanInputs, ports: Ports
+) -> SwarmConfig:
+    homes = place_agents(inventory, current, skipped, inputs.rebalance)
+    members = place_replicas(inventory, current, homes, inputs.provisioning.addresses, ports)
+    swarm_id = current.swarm_id if current else inputs.swarm_id
+    return SwarmConfig(
+        swarm_id,
+        inventory.name,
+        1,
+        members,
+        quorum_for(inventory, members),
+        inventory.rollups,
+        backups=inventory.backups,
+        shards=inventory.shards,
+        scopes={group.name: group.scope for group in inventory.agents.groups if not group.scope.is_everything},
+    )
 
 
 def _check_not_orphaned(survey: Survey) -> None:
@@ -85,47 +125,51 @@ def _check_not_orphaned(survey: Survey) -> None:
         )
 
 
-def _with_usable_address(draft: Draft, member: Member, addresses: Mapping[str, str], ports: Ports) -> Member:
-    if (found := draft.survey.facts.get(member.server)) is None:
+def _with_usable_address(builder: PlanBuilder, member: Member, addresses: Mapping[str, str], ports: Ports) -> Member:
+    if (found := builder.survey.facts.get(member.server)) is None:
         return member
     host = addresses[member.server]
-    lost_port = member.name not in draft.running and member.port in found.busy_ports
+    lost_port = member.name not in builder.running and member.port in found.busy_ports
     return replace(member, host=host, port=ports.take(host) if lost_port else member.port)
 
 
-def _note_strays(draft: Draft, target: SwarmConfig) -> dict[str, tuple[str, ...]]:
-    """Left by a removal that was cut short, or on a server that was removed while dead and has come back."""
+def _note_strays(builder: PlanBuilder, target: SwarmConfig, returned: Collection[str]) -> dict[str, tuple[str, ...]]:
+    """Left beside members by a removal that was cut short."""
     strays = {}
-    for server in draft.survey.servers:
+    for server in (server for server in builder.survey.servers if server not in returned):
         wanted = {member.name for member in target.by_server.get(server, ())}
-        strays[server] = tuple(name for name in strays_on(draft, server) if name not in wanted)
+        strays[server] = tuple(name for name in strays_on(builder, server) if name not in wanted)
         for name in strays[server]:
             reason = "it is no member here, so it can't be drained: writes that only it holds are lost"
-            draft.note(server, "delete", f"replica {name}", reason, destructive=True)
+            builder.note(server, "delete", name, reason, destructive=True, kind="replica")
     return strays
 
 
-def _note_servers(draft: Draft, inventory: Inventory) -> tuple[str, ...]:
+def _note_servers(builder: PlanBuilder, inventory: Inventory) -> tuple[str, ...]:
     """Returns those to purge."""
-    survey, listed = draft.survey, {server.name for server in inventory.servers}
+    survey, listed = builder.survey, {server.name for server in inventory.servers}
     leaving = tuple(name for name in survey.servers if name not in listed)
     for name in leaving:
         reason = "not in the inventory; it is drained, then cleaned"
-        draft.note(name, "remove", f"server {name}", reason, destructive=True)
-    dead = sorted({*survey.failures, *draft.config.by_server} - survey.servers.keys())
+        builder.note(name, "remove", name, reason, destructive=True, kind="server")
+    dead = sorted(survey.gone)
     replaced = survey.replaced
-    loss = f"it can't be drained: {_loss(draft.config, {*dead, *replaced})}"
+    loss = f"it can't be drained: {_loss(builder.config, {*dead, *replaced})}"
     for name in dead:
         cause = f" ({survey.failures[name]})" if name in survey.failures else ""
-        draft.note(name, "remove", f"server {name}", f"not in the inventory, and {loss}{cause}", destructive=True)
+        builder.note(name, "remove", name, f"not in the inventory, and {loss}{cause}", destructive=True, kind="server")
     for name in replaced:
         reason = f"it was at {survey.deployment.roster[name].ssh}, where {loss}"
-        draft.note(name, "replace", f"server {name}", reason, destructive=True)
+        builder.note(name, "replace", name, reason, destructive=True, kind="server")
+    for name in sorted(survey.deployment.removed.keys() - builder.removed.keys() - listed):
+        builder.note(
+            name, "abandon", name, "it is cut out of the mesh, and so is not told of its removal", kind="server"
+        )
     if replaced:
-        draft.config = replace(draft.config, number=draft.config.number + 1, epoch=draft.config.epoch + 1)
+        builder.config = replace(builder.config, number=builder.config.number + 1, epoch=builder.config.epoch + 1)
     if survey.deployment.config:
-        for name in sorted(listed - survey.deployment.roster.keys() - draft.config.by_server.keys()):
-            draft.note(name, "add", f"server {name}")
+        for name in sorted(listed - survey.deployment.roster.keys() - builder.config.by_server.keys()):
+            builder.note(name, "add", name, kind="server")
     return leaving
 
 
@@ -137,14 +181,17 @@ def _loss(config: SwarmConfig, gone: set[str]) -> str:
     return "pending writes that no other server holds are lost"
 
 
-def _plan_pruning(draft: Draft, inventory: Inventory, release: str, formers: Mapping[str, Launch | None]) -> None:
+def _plan_pruning(
+    builder: PlanBuilder, survey: Survey, inventory: Inventory, release: str, formers: Mapping[str, Launch | None]
+) -> None:
     """One older release and one older build stay, so that going back by hand is quick."""
     releases, builds = {}, {}
     for server in (server.name for server in inventory.servers):
-        active, former, launch = draft.survey.facts[server].release, formers[server], draft.launches[server]
+        active, former, launch = survey.facts[server].release, formers[server], builder.launches[server]
         if active and active != release:
             releases[server] = frozenset({active, release})
-        if former and launch and former.build != launch.build:
-            builds[server] = frozenset({former.build, launch.build})
+        kept, seats = (launch.builds, launch.seats) if launch else (frozenset[str](), {})
+        if former and (former.builds - kept or former.seats.keys() - seats.keys()):
+            builds[server] = former.builds | kept
     if releases or builds:
-        draft.steps.append(Prune(releases, builds))
+        builder.steps.append(Prune(releases, builds))

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from swarmctl.fleet.code import LIBRARIES, server_side_files
-from swarmctl.fleet.remote.extensions import compiled_files, installed_files
-from swarmctl.fleet.remote.ground import Platform
+from swarmctl.fleet.facts import Platform
+from swarmctl.fleet.remote.extensions import compiled_files, python_files
 
 COMPILED = ("msgpack", "uvloop")
 """Replicas run without their compiled parts, only slower."""
@@ -35,7 +35,7 @@ class Bundles:
 async def release_files(platform: Platform) -> dict[str, Path]:
     files = server_side_files()
     for library in LIBRARIES:
-        files.update(installed_files(library, (".py",)))
+        files.update(await python_files(library, platform))
     for compiled in await asyncio.gather(*(compiled_files(library, platform) for library in COMPILED)):
         files.update(compiled)
     return files

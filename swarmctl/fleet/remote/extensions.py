@@ -1,19 +1,23 @@
-"""Compiled libraries for a server: this machine's own if they fit, or else a wheel of the same version."""
+"""Libraries for a server: this machine's own if they fit, or else wheels that do."""
+
+from __future__ import annotations
 
 import asyncio
-import importlib.util
 import os
-import shutil
 import sys
-import sysconfig
 import tempfile
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from swarmctl.fleet.remote.ground import Platform
+from swarmctl.fleet.code import library_folder
+from swarmctl.fleet.facts import Platform
+from swarmctl.model.errors import SwarmError
+
+if TYPE_CHECKING:
+    from importlib.metadata import Distribution
 
 DOWNLOAD_SECONDS = 120
 RETRY_SECONDS = 120
@@ -21,10 +25,20 @@ RETRY_SECONDS = 120
 OLDEST_GLIBC_MINOR = 17
 
 
-def installed_files(library: str, suffixes: tuple[str, ...]) -> dict[str, Path]:
-    """By their path within a release; none if the library is not installed here."""
-    spec = importlib.util.find_spec(library)
-    return _files(Path(spec.origin).parent, suffixes) if spec and spec.origin else {}
+async def python_files(library: str, platform: Platform) -> dict[str, Path]:
+    """By their path within a release."""
+    from importlib.metadata import distribution
+
+    installed = distribution(library)
+    if _runs_on(installed, platform):
+        return _installed_files(library, (".py",))
+    if files := _files(await _downloaded(_requirement(installed, platform), platform) / library, (".py",)):
+        return files
+    raise SwarmError(
+        f"A server has Python {platform.python}, but this machine's {library} {installed.version} needs "
+        f"{installed.metadata['Requires-Python']}, and pip could not get an older one. Run `swarmctl up` where pip "
+        f"reaches a package index, or install an older {library} beside swarmctl."
+    )
 
 
 async def compiled_files(library: str, platform: Platform) -> dict[str, Path]:
@@ -39,11 +53,26 @@ async def compiled_files(library: str, platform: Platform) -> dict[str, Path]:
     portable = "manylinux" in (installed.read_text("WHEEL") or "") or _own_glibc_minor() <= platform.glibc_minor
     suffixes = (".py", platform.extension_suffix)
     if platform.extension_suffix == EXTENSION_SUFFIXES[0] and portable:
-        files = installed_files(library, suffixes)
+        files = _installed_files(library, suffixes)
         if _is_compiled(files):
             return files
-    files = _files(await _downloaded(f"{library}=={installed.version}", platform) / library, suffixes)
+    files = _files(await _downloaded(_requirement(installed, platform), platform) / library, suffixes)
     return files if _is_compiled(files) else {}
+
+
+def _runs_on(installed: Distribution, platform: Platform) -> bool:
+    from packaging.specifiers import SpecifierSet
+
+    return all(platform.python in SpecifierSet(need) for need in installed.metadata.get_all("Requires-Python", ()))
+
+
+def _requirement(installed: Distribution, platform: Platform) -> str:
+    """pip takes the newest that runs on that Python."""
+    return f"{installed.name}{'==' if _runs_on(installed, platform) else '<='}{installed.version}"
+
+
+def _installed_files(library: str, suffixes: tuple[str, ...]) -> dict[str, Path]:
+    return _files(library_folder(library), suffixes)
 
 
 def _files(package: Path, suffixes: tuple[str, ...]) -> dict[str, Path]:
@@ -62,7 +91,7 @@ def _own_glibc_minor() -> int:
 
 
 async def _downloaded(requirement: str, platform: Platform) -> Path:
-    """The folder into which the wheel is unpacked, which does not exist if no installer could get it."""
+    """The folder into which the wheel is unpacked, which does not exist if pip could not get it."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "swarmctl"
     # The server supplies these words, so they are not trusted to be a file's name.
     name = f"{requirement}-{platform.python}-{platform.machine}-{platform.glibc_minor}".replace("/", "_")
@@ -71,33 +100,20 @@ async def _downloaded(requirement: str, platform: Platform) -> Path:
         return folder
     with suppress(OSError):  # no cache to write to, or another command has filled it meanwhile
         cache.mkdir(parents=True, exist_ok=True)
-        for installer in _installers(platform):
-            with tempfile.TemporaryDirectory(dir=cache) as draft:
-                options = ["--no-deps", "--only-binary=:all:", f"--python-version={platform.python}"]
-                if await _succeeds([*installer, *options, f"--target={draft}/files", requirement]):
-                    return Path(draft, "files").rename(folder)
+        with tempfile.TemporaryDirectory(dir=cache) as draft:
+            if await _succeeds([*_pip_install(platform), f"--target={draft}/files", requirement]):
+                return Path(draft, "files").rename(folder)
         failure.touch()
     return folder
 
 
-def _installers(platform: Platform) -> Iterator[list[str]]:
-    """They follow the user's own index settings. An environment made by uv or pipx may have no pip of its own."""
+def _pip_install(platform: Platform) -> list[str]:
+    """It follows the user's own index settings."""
     minors = range(platform.glibc_minor, OLDEST_GLIBC_MINOR - 1, -1)
     tags = [f"manylinux_2_{minor}_{platform.machine}" for minor in minors] + [f"manylinux2014_{platform.machine}"]
-    pip = ["install", "--no-user", "--no-input", "--no-compile", "--retries=1", "--timeout=15"]
-    pip += [f"--platform={tag}" for tag in tags]
-    if importlib.util.find_spec("pip"):
-        yield [sys.executable, "-m", "pip", *pip]
-        return
-    if uv := shutil.which("uv"):
-        target = f"{platform.machine}-unknown-linux-gnu"
-        yield [uv, "pip", "install", f"--python={sys.executable}", f"--python-platform={target}"]
-    # Python carries a wheel of pip for ensurepip, and pip can run from inside it.
-    homes = (sysconfig.get_config_var("WHEEL_PKG_DIR"), Path(sysconfig.get_path("stdlib"), "ensurepip/_bundled"))
-    if wheels := [wheel for home in homes if home for wheel in Path(home).glob("pip-*.whl")]:
-        yield [sys.executable, f"{wheels[0]}/pip", *pip]
-    elif elsewhere := shutil.which("pip3"):
-        yield [elsewhere, *pip]
+    command = [sys.executable, "-m", "pip", "install", "--no-user", "--no-input", "--no-compile", "--no-deps"]
+    command += ["--retries=1", "--timeout=15", "--only-binary=:all:", f"--python-version={platform.python}"]
+    return command + [f"--platform={tag}" for tag in tags]
 
 
 async def _succeeds(command: list[str]) -> bool:

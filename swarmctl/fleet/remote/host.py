@@ -1,170 +1,176 @@
-"""One server, reached by SSH: the `Host` of `fleet/host.py`, as calls to the server's steward."""
+"""One server, reached by SSH: the `Host` of `fleet/host.py`, as calls to the server's helper."""
 
 import asyncio
+import getpass
 import ipaddress
-import time
+import secrets
+import socket
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
+from swarmctl.client.transport.endpoint import Connect
 from swarmctl.fleet.code import release_id
-from swarmctl.fleet.facts import Facts
+from swarmctl.fleet.facts import Facts, SystemFacts
+from swarmctl.fleet.host import Locked
 from swarmctl.fleet.inventory.records import Server
+from swarmctl.fleet.remote.agents import RemoteAgents
 from swarmctl.fleet.remote.bundle import Bundles
-from swarmctl.fleet.remote.dialer import Dialer
-from swarmctl.fleet.remote.ground import Ground, Platform, facts_from, ground_of
+from swarmctl.fleet.remote.helper import calls
+from swarmctl.fleet.remote.helper.layout import Layout
+from swarmctl.fleet.remote.helper_client import HelperClient
+from swarmctl.fleet.remote.helper_start import NoPython
 from swarmctl.fleet.remote.journal import replica_logs
-from swarmctl.fleet.remote.locking import SwarmLock
-from swarmctl.fleet.remote.mesh import MeshDesign
-from swarmctl.fleet.remote.session import NoPython, Session
-from swarmctl.fleet.remote.ssh_config import resolve
-from swarmctl.fleet.remote.steward.layout import Layout
+from swarmctl.fleet.remote.login import Login
+from swarmctl.fleet.remote.ssh.config import resolve
 from swarmctl.fleet.remote.tunnels import Tunnels
 from swarmctl.model.config import Member
 from swarmctl.model.errors import Unavailable
 
-REDIAL_SECONDS = 1.0
-"""A failure is remembered this long, so that fifty callers don't each wait for their own."""
+
+class SwarmLock:
+    """One command's hold on the swarm's lock, which every server has a part of."""
+
+    def __init__(self) -> None:
+        self.turns = asyncio.Lock()
+        """Servers are locked one by one, in the order asked, so that of two commands one gets them all."""
+        self._token = secrets.token_hex(8)
+        self._refusal: str | None = None
+
+    async def take(self, helper: HelperClient) -> None:
+        who = f"{getpass.getuser()}@{socket.gethostname()}"
+        if not self._refusal and (holder := await helper.call(calls.TakeLock(who, self._token))):
+            seconds = await helper.call(calls.ReadClock()) - holder.since if holder.since else 0
+            self._refusal = (
+                f"{holder.who} has been changing this swarm for {seconds:.0f} s. Try again when it has finished. "
+                f"If it never will, run `kill {holder.pid or 'PID'}` on {helper.server}."
+            )
+        if self._refusal:
+            raise Locked(self._refusal)
 
 
 class RemoteHost:
-    def __init__(self, server: Server, layout: Layout, dialer: Dialer, lock: SwarmLock, bundles: Bundles) -> None:
+    def __init__(self, server: Server, layout: Layout, login: Login, lock: SwarmLock, bundles: Bundles) -> None:
         self.server = server
-        self._layout, self._dialer, self._lock, self._bundles = layout, dialer, lock, bundles
-        self._opening: asyncio.Task[Session] | None = None
-        self._settled_at = 0.0
-        self._locked_by: Session | None = None
-        self._tunnels = Tunnels(self.session)
+        self._layout, self._login, self._lock, self._bundles = layout, login, lock, bundles
+        self._locked_by: HelperClient | None = None
+        self._tunnels = Tunnels(self.helper)
+        self.agents = RemoteAgents(layout, self.helper)
+        self.lacks_extension = False
+        """Its code, as last seen or sent, has only the pure-Python msgpack."""
 
-    async def session(self) -> Session:
+    @property
+    def is_connected(self) -> bool:
+        return self._login.is_open
+
+    async def helper(self) -> HelperClient:
         """Connects again after a loss, unless the lock went with the connection."""
         if self._locked_by and not self._locked_by.is_open:
             raise Unavailable(f"{self.server.name}: The SSH connection was lost. Run the command again.")
-        return await asyncio.shield(self._dial())
+        return await self._login.helper()
 
-    async def call(self, function: str, data: bytes = b"", /, **arguments: object) -> Any:
-        return await (await self.session()).call(function, data, **arguments)
+    async def call(self, call: calls.Call[calls.R]) -> calls.R:
+        return await (await self.helper()).call(call)
 
     async def observe(self, *, lock: bool = False) -> Facts:
         try:
             if lock:
                 await self._take_lock()
-            survey = await self.call("survey.observe")
+            facts = await self.call(calls.Observe(await self._endpoint()))
         except NoPython:
-            return Facts(ground=Ground(await self._endpoint()))
-        facts = facts_from(survey, await self._endpoint())
-        ground = ground_of(facts)
+            return Facts(system=SystemFacts(await self._endpoint()))
+        system = facts.system
+        self.lacks_extension = facts.release is not None and not system.has_extension
         # As after an `up` without a network, or an upgrade of the server's Python.
-        if lock and ground.platform and facts.release == release_id() and not ground.has_extension:
-            available = await self._bundles.has_extension(ground.platform)
-            return replace(facts, ground=replace(ground, can_gain_extension=available))
+        if lock and system.platform and facts.release == release_id() and not system.has_extension:
+            available = await self._bundles.has_extension(system.platform)
+            return replace(facts, system=replace(system, can_gain_extension=available))
         return facts
 
     async def install_python(self) -> None:
-        await asyncio.shield(self._dial(install_python=True))
+        await self._login.helper(install_python=True)
         await self._take_lock()
-
-    async def configure_mesh(self, design: MeshDesign, restart: bool = False, fresh_key: bool = False) -> str:
-        """Returns the server's public key."""
-        config = design.config(self.server.name)
-        return str(await self.call("wireguard.configure", config=config, restart=restart, fresh_key=fresh_key))
 
     async def read_files(self) -> Mapping[str, str]:
         with suppress(NoPython):
-            return dict(await self.call("account.read_files"))
+            return await self.call(calls.ReadFiles())
         return {}
 
     async def write_files(self, files: Mapping[str, str | None]) -> None:
-        await self.call("account.write_files", files=dict(files))
+        await self.call(calls.WriteFiles(files))
 
     async def install_release(self) -> None:
-        archive = await self._bundles.archive(Platform(**await self.call("survey.platform")))
-        await self.call("releases.install", archive, release=release_id())
+        if platform := (await self.observe()).system.platform:
+            await self.call(calls.InstallRelease(release_id(), await self._bundles.archive(platform)))
+            self.lacks_extension = not await self._bundles.has_extension(platform)
 
     async def activate_release(self, release: str) -> None:
-        await self.call("releases.activate", release=release)
+        await self.call(calls.ActivateRelease(release))
 
     async def prune_releases(self, keep: frozenset[str]) -> None:
-        await self.call("releases.prune", keep=sorted(keep))
+        await self.call(calls.PruneReleases(keep))
 
     async def start_replicas(self, names: Sequence[str]) -> None:
         if names:
-            await self.call("services.start_replicas", names=list(names))
+            await self.call(calls.StartReplicas(names))
 
     async def stop_replicas(self, names: Sequence[str]) -> None:
         if names:
-            await self.call("services.stop", units=[self._layout.replica_unit(name) for name in names])
+            await self.call(calls.StopUnits([self._layout.replica_unit(name) for name in names]))
 
     async def erase_replicas(self, names: Sequence[str]) -> None:
         if names:
-            await self.call("services.erase_replicas", names=list(names))
+            await self.call(calls.EraseReplicas(names))
 
-    async def start_supervisor(self) -> None:
-        await self.call("services.start", units=[self._layout.agents_unit])
-
-    async def stop_supervisor(self, grace: float) -> None:
-        await self.call("services.stop", units=[self._layout.agents_unit])
-
-    async def run_onsite(self, *arguments: str, stdin: bytes = b"") -> AsyncGenerator[str, None]:
-        session, options = await self.session(), [*self._layout.folder_options, *arguments]
-        stream = await session.call("streams.start_module", stdin, module="swarmctl.fleet.onsite", arguments=options)
-        async with aclosing(session.lines(stream)) as lines:
+    async def run_command(self, *arguments: str, stdin: bytes = b"") -> AsyncGenerator[str, None]:
+        helper = await self.helper()
+        stream = await helper.call(calls.RunCommand(arguments, stdin))
+        async with aclosing(helper.lines(stream)) as lines:
             async for line in lines:
                 yield line
 
+    async def run_module(self, module: str, *arguments: str) -> list[str]:
+        helper = await self.helper()
+        stream = await helper.call(calls.RunModule(release_id(), module, arguments))
+        return [line async for line in helper.lines(stream)]
+
     def replica_logs(self, names: Sequence[str], lines: int, follow: bool) -> AsyncGenerator[tuple[str, str], None]:
-        return replica_logs(self.session, self._layout, names, lines, follow)
+        return replica_logs(self.helper, self._layout, names, lines, follow)
 
     async def reach(self, member: Member) -> tuple[str, int]:
-        await self.session()
-        return await self._tunnels.to(member.host, member.port)
+        await self.helper()
+        return await self._tunnels.port_to(member.host, member.port)
+
+    def socket_of(self, member: Member) -> None:
+        return None
+
+    async def route_to(self, member: Member) -> Connect:
+        await self.helper()
+        return partial(self._tunnels.connect, member.host, member.port)
 
     async def purge(self) -> None:
         with suppress(NoPython):
-            await self.call("removal.purge", server=self.server.name)
+            await self.call(calls.Purge(self.server.name))
 
     async def close(self) -> None:
         await self._tunnels.close()
-        if opening := self._opening:
-            opening.cancel()
-            await asyncio.wait([opening])
-            if not opening.cancelled() and not opening.exception():
-                await opening.result().close()
-        self._opening = self._locked_by = None
-
-    def _dial(self, install_python: bool = False) -> asyncio.Task[Session]:
-        if self._opening is None or install_python or self._is_spent(self._opening):
-            self._opening = asyncio.create_task(self._open(install_python))
-            self._opening.add_done_callback(lambda task: task.cancelled() or task.exception())  # even if nobody waits
-        return self._opening
-
-    async def _open(self, install_python: bool) -> Session:
-        try:
-            return await self._dialer.open(self.server, install_python)
-        finally:
-            self._settled_at = time.monotonic()
-
-    def _is_spent(self, opening: asyncio.Task[Session]) -> bool:
-        if not opening.done():
-            return False
-        if opening.cancelled() or opening.exception():
-            return time.monotonic() - self._settled_at > REDIAL_SECONDS
-        return not opening.result().is_open
+        await self._login.close()
+        self._locked_by = None
 
     async def _take_lock(self) -> None:
         if self._locked_by is None:
-            opening = self._dial()  # all connect at once, and only then wait their turn
+            self._login.begin()  # all connect at once, and only then wait their turn
             async with self._lock.turns:
-                session = await asyncio.shield(opening)
-                await self._lock.take(session)
-                self._locked_by = session
+                helper = await self._login.helper()
+                await self._lock.take(helper)
+                self._locked_by = helper
 
     async def _endpoint(self) -> str:
         if self.server.endpoint:
             return self.server.endpoint
         try:
-            target = (await self.session()).connection.get_extra_info("target")
+            target = (await self.helper()).target
         except NoPython:
             target = await resolve(str(self.server.ssh))
         with suppress(ValueError):
@@ -173,4 +179,4 @@ class RemoteHost:
         with suppress(OSError):
             found = await asyncio.get_running_loop().getaddrinfo(target.hostname, None, family=target.family)
             return str(min((family, address[0]) for family, *_, address in found)[1])
-        return str(target.hostname)
+        return target.hostname

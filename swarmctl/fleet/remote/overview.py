@@ -1,21 +1,22 @@
 """A look at every server that goes on when some don't answer, for the commands that explain rather than change."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from swarmctl.fleet.concurrency import attempt_each
-from swarmctl.fleet.deployment import read_deployment
-from swarmctl.fleet.facts import Facts
+from swarmctl.fleet.facts import Facts, SystemFacts, WireGuard
+from swarmctl.fleet.host import Absent
 from swarmctl.fleet.inventory.records import Inventory, Server
-from swarmctl.fleet.remote.ground import Ground, WireGuard, ground_of
+from swarmctl.fleet.observe.deployment import read_deployment
 from swarmctl.fleet.remote.host import RemoteHost
-from swarmctl.fleet.remote.mesh import MeshDesign, design_mesh, live_peer
+from swarmctl.fleet.remote.mesh.plan import MeshDesign, design_mesh, live_peer
 from swarmctl.fleet.remote.site import RemoteSite
-from swarmctl.fleet.remote.ssh_config import resolve
+from swarmctl.fleet.remote.ssh.config import resolve
 from swarmctl.model.errors import SwarmError
+from swarmctl.model.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Overview:
     hosts: Mapping[str, RemoteHost]
     facts: Mapping[str, Facts]
@@ -25,26 +26,27 @@ class Overview:
     """For all of the inventory's servers."""
 
     @property
-    def grounds(self) -> dict[str, Ground]:
-        return {name: ground_of(facts) for name, facts in self.facts.items()}
+    def systems(self) -> dict[str, SystemFacts]:
+        return {name: facts.system for name, facts in self.facts.items()}
 
 
 async def take_overview(site: RemoteSite, inventory: Inventory, lock: bool = False) -> Overview:
     hosts = {server.name: site.host(server) for server in inventory.servers}
     facts, failures = await attempt_each(hosts, lambda name: hosts[name].observe(lock=lock))
-    config = read_deployment({name: seen.files for name, seen in facts.items()}).config
+    deployment = read_deployment({name: seen.files for name, seen in facts.items()})
+    config = deployment.config
     addresses = {member.server: member.host for member in config.members} if config else {}
-    grounds = {name: ground_of(seen) for name, seen in facts.items()}
+    systems = {name: seen.system for name, seen in facts.items()}
     for server in inventory.servers:
         if server.name not in facts:
             # Its peers know its public key.
-            peers = (live_peer(ground_of(seen), addresses.get(server.name, "")) for seen in facts.values())
+            peers = (live_peer(seen.system, addresses.get(server.name, "")) for seen in facts.values())
             key = next((peer.public_key for peer in peers if peer), None)
-            grounds[server.name] = replace(await bare_ground(server), wireguard=WireGuard(public_key=key))
-    design = design_mesh(inventory.mesh, grounds, addresses)
+            systems[server.name] = replace(await unseen_system(server), wireguard=WireGuard(public_key=key))
+    design = design_mesh(inventory.mesh, systems, addresses, Absent(removed=frozenset(deployment.removed)))
     return Overview({name: hosts[name] for name in facts}, facts, failures, design)
 
 
-async def bare_ground(server: Server) -> Ground:
+async def unseen_system(server: Server) -> SystemFacts:
     """All that can be said of a server without connecting to it."""
-    return Ground(server.endpoint or (await resolve(str(server.ssh))).hostname)
+    return SystemFacts(server.endpoint or (await resolve(str(server.ssh))).hostname)

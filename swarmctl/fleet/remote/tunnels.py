@@ -1,56 +1,87 @@
-"""Loopback ports on the operator's machine that lead to replicas, all through a server's one SSH connection."""
+"""Connections to replicas, all through a server's one SSH connection.
+
+The helper holds the far sockets, so they work whatever sshd's `AllowTcpForwarding` says. The operator's own take no
+descriptor here, however many replicas there are. An agent's client, which may be in another thread, gets a port.
+"""
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
-from functools import partial
+import resource
+from collections.abc import Awaitable, Callable, Coroutine
 
-import asyncssh
-
-from swarmctl.fleet.remote.session import Session
+from swarmctl.fleet.remote.helper import calls
+from swarmctl.fleet.remote.helper_client import HelperClient
 from swarmctl.model.errors import SwarmError
 
-CHUNK_BYTES = 256 * 1024
+CHUNK_BYTES = 1 << 20
 LOOPBACK = "127.0.0.1"
+DESCRIPTORS = 10_240
+"""As many as macOS lets a process ask for. It starts one with 256, and each port in use takes three."""
 
 
-class _Forwarded:
-    """One of sshd's own channels."""
+class _Transport(asyncio.Transport):
+    def __init__(self) -> None:
+        super().__init__()
+        self.outgoing = asyncio.StreamReader(CHUNK_BYTES)
+        self._is_closing = False
 
-    def __init__(self, reader: asyncssh.SSHReader[bytes], writer: asyncssh.SSHWriter[bytes]) -> None:
-        self.receive, self.close, self._writer = partial(reader.read, CHUNK_BYTES), writer.close, writer
+    def write(self, data: bytes | bytearray | memoryview) -> None:
+        if not self._is_closing:
+            self.outgoing.feed_data(data)
 
-    async def send(self, data: bytes) -> None:
-        self._writer.write(data)
-        await self._writer.drain()
+    def is_closing(self) -> bool:
+        return self._is_closing
 
+    def close(self) -> None:
+        self._is_closing = True
+        self.outgoing.feed_eof()
 
-class _Relayed:
-    """A socket that the steward holds, for a server with `AllowTcpForwarding no`."""
-
-    def __init__(self, session: Session, stream: int) -> None:
-        self.receive = partial(session.call, "streams.receive", stream=stream)
-        self.send = partial(session.call, "streams.send", stream=stream)
-        self.close = partial(session.close_stream, stream)
+    abort = close
 
 
 class Tunnels:
-    def __init__(self, session: Callable[[], Awaitable[Session]]) -> None:
-        self._session = session
+    def __init__(self, helper: Callable[[], Awaitable[HelperClient]]) -> None:
+        self._helper = helper
         self._listeners: dict[tuple[str, int], asyncio.Server] = {}
         self._opening = asyncio.Lock()
         self._carrying: set[asyncio.Task[None]] = set()
-        self._forwarding_refused = False
 
-    async def to(self, host: str, port: int) -> tuple[str, int]:
+    async def connect(self, host: str, port: int, protocol: asyncio.Protocol) -> None:
+        transport = _Transport()
+
+        async def deliver(data: bytes) -> None:
+            if not transport.is_closing():
+                protocol.data_received(data)
+
+        def end() -> None:
+            transport.close()
+            protocol.connection_lost(None)
+
+        try:
+            helper = await self._helper()
+            stream = await helper.call(calls.Dial(host, port))
+        except SwarmError as error:
+            raise ConnectionError(str(error)) from error
+        protocol.connection_made(transport)
+        self._start(_carry(helper, stream, transport.outgoing, deliver), end)
+
+    async def port_to(self, host: str, port: int) -> tuple[str, int]:
+        async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            async def deliver(data: bytes) -> None:
+                writer.write(data)
+                await writer.drain()
+
+            with contextlib.suppress(SwarmError):  # the client sees its connection close, and reports the replica
+                helper = await self._helper()
+                await _carry(helper, await helper.call(calls.Dial(host, port)), reader, deliver)
+
         def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            self._carrying.add(task := asyncio.create_task(self._carry(host, port, reader, writer)))
-            task.add_done_callback(self._carrying.discard)
-            task.add_done_callback(lambda _: writer.close())
+            self._start(serve(reader, writer), writer.close)
 
         async with self._opening:
             if (host, port) not in self._listeners:
-                self._listeners[host, port] = await asyncio.start_server(accept, LOOPBACK, 0)
+                _allow_descriptors()
+                self._listeners[host, port] = await asyncio.start_server(accept, LOOPBACK, 0, limit=CHUNK_BYTES)
         return LOOPBACK, self._listeners[host, port].sockets[0].getsockname()[1]
 
     async def close(self) -> None:
@@ -61,36 +92,36 @@ class Tunnels:
             task.cancel()
         await asyncio.gather(*self._carrying, return_exceptions=True)
 
-    async def _carry(self, host: str, port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        async def deliver(data: bytes) -> None:
-            writer.write(data)
-            await writer.drain()
-
-        try:
-            far = await self._dial(host, port)
-        except (SwarmError, asyncssh.Error, OSError):
-            return  # the client sees its connection close, and reports the replica
-        ways = [_pump(partial(reader.read, CHUNK_BYTES), far.send), _pump(far.receive, deliver)]
-        pumps = [asyncio.create_task(way) for way in ways]
-        try:
-            await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for pump in pumps:
-                pump.cancel()
-            far.close()
-
-    async def _dial(self, host: str, port: int) -> _Forwarded | _Relayed:
-        session = await self._session()
-        if not self._forwarding_refused:
-            try:
-                return _Forwarded(*await session.connection.open_connection(host, port))
-            except asyncssh.ChannelOpenError as error:
-                # Some servers give the same code for a ban as for a closed port, so the relay is tried either way.
-                self._forwarding_refused = error.code == asyncssh.OPEN_ADMINISTRATIVELY_PROHIBITED
-        return _Relayed(session, await session.call("streams.dial", host=host, port=port))
+    def _start(self, carrying: Coroutine[object, object, None], end: Callable[[], None]) -> None:
+        self._carrying.add(task := asyncio.create_task(carrying))
+        task.add_done_callback(self._carrying.discard)
+        task.add_done_callback(lambda _: end())
 
 
-async def _pump(receive: Callable[[], Awaitable[bytes]], send: Callable[[bytes], Awaitable[None]]) -> None:
-    with contextlib.suppress(SwarmError, asyncssh.Error, OSError):
-        while data := await receive():
-            await send(data)
+async def _carry(
+    helper: HelperClient, stream: int, outgoing: asyncio.StreamReader, deliver: Callable[[bytes], Awaitable[None]]
+) -> None:
+    async def send() -> None:
+        with contextlib.suppress(SwarmError, OSError):
+            while data := await outgoing.read(CHUNK_BYTES):
+                await helper.call(calls.Send(stream, data))
+
+    async def receive() -> None:
+        with contextlib.suppress(SwarmError, OSError):
+            while data := await helper.call(calls.Receive(stream)):
+                await deliver(data)
+
+    pumps = [asyncio.create_task(send()), asyncio.create_task(receive())]
+    try:
+        await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for pump in pumps:
+            pump.cancel()
+        helper.close_stream(stream)
+
+
+def _allow_descriptors() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = DESCRIPTORS if hard == resource.RLIM_INFINITY else min(DESCRIPTORS, hard)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

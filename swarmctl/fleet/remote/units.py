@@ -1,17 +1,22 @@
 """The systemd units of a swarm. They name no release and no replica, so they seldom change."""
 
+import json
 from ipaddress import IPv4Network
 
-from swarmctl.fleet.remote.steward.layout import RUN_MODULE, Layout
+from swarmctl.fleet.remote.agent_units import SLICE
+from swarmctl.fleet.remote.helper.layout import RUN_MODULE, Layout
+from swarmctl.fleet.supervisor.folders import MODULE
 
-_COMMON = """\
+_REPLICA = """\
 # Written by swarmctl, which undoes edits. Put your own settings in a drop-in: systemctl edit {file}
 [Unit]
-Description=swarmctl {description}
+Description=swarmctl replica %i of {layout.swarm}
 Wants={layout.mesh_unit}
 After={layout.mesh_unit}
+RequiresMountsFor={mounts}
 StartLimitIntervalSec=0
-{order}
+Before={layout.agents_unit}
+
 [Install]
 WantedBy=multi-user.target
 
@@ -24,7 +29,8 @@ ExecStart={command}
 Restart=always
 RestartSec=2
 RuntimeDirectory=swarmctl/{layout.swarm}
-RuntimeDirectoryMode=0700
+# Agents pass through it to their replica's socket.
+RuntimeDirectoryMode=0711
 RuntimeDirectoryPreserve=yes
 LimitNOFILE=65536
 UMask=0077
@@ -34,9 +40,6 @@ PrivateTmp=yes
 ProtectControlGroups=yes
 ProtectKernelTunables=yes
 RestrictSUIDSGID=yes
-"""
-
-_REPLICA = """\
 SyslogIdentifier=%i
 TimeoutStopSec=10
 # When memory runs out, an agent should go before its replica does.
@@ -62,38 +65,47 @@ IPAddressDeny=any
 IPAddressAllow={network}
 """
 
-# Agents are the user's programs, and may need devices, the network and a JIT.
-_AGENTS = """\
+_WATCHER = """\
+# Written by swarmctl, which undoes edits. Put your own settings in a drop-in: systemctl edit {layout.agents_unit}
+[Unit]
+Description=swarmctl watcher of the agents of {layout.swarm}, and of the disk that they share with the stores
+RequiresMountsFor={mounts}
+StartLimitIntervalSec=0
+
+[Install]
+WantedBy=multi-user.target
+
+[Service]
+Type=exec
+WorkingDirectory={layout.current}
+ExecStart={command}
 SyslogIdentifier=swarmctl-agents
-KillMode=mixed
-TimeoutStopSec=330
-OOMPolicy=continue
-TasksMax=infinity
+Restart=always
+RestartSec=1
+Nice=-10
+OOMScoreAdjust=-100
+NoNewPrivileges=yes
 ProtectSystem=full
-ProtectHome=read-only
-# One program runs on every server, so one stray `rm` must not reach the stores.
-ReadOnlyPaths={layout.data}
-ReadWritePaths=-{layout.agents}
-ExecStartPre=+/usr/bin/setpriv --reuid={layout.user} --regid={layout.user} --clear-groups mkdir -p {layout.agents}
+RestrictAddressFamilies=AF_UNIX
 """
 
 
-def render_units(layout: Layout, network: IPv4Network) -> dict[str, str]:
+def render_units(layout: Layout, network: IPv4Network, data_path: str | None) -> dict[str, str]:
     """By file name. The inventory allows only letters, digits, - and _ in a swarm's name, so nothing needs quoting."""
-    replica_file, agents_file = layout.unit_files
-    replica = (_COMMON + _REPLICA).format(
+    replica_file, agents_file, slice_file = layout.unit_files
+    # systemd does not follow a link to see which volume it leads to.
+    mounts = " ".join(map(_quoted, dict.fromkeys([str(layout.data), data_path or str(layout.data)])))
+    replica = _REPLICA.format(
         layout=layout,
+        mounts=mounts,
         file=replica_file,
-        description=f"replica %i of {layout.swarm}",
-        order=f"Before={agents_file}\n",
-        command=" ".join([*RUN_MODULE, "swarmctl.replica", *layout.folder_options, "%i"]),
+        command=" ".join([*RUN_MODULE, "swarmctl.replica", *layout.folders.arguments, "%i"]),
         network=network,
     )
-    agents = (_COMMON + _AGENTS).format(
-        layout=layout,
-        file=agents_file,
-        description=f"agents of {layout.swarm}",
-        order="Wants=network-online.target\nAfter=network-online.target\n",
-        command=" ".join([*RUN_MODULE, "swarmctl.fleet.onsite", *layout.folder_options, "supervise"]),
-    )
-    return {replica_file: replica, agents_file: agents}
+    watch = [*RUN_MODULE, MODULE, *layout.folders.arguments, "watch", slice_file, layout.agent_unit("*")]
+    watcher = _WATCHER.format(layout=layout, mounts=mounts, command=" ".join(watch))
+    return {replica_file: replica, agents_file: watcher, slice_file: SLICE.format(layout=layout)}
+
+
+def _quoted(path: str) -> str:
+    return json.dumps(path, ensure_ascii=False).replace("%", "%%")

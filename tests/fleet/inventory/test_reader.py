@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from swarmctl.fleet.inventory import BUILT_IN, SshTarget, load_inventory
+from swarmctl.fleet.inventory import BUILT_IN, SshAddress, load_inventory
 from swarmctl.fleet.inventory.document import parse_document
 from swarmctl.fleet.inventory.durations import format_duration, parse_duration
 from swarmctl.fleet.inventory.reader import inventory_from
-from swarmctl.model.config import RollupRule
+from swarmctl.model.config import RollupRule, ShardRule
 from swarmctl.model.errors import InvalidInput
 
 ROOT = Path(__file__).parents[3]
@@ -29,6 +29,8 @@ agents:
 quorum: {write: 3, read: 1, timeout: 500ms}
 rollups:
   - {log: "events/*", every: 1m, window: 1h, by: [model], measure: [tokens], keep: 7d}
+shards:
+  - {key: "run/*/progress", as: counter}
 """
 
 
@@ -44,12 +46,14 @@ def read(tmp_path):
 def test_every_field(read, tmp_path):
     inventory = read(FULL)
     third = inventory.servers[2]
-    assert (third.ssh, third.endpoint) == (SshTarget("203.0.113.13", "deploy", 2222), "203.0.113.13")
+    assert (third.ssh, third.endpoint) == (SshAddress("203.0.113.13", "deploy", 2222), "203.0.113.13")
     assert third.env == {"GPU": "010", "CITY": "Zürich"}
-    assert (inventory.agents.count, inventory.agents.command) == (50, ("python3", "worker.py"))
-    assert (inventory.agents.source, inventory.agents.env_file) == (tmp_path / "agent", tmp_path / ".env")
+    assert (inventory.agents.count, inventory.agents.groups[0].command) == (50, ("python3", "worker.py"))
+    (group,) = inventory.agents.groups
+    assert (group.source, group.env_file) == (tmp_path / "agent", tmp_path / ".env")
     assert (inventory.quorum.write, inventory.quorum.timeout, inventory.is_local) == (3, 0.5, False)
     assert inventory.rollups == (RollupRule("events/*", 60, 3600, ("model",), ("tokens",), 7 * 86400),)
+    assert inventory.shards == (ShardRule("run/*/progress", "counter"),)
 
 
 @pytest.mark.parametrize(
@@ -77,10 +81,10 @@ def test_names_stay_as_typed(read):
 @pytest.mark.parametrize(
     ("typed", "target"),
     [
-        ("my-alias", SshTarget("my-alias")),
-        ("ssh://me@host.example:22", SshTarget("host.example", "me", 22)),
-        ("root@2001:db8::1", SshTarget("2001:db8::1", "root")),
-        ("'[2001:db8::1]:2222'", SshTarget("2001:db8::1", None, 2222)),
+        ("my-alias", SshAddress("my-alias")),
+        ("ssh://me@host.example:22", SshAddress("host.example", "me", 22)),
+        ("root@2001:db8::1", SshAddress("2001:db8::1", "root")),
+        ("'[2001:db8::1]:2222'", SshAddress("2001:db8::1", None, 2222)),
     ],
 )
 def test_ssh_addresses(read, typed, target):

@@ -3,18 +3,19 @@
 from dataclasses import replace
 from pathlib import Path
 
-from swarmctl.fleet.deployment import ROSTER_FILE, UNFINISHED_FILE, config_in, read_deployment
+from swarmctl.fleet.code import formats_of
 from swarmctl.fleet.facts import Facts, Process
-from swarmctl.fleet.host import Groundwork
+from swarmctl.fleet.host import Provisioning
 from swarmctl.fleet.inventory.document import parse_document
 from swarmctl.fleet.inventory.reader import inventory_from
 from swarmctl.fleet.inventory.records import Server
-from swarmctl.fleet.onsite.folders import LAUNCH_FILE
-from swarmctl.fleet.onsite.launch import AgentReport, Launch, Report
+from swarmctl.fleet.observe.deployment import HOLD_FILE, ROSTER_FILE, UNFINISHED_FILE, config_in, read_deployment
+from swarmctl.fleet.observe.survey import Survey
 from swarmctl.fleet.plan import steps
-from swarmctl.fleet.plan.up import Supplies, plan_up
+from swarmctl.fleet.plan.up import PlanInputs, plan_up
 from swarmctl.fleet.program import Program
-from swarmctl.fleet.survey import Survey
+from swarmctl.fleet.supervisor.folders import LAUNCH_FILE
+from swarmctl.fleet.supervisor.launch import AgentReport, Launch, Report
 from swarmctl.model.errors import Unavailable
 
 
@@ -32,23 +33,34 @@ class Servers:
         """(server, replica) -> the writes in its store. Each replica takes one whenever it can."""
         self.written = set()
         self.draining = set()
+        self.migrated = set()
+        self.copies = {}
+        """(server, replica) -> the copy of its store that a switch has made."""
 
     @property
     def config(self):
         return read_deployment({name: facts.files for name, facts in self.facts.items()}).config
 
-    def survey(self, wanted):
-        names = sorted(({server.name for server in wanted.servers} | self.facts.keys()) - self.dead)
+    def survey(self, wanted, skip=()):
+        names = sorted(({server.name for server in wanted.servers} | self.facts.keys()) - self.dead - {*skip})
         facts = {name: self.facts.get(name, Facts()) for name in names}
         deployment = read_deployment({name: found.files for name, found in facts.items()})
-        failures = {name: Unavailable("No route.") for name in self.dead if name in deployment.roster}
-        return Survey({name: Server(name) for name in names}, facts, failures, deployment)
+        failures = {name: Unavailable("No route.") for name in self.dead if name in deployment.roster.keys() - skip}
+        return Survey(
+            {name: Server(name) for name in names}, facts, failures, deployment, {name: Server(name) for name in skip}
+        )
 
-    def plan(self, wanted, release="1.0-a", build="b1", secrets=None):
-        survey = self.survey(wanted)
-        program = Program(build, secrets=secrets or {}) if wanted.agents.command else None
-        groundwork = Groundwork({name: f"host-{name}" for name in survey.servers})
-        return plan_up(wanted, survey, Supplies(release, range(7000, 8000), groundwork, program, "id", "s3cret"))
+    def plan(self, wanted, release="1.0-a", build="b1", secrets=None, skip=(), rebalance=False):
+        survey = self.survey(wanted, skip)
+        program = {
+            g.name: Program(f"{build}.{g.name}", secrets=secrets or {}) for g in wanted.agents.groups if g.command
+        }
+        provisioning = Provisioning({name: f"host-{name}" for name in survey.servers}, ())
+        return plan_up(
+            wanted,
+            survey,
+            PlanInputs(release, range(7000, 8000), provisioning, program, "id", "s3cret", rebalance=rebalance),
+        )
 
     def up(self, wanted, release="1.0-a", cut_after=None, **options):
         plan = self.plan(wanted, release, **options)
@@ -73,14 +85,15 @@ class Servers:
 
     def _take_writes(self):
         for server, facts in self.facts.items():
-            config = config_in(facts.files)
+            config, held = config_in(facts.files), HOLD_FILE in facts.files and formats_of(facts.release) > (1, 1)
+            held = held or (config and config.number == 0)
             for name, process in facts.replicas.items():
-                if process and name in config.by_name and (server, name) not in self.draining:
+                if process and name in config.by_name and (server, name) not in self.draining and not held:
                     self.holdings[server, name].add(len(self.written))
                     self.written.add(len(self.written))
 
     def _actions(self, plan, release):
-        servers = [name for name in self.facts if name not in self.dead]
+        servers = [name for name in self.facts if name not in self.dead | plan.absent.skipped]
         for server in servers:
             self.write(server, {UNFINISHED_FILE: ""})
         for step in plan.steps:
@@ -88,13 +101,30 @@ class Servers:
                 case steps.Install(names):
                     for name in names:
                         self.change(name, releases=self.facts.get(name, Facts()).releases | {release})
+                case steps.Write(names, files):
+                    for name in names:
+                        self.write(name, files)
+                case steps.Halt():
+                    self._halt(step)
+                case steps.Switch():
+                    yield from self._switch(step)
+                case steps.Commit(replicas):
+                    for name in replicas:
+                        self.write(name, {HOLD_FILE: ""})
+                        yield
+                    self.copies.clear()
+                case steps.Salvage(server, old, swarm):
+                    heir = swarm.config.by_name[min(swarm.running)]
+                    self.holdings[heir.server, heir.name].update(*(self.holdings[server, name] for name in old.running))
+                    self.stop(server, *old.running)
+                    self.write(server, {HOLD_FILE: None})
                 case steps.Rollout(_, waves):
                     for wave in waves:
                         yield from self._wave(wave)
                 case steps.Undrain():
                     self.draining.clear()
-                case steps.Handover(stage, leavers):
-                    places = {member.name: (member.server, member.name) for member in stage.config.members}
+                case steps.Handover(expected, leavers):
+                    places = {member.name: (member.server, member.name) for member in expected.config.members}
                     assert all(self.facts[server].replicas[name] for server, name in places.values())
                     self.draining |= {places[name] for name in leavers}
                     yield
@@ -109,8 +139,8 @@ class Servers:
                             del self.holdings[server, name]
                         self.change(server, replicas=left)
                 case steps.AgentRollout(waves):
-                    for server, turn in (pair for wave in waves for pair in wave.items()):
-                        self._agent_turn(server, turn)
+                    for server, actions in (pair for wave in waves for pair in wave.items()):
+                        self._agent_actions(server, actions)
                         yield
                 case steps.Purge(names, roster):
                     for name in names:
@@ -119,32 +149,64 @@ class Servers:
                     for name in self.facts.keys() - self.dead:
                         self.write(name, {ROSTER_FILE: roster})
             yield
-        for server in self.facts.keys() - self.dead:
+        for server in self.facts.keys() - self.dead - plan.absent.skipped:
             self.write(server, {UNFINISHED_FILE: None})
 
-    def _wave(self, wave):
-        for server, turn in wave.turns.items():
-            self.stop(server, *turn.stop)
-            self.write(server, turn.files)
-            self.change(server, release=turn.release or self.facts[server].release)
+    def _halt(self, halt):
+        for server, names in halt.replicas.items():
+            self.stop(server, *names)
+            self.change(server, supervisor=None)
+
+    def _switch(self, step):
+        for server, switch in step.servers.items():
+            self.write(server, switch.files)
             yield
-        for server, turn in wave.turns.items():
-            facts = self.facts[server]
-            for name in turn.start:
-                assert facts.release in facts.releases and config_in(facts.files).by_name[name].server == server
-                self.holdings.setdefault((server, name), set())
-            self.change(server, replicas={**facts.replicas, **dict.fromkeys(turn.start, Process(2, facts.release))})
+        self._halt(step.halt)
+        for server, switch in step.servers.items():
+            for place in ((server, name) for name in switch.start):
+                assert switch.has_begun or place not in self.migrated, "the copy would be of a migrated store"
+                self.copies[place] = set(self.holdings[place])
+            yield
+            self.change(server, release=step.release)
+            yield
+        for server, switch in step.servers.items():
+            self._start(server, switch.start)
+            yield
+        assert all(self.holdings[place] == copy for place, copy in self.copies.items()), "a rollback would lose writes"
+
+    def _start(self, server, names):
+        facts = self.facts[server]
+        for name in names:
+            assert facts.release in facts.releases and config_in(facts.files).by_name[name].server == server
+            self.holdings.setdefault((server, name), set())
+            self.migrated |= {(server, name)} if formats_of(facts.release) > (1, 1) else set()
+        self.change(server, replicas={**facts.replicas, **dict.fromkeys(names, Process(2, facts.release))})
+
+    def _wave(self, wave):
+        config, before = wave.expected.config, self.config
+        if before and config.number > before.number and config.forced_epoch <= before.epoch:
+            assert len({*config.voters} ^ {*before.voters}) <= min(1, config.epoch - before.epoch)
+        for server, actions in wave.servers.items():
+            self.stop(server, *actions.stop)
+            self.write(server, actions.files)
+            self.change(server, release=actions.release or self.facts[server].release)
+            yield
+        for server, actions in wave.servers.items():
+            self._start(server, actions.start)
             yield
 
-    def _agent_turn(self, server, turn):
-        self.write(server, {LAUNCH_FILE: turn.launch and turn.launch.to_json()})
+    def _agent_actions(self, server, actions):
+        actions = actions.starting_from(Launch.from_json(self.facts[server].files.get(LAUNCH_FILE)))
+        self.write(server, {LAUNCH_FILE: actions.launch and actions.launch.to_json()})
         facts = self.facts[server]
-        if turn.launch is None:
+        if actions.launch is None:
             self.change(server, supervisor=None, agent_report=None)
-        elif turn.supervised:
+        elif actions.supervised:
             launch = Launch.from_json(facts.files[LAUNCH_FILE])
             agents = {
                 name: AgentReport(launch.fingerprint(name), "running", 9, 0, 0, None, True) for name in launch.seats
             }
-            supervisor = facts.supervisor if facts.supervisor and not turn.former_release else Process(3, facts.release)
+            supervisor = (
+                facts.supervisor if facts.supervisor and not actions.former_release else Process(3, facts.release)
+            )
             self.change(server, supervisor=supervisor, agent_report=Report(3, agents).to_json())

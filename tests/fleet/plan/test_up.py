@@ -4,10 +4,13 @@ import pytest
 
 from swarmctl.fleet.facts import Facts
 from swarmctl.fleet.plan import steps
-from swarmctl.model.errors import InvalidInput, SwarmError
+from swarmctl.model.errors import InvalidInput, NewerFormat, SwarmError
 from tests.fleet.plan.imaginary import Servers, inventory
 
 WORKER = "command: [worker]"
+LOWER = "lower the number of servers that can be lost"
+ONE_COPY = "lower the safety of committed writes"
+NEW_FORMATS = "2.0-a-f2.2"
 RULE = "rollups: [{log: events, keep: 7d}]"
 
 
@@ -31,14 +34,15 @@ def waves(plan, kind=steps.Rollout):
 
 def test_fifty_agents_are_spread_evenly_and_start_in_one_wave():
     plan = Servers().plan(inventory(count=50))
-    config = plan.stage.config
+    config = plan.expected.config
     assert [len(members) for members in config.by_server.values()] == [17, 17, 16]
     assert len({member.address for member in config.members}) == 50
     assert (config.quorum.write, len(waves(plan)), harm(plan)) == (3, 1, [])
 
 
 @pytest.mark.parametrize(
-    ("count", "agents", "write"), [(1, "", 1), (2, "", 2), (9, "", 3), (9, "replicas: per-server", 2)]
+    ("count", "agents", "write"),
+    [(1, "", 2), (3, "", 2), (4, "", 2), (5, "", 3), (9, "", 3), (9, "replicas: per-server", 2)],
 )
 def test_the_default_write_quorum(count, agents, write):
     assert running(inventory(count=count, agents=agents)).config.quorum.write == write
@@ -54,7 +58,7 @@ def test_removing_node_1_beside_node_10_moves_only_its_own_agents():
     servers = running(inventory("node-1 node-10 node-2", 9))
     before = servers.config
     assert servers.plan(inventory("node-2 node-10 node-1", 9)).changes == ()
-    assert harm(servers.up(inventory("node-2 node-10", 9))) == ["remove server node-1"]
+    assert harm(servers.up(inventory("node-2 node-10", 9))) == ["remove server node-1", LOWER]
     assert {member for member in before.members if member.server != "node-1"} < set(servers.config.members)
     assert [len(members) for members in servers.config.by_server.values()] == [5, 4]
 
@@ -65,24 +69,27 @@ def test_new_agents_go_to_a_new_server_and_no_old_one_moves():
     servers.up(inventory("a b c d", 8))
     assert set(before.members) < set(servers.config.members)
     assert [member.name for member in servers.config.by_server["d"]] == ["agent-7", "agent-8"]
-    assert (servers.config.number, servers.config.epoch) == (before.number + 1, before.epoch + 1)
+    assert (servers.config.number, servers.config.epoch) == (before.number + 2, before.epoch + 2)
+    assert servers.config.voters == (*before.voters, "agent-7")
 
 
 def test_a_dead_server_is_replaced_without_the_quorum_ever_shrinking():
-    servers = running(inventory(count=3))
+    servers = running(inventory(count=6))
     servers.dead.add("c")
-    plan = servers.up(inventory("a b d", 3))
+    plan = servers.up(inventory("a b d", 6))
     assert harm(plan) == ["remove server c"]
-    assert all("c" not in wave.turns and wave.stage.config.quorum.write == 3 for wave in waves(plan))
+    assert all("c" not in wave.servers and wave.expected.config.quorum.write == 3 for wave in waves(plan))
     assert servers.config.by_name["agent-3"].server == "d"
-    assert servers.plan(inventory("a b d", 3)).changes == ()
+    assert servers.plan(inventory("a b d", 6)).changes == ()
 
 
 def test_removing_two_dead_servers_warns_of_committed_writes():
     servers = running(inventory())
     servers.dead |= {"b", "c"}
-    assert all("even committed" in c.reason for c in servers.plan(inventory("a")).changes if c.destructive)
-    assert harm(servers.plan(inventory("a"))) == ["remove server b", "remove server c"]
+    assert all("even committed" in c.reason for c in servers.plan(inventory("a")).changes if c.kind == "server")
+    assert harm(servers.plan(inventory("a"))) == ["remove server b", "remove server c", ONE_COPY, "force new deciders"]
+    config = servers.up(inventory("a")).expected.config
+    assert config.voters == ("agent-1",) and config.forced_epoch > 1
 
 
 def test_with_a_write_quorum_of_one_a_single_dead_server_may_take_committed_writes():
@@ -91,21 +98,85 @@ def test_with_a_write_quorum_of_one_a_single_dead_server_may_take_committed_writ
     assert "even committed" in servers.plan(inventory("a b")).changes[0].reason
 
 
-def test_a_dead_server_that_comes_back_loses_its_old_stores_only_with_a_yes():
+def test_a_dead_server_that_comes_back_is_stopped_salvaged_and_decides_again():
     servers = running(inventory(count=3))
     servers.dead.add("c")
     servers.up(inventory("a b", 3))
     servers.dead.clear()
-    plan = servers.plan(inventory(count=3))
-    assert harm(plan) == ["delete replica agent-3"]
-    assert waves(plan)[0].turns["c"].stop == ("agent-3",)
+    servers.holdings["c", "agent-3"].add("pending")
+    plan = servers.up(inventory(count=3))
+    assert harm(plan) == [] and plan.steps[0] == steps.Halt({}, {"c": ("agent-3",)})
+    assert "pending" in servers.holdings["b", "agent-2"] and ("c", "agent-3") not in servers.holdings
+    assert servers.config.voters == ("agent-1", "agent-2", "c")
+
+
+@pytest.mark.parametrize("layout", ["", "replicas: per-server"])
+def test_rebalancing_moves_as_few_agents_as_it_must(layout):
+    servers, wanted = running(inventory("a b", 9, layout)), inventory("a b c", 9, layout)
+    before = servers.up(wanted).expected.config
+    after = servers.up(wanted, rebalance=True).expected.config
+    moved = [agent for agent, member in after.by_agent.items() if member.server != before.by_agent[agent].server]
+    assert sorted(moved) == ["agent-7", "agent-8", "agent-9"]
+    assert sorted(after.by_name[name].server for name in after.voters) == ["a", "b", "c"]
+    assert servers.plan(wanted, rebalance=True).changes == ()
+
+
+def test_a_write_quorum_of_one_needs_a_yes():
+    assert harm(running(inventory()).plan(inventory(more="quorum: {write: 1}"))) == [
+        "lower the safety of committed writes"
+    ]
+
+
+def test_a_skipped_server_keeps_its_place_and_the_next_up_brings_it_level():
+    servers, wanted = running(inventory(agents=WORKER)), inventory(count=8, agents=WORKER, more="quorum: {write: 2}")
+    untouched = servers.facts["c"]
+    plan = servers.up(wanted, build="b2", skip=["c"])
+    assert harm(plan) == [] and servers.facts["c"] == untouched
+    assert [len(members) for members in servers.config.by_server.values()] == [3, 3, 2]
+    assert servers.plan(wanted, build="b2", skip=["c"]).changes == ()
+    assert servers.survey(wanted).deployment.skipped == {"c"}
+    assert {change.server for change in servers.up(wanted, build="b2").changes} == {"c"}
+    assert not servers.survey(wanted).deployment.skipped and servers.plan(wanted, build="b2").changes == ()
+
+
+@pytest.mark.parametrize(
+    ("wanted", "options", "words"),
+    [
+        (inventory(), {"skip": ["b", "c"]}, "no majority"),
+        (inventory(count=5), {}, "drain the replica agent-6 without c"),
+        (inventory("a b c d"), {}, "add the server d without c"),
+        (inventory("a c"), {}, "remove the server b without c"),
+        (inventory(), {"release": NEW_FORMATS}, "c can't be skipped"),
+    ],
+)
+def test_what_needs_a_skipped_server_is_refused_by_name(wanted, options, words):
+    with pytest.raises(InvalidInput, match=words):
+        running(inventory()).plan(wanted, **{"skip": ["c"], **options})
+
+
+def test_new_code_asks_if_a_server_is_down():
+    assert harm(running(inventory()).plan(inventory(), "1.1-b", skip=["c"])) == ["pause conditional writes and claims"]
+
+
+@pytest.mark.parametrize("first_cut", range(25))
+def test_a_switch_of_formats_cut_short_twice_is_finished_by_the_next_up(first_cut):
+    wanted = inventory(agents=WORKER)
+    for second_cut in range(0, 20, 3):
+        servers = running(wanted)
+        for cut_after in (first_cut, second_cut, None):
+            assert harm(servers.up(wanted, NEW_FORMATS, cut_after)) == []
+        assert servers.plan(wanted, NEW_FORMATS).changes == () and not servers.copies
+        assert servers.migrated == servers.holdings.keys()
+        assert not any("hold" in facts.files for facts in servers.facts.values())
+    with pytest.raises(NewerFormat, match="Upgrade swarmctl on this machine"):
+        servers.plan(wanted)
 
 
 @pytest.mark.parametrize(
     ("outdated", "expected"),
     [
         (inventory(count=5, agents=WORKER, more=RULE), ["remove agent agent-6"]),
-        (inventory("a b", agents=WORKER, more=RULE), ["remove server c"]),
+        (inventory("a b", agents=WORKER, more=RULE), ["remove server c", LOWER]),
         (inventory(agents=WORKER), ["remove rollup of events"]),
         (inventory(agents=WORKER, more=RULE.replace("7d", "1d")), ["change rollup of events"]),
         (inventory(agents=WORKER, more=RULE.replace("7d", "9d")), []),
@@ -124,20 +195,20 @@ def test_an_older_swarmctl_needs_a_yes():
 
 def test_new_code_goes_a_server_at_a_time_and_each_can_go_back():
     plan = running(inventory()).plan(inventory(), "1.1-b")
-    assert [[(server, turn.release) for server, turn in wave.turns.items()] for wave in waves(plan)] == [
+    assert [[(server, actions.release) for server, actions in wave.servers.items()] for wave in waves(plan)] == [
         [(server, "1.1-b")] for server in "abc"
     ]
-    assert [turn.release for wave in waves(plan) for turn in wave.undo.turns.values()] == ["1.0-a"] * 3
+    assert [actions.release for wave in waves(plan) for actions in wave.undo.servers.values()] == ["1.0-a"] * 3
 
 
 def test_new_settings_restart_nothing_and_go_back_under_a_newer_number():
     servers = running(inventory())
     plan = servers.plan(inventory(more="quorum: {write: 2}"))
-    assert [list(wave.turns) for wave in waves(plan)] == [["a"], ["b"], ["c"]]
-    assert not any(turn.stop or turn.start for wave in waves(plan) for turn in wave.turns.values())
-    restored = waves(plan)[1].undo.stage.config
+    assert [list(wave.servers) for wave in waves(plan)] == [["a"], ["b"], ["c"]]
+    assert not any(actions.stop or actions.start for wave in waves(plan) for actions in wave.servers.values())
+    restored = waves(plan)[1].undo.expected.config
     assert (restored.quorum, restored.epoch) == (servers.config.quorum, servers.config.epoch)
-    assert restored.number > plan.stage.config.number
+    assert restored.number > plan.expected.config.number
 
 
 def test_a_new_source_restarts_agents_a_server_at_a_time_and_no_replica():
@@ -191,12 +262,14 @@ def test_any_change_cut_short_anywhere_loses_no_write_and_is_finished_by_the_nex
         names = " ".join(dice.sample("abcde", dice.randint(2, 4)))
         wanted = inventory(names, dice.randint(2, 9), layout, dice.choice(["", RULE, "quorum: {write: 2}"]))
         options = {"release": dice.choice(["1.0-a", "1.0-a", "1.0-b"]), "build": dice.choice(["b1", "b2"])}
-        servers.up(wanted, cut_after=dice.randrange(40), **options)
+        options["rebalance"] = dice.random() < 0.3
+        servers.up(wanted, cut_after=dice.randrange(60), **options)
         if dice.random() < 0.5:
             continue
         servers.up(wanted, **options)
         assert servers.plan(wanted, **options).changes == ()
         assert not servers.draining
+        assert sorted(servers.config.by_name[name].server for name in servers.config.voters) == sorted(names.split())
         assert {(member.server, member.name) for member in servers.config.members} == servers.holdings.keys()
         assert len(servers.config.by_agent) == wanted.agents.count
         assert set().union(*servers.holdings.values()) == servers.written

@@ -1,7 +1,6 @@
 """What is sent to a server runs there with nothing else, and gets its compiled parts wherever they can be had."""
 
 import asyncio
-import importlib.util
 import io
 import json
 import os
@@ -15,17 +14,21 @@ from importlib.metadata import version
 
 import pytest
 
+from swarmctl.fleet.facts import Platform
 from swarmctl.fleet.remote.bundle import Bundles
-from swarmctl.fleet.remote.ground import Platform
-from swarmctl.fleet.remote.session import LOADER, steward_archive
-from swarmctl.fleet.remote.steward.frames import LENGTHS, frame
+from swarmctl.fleet.remote.helper.calls import LENGTHS, Request, frame
+from swarmctl.fleet.remote.helper_start import LOADER, helper_code
+from swarmctl.model.errors import SwarmError
 
 HERE = Platform("{}.{}".format(*sys.version_info), platform.machine(), EXTENSION_SUFFIXES[0], 99)
 ARM = Platform("3.12", "aarch64", ".cpython-312-aarch64-linux-gnu.so", 39)
 IMPORT_ALL = """
 import importlib, pathlib, msgpack
 for path in pathlib.Path("swarmctl").rglob("[a-z]*.py"):
-    importlib.import_module(".".join(path.with_suffix("").parts))
+    if "langgraph" in path.parts:  # an agent that uses it brings the library
+        compile(path.read_text(), path, "exec")
+    else:
+        importlib.import_module(".".join(path.with_suffix("").parts))
 print(msgpack.Packer.__module__)
 """
 
@@ -34,9 +37,8 @@ print(msgpack.Packer.__module__)
 def index(tmp_path, monkeypatch):
     """A package index that is an empty folder, in place of the network."""
     (wheels := tmp_path / "wheels").mkdir()
-    (tmp_path / "uv.toml").write_text(f'[pip]\nno-index = true\nfind-links = ["{wheels}"]\n')
     settings = {"PIP_NO_INDEX": 1, "PIP_FIND_LINKS": wheels, "PIP_CONFIG_FILE": os.devnull}
-    for name, value in {**settings, "UV_CONFIG_FILE": tmp_path / "uv.toml", "XDG_CACHE_HOME": tmp_path}.items():
+    for name, value in {**settings, "XDG_CACHE_HOME": tmp_path}.items():
         monkeypatch.setenv(name, str(value))
     return wheels
 
@@ -60,14 +62,36 @@ def msgpack_in_bundle(python, target, folder):
     return done.stdout.strip()
 
 
-def offer_arm_wheel(index):
-    name, tag = f"msgpack-{version('msgpack')}", "cp312-cp312-manylinux_2_28_aarch64"
-    with zipfile.ZipFile(index / f"{name}-{tag}.whl", "w") as wheel:
-        wheel.writestr(f"msgpack/_cmsgpack{ARM.extension_suffix}", "for ARM")
-        metadata = f"Metadata-Version: 2.1\nName: msgpack\nVersion: {version('msgpack')}\n"
-        wheel.writestr(f"{name}.dist-info/METADATA", metadata)
-        wheel.writestr(f"{name}.dist-info/WHEEL", f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tag}\n")
-        wheel.writestr(f"{name}.dist-info/RECORD", "")
+def describe(name, release, python=">=3"):
+    return f"Metadata-Version: 2.1\nName: {name}\nVersion: {release}\nRequires-Python: {python}\n"
+
+
+def offer_wheel(index, name, release, file, tag="py3-none-any", python=">=3"):
+    with zipfile.ZipFile(index / f"{name}-{release}-{tag}.whl", "w") as wheel:
+        wheel.writestr(f"{name}/{file}", release)
+        info = f"{name}-{release}.dist-info"
+        wheel.writestr(f"{info}/METADATA", describe(name, release, python))
+        wheel.writestr(f"{info}/WHEEL", f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tag}\n")
+        wheel.writestr(f"{info}/RECORD", "")
+
+
+@pytest.fixture
+def demanding_library(tmp_path, monkeypatch):
+    """As if h11 had given up on the server's Python."""
+    (info := tmp_path / "site/h11-9.0.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text(describe("h11", "9.0", ">=3.13"))
+    monkeypatch.syspath_prepend(info.parent)
+
+
+def test_a_library_that_needs_a_newer_python_is_sent_in_a_version_that_fits(index, demanding_library):
+    offer_wheel(index, "h11", "8.0", "__init__.py", python=">=3.10")
+    offer_wheel(index, "h11", "9.0", "__init__.py", python=">=3.13")
+    assert bundle(ARM).read("h11/__init__.py") == b"8.0"
+
+
+def test_with_no_version_that_fits_nothing_is_sent(demanding_library):
+    with pytest.raises(SwarmError, match=r"Python 3\.12, but this machine's h11 9\.0 needs >=3\.13"):
+        bundle(ARM)
 
 
 def test_a_server_like_this_machine_gets_its_extension_with_no_download(tmp_path):
@@ -79,23 +103,19 @@ def test_without_a_wheel_the_bundle_still_runs_on_the_oldest_python(tmp_path, ol
     assert msgpack_in_bundle(oldest_python, target, tmp_path / "release") == "msgpack.fallback"
 
 
-@pytest.mark.parametrize("has_pip", [True, False])
-def test_another_kind_of_server_gets_the_wheel_built_for_it(index, monkeypatch, has_pip):
-    offer_arm_wheel(index)
-    if not has_pip:
-        find = importlib.util.find_spec
-        monkeypatch.setattr(
-            importlib.util, "find_spec", lambda name, *more: None if name == "pip" else find(name, *more)
-        )
+def test_another_kind_of_server_gets_the_wheel_built_for_it(index):
+    offer_wheel(
+        index, "msgpack", version("msgpack"), f"_cmsgpack{ARM.extension_suffix}", "cp312-cp312-manylinux_2_28_aarch64"
+    )
     files = bundle(ARM)
     assert [name for name in files.namelist() if name.endswith(".so")] == [f"msgpack/_cmsgpack{ARM.extension_suffix}"]
     assert "msgpack/fallback.py" in files.namelist()
 
 
-def test_the_steward_loads_and_surveys_on_the_oldest_python(oldest_python):
-    code, call = steward_archive(), frame({"id": 1, "function": "survey.observe", "arguments": {}})
-    command = [oldest_python, "-I", "-S", "-c", LOADER, str(len(code)), "never-started"]
+def test_the_helper_loads_and_surveys_on_the_oldest_python(oldest_python):
+    code, call = helper_code(compiled=False), frame(Request(1, "Observe", {"endpoint": ""}))
+    command = [oldest_python, "-I", "-S", "-c", LOADER, "never-started"]
     greeting, _, reply = subprocess.run(command, input=code + call, capture_output=True).stdout.partition(b"\n")
     survey = json.loads(reply[LENGTHS.size :])["result"]
-    assert greeting == b"steward-python 3.10"
-    assert (survey["replicas"], survey["ground"]["platform"]["python"]) == ({}, "3.10")
+    assert greeting == b"helper-python 3.10"
+    assert (survey["replicas"], survey["system"]["platform"]["python"]) == ({}, "3.10")

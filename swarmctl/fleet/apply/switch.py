@@ -1,0 +1,96 @@
+"""Switches all servers to new formats, or puts them back as they were."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from swarmctl.fleet.apply.health import await_health
+from swarmctl.fleet.apply.rollout import going_back
+from swarmctl.fleet.change import Progress
+from swarmctl.fleet.concurrency import on_each
+from swarmctl.fleet.host import Host
+from swarmctl.fleet.observe.deployment import HOLD_FILE
+from swarmctl.fleet.plan.steps import Commit, Halt, Switch
+from swarmctl.fleet.replicas import Replicas
+from swarmctl.model.errors import SwarmError
+
+SLOWEST_MIGRATION = 2e6
+"""Bytes a second."""
+
+
+async def tend_stores(
+    host: Host, action: Literal["measure", "save", "put-back", "discard", "rejoin"], names: Sequence[str] = ()
+) -> list[str]:
+    return await host.run_module("swarmctl.fleet.stores", action, *names)
+
+
+async def halt(hosts: Mapping[str, Host], step: Halt, progress: Progress) -> None:
+    """Agents first, on every server, so that they can still write while they finish."""
+    for server in step.replicas:
+        progress(server, "stopping agents and replicas")
+    await on_each(step.graces, lambda server: hosts[server].agents.stop(step.graces[server]))
+    await on_each(step.replicas, lambda server: hosts[server].stop_replicas(step.replicas[server]))
+
+
+async def switch(hosts: Mapping[str, Host], step: Switch, progress: Progress) -> None:
+    servers = step.servers
+    begun = {server for server in servers if servers[server].has_begun}
+    sizes = await on_each(servers, lambda server: tend_stores(hosts[server], "measure", servers[server].start))
+
+    async def save(server: str) -> None:
+        progress(server, "copying the stores")
+        if server in begun:
+            await tend_stores(hosts[server], "put-back", step.halt.replicas[server])
+        await tend_stores(hosts[server], "save", servers[server].start)
+        begun.add(server)
+        await hosts[server].activate_release(step.release)
+
+    async def start(server: str) -> None:
+        progress(server, "starting replicas, which take no write until all are well")
+        await hosts[server].start_replicas(servers[server].start)
+
+    async def go_back(server: str) -> None:
+        progress(server, "rolling back: putting the stores back")
+        await hosts[server].stop_replicas(step.halt.replicas[server])
+        # Any other copy is from an attempt after which the old version went on.
+        await tend_stores(hosts[server], "put-back" if server in begun else "discard", step.halt.replicas[server])
+        await hosts[server].activate_release(servers[server].way_back.release)
+        progress(server, "rolling back: starting the former version")
+        await hosts[server].start_replicas(servers[server].way_back.replicas)
+        if servers[server].way_back.agents:
+            await hosts[server].agents.start()
+        await hosts[server].write_files({HOLD_FILE: None})
+
+    try:
+        await on_each(servers, lambda server: hosts[server].write_files(servers[server].files))
+        await halt(hosts, step.halt, progress)
+        await on_each(servers, save)
+        await on_each(servers, start)
+        await _check(hosts, step, max(int(size[0]) for size in sizes.values()) / SLOWEST_MIGRATION, progress)
+    except SwarmError as failure:
+        with going_back(f"swarmctl {step.release} failed", failure):
+            await on_each(servers, go_back)
+
+
+async def _check(hosts: Mapping[str, Host], step: Switch, migration_seconds: float, progress: Progress) -> None:
+    started = step.expected.running
+    async with Replicas(hosts, step.expected.config, step.expected.secret) as replicas:
+        await await_health(replicas, step.expected, started, started, True, progress, migration_seconds)
+        # A replica sets aside what it can't read, and then looks well.
+        damage = await on_each(sorted(started), lambda name: _damage_in(replicas, name))
+    for name in (name for name, found in damage.items() if found):
+        raise SwarmError(
+            f"{name} on {replicas.member(name).server} finds its store damaged. Run `swarmctl sync --deep` with the "
+            "former version, then upgrade again."
+        )
+
+
+async def _damage_in(replicas: Replicas, name: str) -> int:
+    return await (await replicas.admin(name)).verify()
+
+
+async def commit(hosts: Mapping[str, Host], step: Commit, progress: Progress) -> None:
+    progress(None, "every server is well, so the upgrade is final")
+    await on_each(step.replicas, lambda server: hosts[server].write_files({HOLD_FILE: ""}))
+    await on_each(step.replicas, lambda server: tend_stores(hosts[server], "discard", step.replicas[server]))

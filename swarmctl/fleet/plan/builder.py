@@ -1,0 +1,142 @@
+"""A plan in the making. It follows what each step will do, so that the next is planned from there."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from swarmctl.fleet.change import Change, Kind
+from swarmctl.fleet.facts import Facts
+from swarmctl.fleet.inventory.records import MAX_GRACE
+from swarmctl.fleet.observe.deployment import (
+    CONFIG_FILE,
+    CUT_FILE,
+    HOLD_FILE,
+    IDENTITY_FILE,
+    ROSTER_FILE,
+    SECRET_FILE,
+    names_text,
+    roster_text,
+    secret_text,
+)
+from swarmctl.fleet.observe.survey import Survey
+from swarmctl.fleet.plan.placement import in_order
+from swarmctl.fleet.plan.steps import ExpectedState, Halt, Plan, Rollout, ServerActions, Step, Wave
+from swarmctl.fleet.supervisor.folders import LAUNCH_FILE
+from swarmctl.fleet.supervisor.launch import Launch
+from swarmctl.model.config import Member, SwarmConfig
+from swarmctl.model.errors import SwarmError
+from swarmctl.model.removal import REMOVED_FILE, removals_text
+
+
+class PlanBuilder:
+    def __init__(self, survey: Survey, config: SwarmConfig, secrets: tuple[str, ...]) -> None:
+        self.survey = survey
+        self.config = config
+        self.secrets = secrets
+        self.changes: list[Change] = []
+        self.steps: list[Step] = []
+        self.running = {
+            member.name
+            for member in config.members
+            if member.server in survey.facts and survey.facts[member.server].replicas.get(member.name)
+        }
+        self.removed = survey.deployment.removed
+        self.launches = {name: Launch.from_json(found.files.get(LAUNCH_FILE)) for name, found in survey.facts.items()}
+        self._files: dict[str, dict[str, str | None]] = {name: dict(f.files) for name, f in survey.facts.items()}
+
+    @property
+    def expected(self) -> ExpectedState:
+        return ExpectedState(self.config, self.secrets[0], frozenset(self.running), self.survey.deployment.cut)
+
+    def finish(self) -> Plan:
+        return Plan(tuple(self.changes), tuple(self.steps), self.expected)
+
+    def assume(self, server: str, facts: Facts) -> None:
+        """From here on, plan as if this had been found there."""
+        self.survey = replace(self.survey, facts={**self.survey.facts, server: facts})
+        self.running -= set(self.replicas_on(server))
+        self.running |= {name for name in self.replicas_on(server) if facts.replicas.get(name)}
+        self._files[server] = dict(facts.files)
+
+    def halt(self, servers: Collection[str]) -> Halt:
+        launches = {s: self.launches[s] for s in servers if LAUNCH_FILE in self.survey.facts[s].files}
+        return Halt(
+            {server: launch.grace if launch else MAX_GRACE for server, launch in launches.items()},
+            {s: tuple(sorted({*self.survey.facts[s].replicas, *self.replicas_on(s)})) for s in servers},
+        )
+
+    def note(
+        self,
+        server: str | None,
+        action: str,
+        name: str,
+        reason: str = "",
+        *,
+        kind: Kind | None = None,
+        destructive: bool = False,
+    ) -> None:
+        self.changes.append(Change(server, action, name, reason, destructive=destructive, kind=kind))
+
+    def replicas_on(self, server: str) -> tuple[str, ...]:
+        return tuple(member.name for member in self.config.by_server.get(server, ()))
+
+    def revise(self, new: SwarmConfig) -> None:
+        """Move to the next numbered configuration, unless it would be the same."""
+        old, new = self.config, replace(new, members=in_order(new.members))
+        if new != old:
+            moved = {(m.name, m.server) for m in new.members} != {(m.name, m.server) for m in old.members}
+            # Or a newcomer that sorts first on its server would take the decider's place.
+            new = replace(new, deciders=new.deciders or old.voters) if moved else new
+            self.config = replace(new, number=old.number + 1, epoch=old.epoch + (moved or new.voters != old.voters))
+
+    def force(self, new: SwarmConfig) -> None:
+        """Its deciders go on from what they hold, without a majority of those before them."""
+        number, epoch = self.config.number + 1, self.config.epoch + 1
+        self.config = replace(new, members=in_order(new.members), number=number, epoch=epoch, forced_epoch=epoch)
+
+    def stale_files(self, server: str) -> dict[str, str | None]:
+        """The configuration comes last: a server that has one has all the rest."""
+        wanted = {
+            IDENTITY_FILE: f"{server}\n",
+            ROSTER_FILE: roster_text({**self.survey.servers, **self.survey.skipped}.values()),
+            REMOVED_FILE: removals_text(r for r in self.removed.values() if r.server not in self.config.by_server),
+            HOLD_FILE: None,
+            SECRET_FILE: secret_text(self.secrets),
+            CUT_FILE: names_text(self.survey.deployment.cut),
+            CONFIG_FILE: self.config.to_json(),
+        }
+        return {name: text for name, text in wanted.items() if self._files[server].get(name) != text}
+
+    def actions(
+        self, server: str, stop: Collection[str] = (), start: Collection[str] = (), release: str | None = None
+    ) -> ServerActions:
+        """Actions that also bring the server's files up to date."""
+        files = self.stale_files(server)
+        return ServerActions(tuple(stop), files, release, bool(files), tuple(start))
+
+    def wave(self, planned: Mapping[str, ServerActions], undo: Wave | None = None) -> Wave:
+        for server, actions in planned.items():
+            self._files[server] |= actions.files
+            self.running -= set(actions.stop) & set(self.replicas_on(server))
+            self.running |= set(actions.start)
+        self.running &= self.config.by_name.keys()
+        return Wave(
+            {server: actions for server, actions in planned.items() if actions != ServerActions()}, self.expected, undo
+        )
+
+    def publish(self, subject: str, stop: Collection[Member] = (), start: Collection[Member] = ()) -> None:
+        """New members or deciders go to all servers at once."""
+        if cut := self.survey.deployment.cut:
+            raise SwarmError(
+                f"A drill has cut off {', '.join(cut)}. Run `swarmctl drill heal` before changing members."
+            )
+        planned = {
+            server: self.actions(
+                server,
+                stop=[member.name for member in stop if member.server == server],
+                start=[member.name for member in start if member.server == server],
+            )
+            for server in self.survey.servers
+        }
+        self.steps.append(Rollout(subject, (self.wave(planned),)))

@@ -1,0 +1,95 @@
+"""Which replica decides on each server, and what a plan does to the losses that the swarm survives.
+
+Deciders change one at a time, so that a majority of the old ones always meets a majority of the new.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from swarmctl.fleet.plan.builder import PlanBuilder
+from swarmctl.fleet.plan.steps import AwaitVotes
+from swarmctl.model.config import Member, SwarmConfig
+
+
+def plan_deciders(builder: PlanBuilder, candidates: Sequence[Member], target: SwarmConfig) -> None:
+    """One of the candidates on each server. Newcomers join before any leaves, so no loss is worse meanwhile."""
+    old = builder.config.voters
+    best: dict[str, str] = {}
+    for member in sorted(candidates, key=lambda member: (not stays(member, target), member.name not in old)):
+        if member.server in target.by_server or member.name in old:
+            best.setdefault(member.server, member.name)
+    wanted = [*best.values()] or [member.name for member in candidates[:1]]
+    for name in (name for name in wanted if name not in old):
+        change_decider(builder, name)
+    for name in (name for name in old if name not in wanted):
+        change_decider(builder, name)
+
+
+def change_decider(builder: PlanBuilder, name: str) -> None:
+    """Appoint it, or relieve it."""
+    voters, server = builder.config.voters, builder.config.by_name[name].server
+    builder.note(server, "relieve" if name in voters else "appoint", f"decider {name}")
+    await_votes(builder)
+    deciders = tuple(voter for voter in voters if voter != name) if name in voters else (*voters, name)
+    builder.revise(replace(builder.config, deciders=deciders))
+    builder.publish("the new deciders")
+    await_votes(builder)
+
+
+def await_votes(builder: PlanBuilder) -> None:
+    if builder.steps[-1:] != [AwaitVotes(builder.expected)]:
+        builder.steps.append(AwaitVotes(builder.expected))
+
+
+def force_if_no_majority(builder: PlanBuilder) -> None:
+    """Deciders that are gone for good can't vote for their successors. Empty ones recover if all others answer."""
+    config, survey = builder.config, builder.survey
+    voters = [config.by_name[name] for name in config.voters]
+    present = [member for member in voters if member.server in survey.facts or member.server in survey.skipped]
+    intact = [m for m in present if m.server in survey.skipped or m.name in survey.facts[m.server].replicas]
+    if len(present) == len(voters) or len(intact) >= _majority(config.voters):
+        return
+    heirs = intact or [member for member in config.members if member.server in survey.facts][:1]
+    reason = (
+        f"only {len(intact)} of {len(voters)} are left, so conditional writes that they never saw are lost, and a "
+        "lease may get a second holder"
+    )
+    builder.note(None, "force", "new deciders", reason, destructive=True)
+    if heirs:
+        builder.force(replace(config, deciders=tuple(member.name for member in heirs)))
+
+
+def note_weakening(builder: PlanBuilder, target: SwarmConfig) -> None:
+    if (config := builder.survey.deployment.config) is None:
+        return
+    present = config.by_server.keys() & {*builder.survey.servers, *builder.survey.skipped}
+    before, after = len(present) - _majority(config.by_server), len(target.by_server) - _majority(target.by_server)
+    if after < before:
+        reason = f"conditional writes outlast the loss of {before} now, and of {after or 'none'} afterwards"
+        builder.note(None, "lower", "the number of servers that can be lost", reason, destructive=True)
+    if _copies(target) < min(2, _copies(config)):
+        reason = "a committed write will be on only one server, and be lost with it"
+        builder.note(None, "lower", "the safety of committed writes", reason, destructive=True)
+
+
+def note_outage(builder: PlanBuilder, restarted: Collection[str]) -> None:
+    """Call it before the restarts are planned. A swarm too small to spare a server has always paused for them."""
+    voters = builder.config.voters
+    down = [builder.config.by_name[name].server for name in voters if name not in builder.running]
+    if down and len(voters) - len(down) == _majority(voters) and builder.running & {*voters} & {*restarted}:
+        reason = f"{', '.join(down)} is down, so no majority is left while another server restarts"
+        builder.note(None, "pause", "conditional writes and claims", reason, destructive=True)
+
+
+def stays(member: Member, target: SwarmConfig) -> bool:
+    return member.name in target.by_name and target.by_name[member.name].server == member.server
+
+
+def _majority(voters: Collection[str]) -> int:
+    return len(voters) // 2 + 1
+
+
+def _copies(config: SwarmConfig) -> int:
+    return min(len(config.by_server), config.replicas_for(config.quorum.write))

@@ -1,0 +1,120 @@
+"""New formats. The versions can't talk to each other, so all servers switch together, and are held until all are well.
+
+The `hold` file keeps a server's way back, so the next `up` can tell where an interrupted one was. The switch is final
+once any server runs the new formats without a way back, and no hold is lifted before every way back is gone.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from swarmctl.fleet.code import formats_of
+from swarmctl.fleet.facts import Facts, Process
+from swarmctl.fleet.host import Provisioning
+from swarmctl.fleet.observe.deployment import CONFIG_FILE, HOLD_FILE, SECRET_FILE, WayBack, config_in, secret_text
+from swarmctl.fleet.observe.survey import Survey
+from swarmctl.fleet.plan.builder import PlanBuilder
+from swarmctl.fleet.plan.steps import Commit, Install, Provision, Reprovision, ServerSwitch, Switch
+from swarmctl.model.errors import InvalidInput, NewerFormat
+
+
+def is_outdated(release: str | None, wanted: str) -> bool:
+    return release is not None and formats_of(release) != formats_of(wanted)
+
+
+def require_switched(survey: Survey, release: str) -> None:
+    """For the commands that change a swarm and leave its version alone."""
+    for server, found in _members(survey).items():
+        _refuse_newer(server, found, release)
+        if is_outdated(found.release, release) or HOLD_FILE in found.files:
+            raise NewerFormat(f"{server} has yet to be upgraded to this swarmctl's formats. Run `swarmctl up`.")
+
+
+def ways_back(survey: Survey, release: str) -> dict[str, WayBack]:
+    """For each server that has to switch. Empty once that is final: a straggler then simply follows."""
+    ways = {}
+    for server, found in _members(survey).items():
+        _refuse_newer(server, found, release)
+        noted = WayBack.from_json(found.files.get(HOLD_FILE))
+        if found.release and is_outdated(found.release, release):
+            running = {name for name, process in found.replicas.items() if process} | {
+                *(noted.replicas if noted else ())
+            }
+            ways[server] = WayBack(
+                found.release, tuple(sorted(running)), bool(found.supervisor or (noted and noted.agents))
+            )
+        elif noted:
+            ways[server] = noted
+        elif found.release and config_in(found.files):
+            return {}
+    return ways
+
+
+def plan_switch(builder: PlanBuilder, release: str, provisioning: Provisioning) -> None:
+    """The provisioning goes here too: what an old version needs as it is must wait until the switch is final."""
+    survey, ways = builder.survey, ways_back(builder.survey, release)
+    if ways and survey.skipped:
+        raise InvalidInput(
+            f"This version has new formats, so all servers must switch together, and {min(survey.skipped)} can't be "
+            "skipped. Bring it back, or take it out of the inventory, or go on with the version that the swarm runs."
+        )
+    if provisioning.changes:
+        builder.steps.append(Provision(provisioning.sparing(ways)))
+    if lacking := tuple(server for server, found in survey.facts.items() if release not in found.releases):
+        builder.steps.append(Install(lacking))
+    if ways:
+        builder.note(
+            None, "migrate", "the stores", "agents stop meanwhile; it is undone if a server fails, and else final"
+        )
+        halt = builder.halt(ways)
+        switches = {server: _switch(builder, server, way, release) for server, way in ways.items()}
+        builder.steps.append(Switch(release, halt, switches, replace(builder.expected, held=True)))
+    if held := [server for server, found in _members(builder.survey).items() if HOLD_FILE in found.files]:
+        if not ways:
+            builder.note(None, "finish", "the upgrade", "it was cut short")
+        builder.steps.append(Commit({server: builder.replicas_on(server) for server in held}))
+    if ways and provisioning.changes:
+        builder.steps.append(Reprovision())
+
+
+def _switch(builder: PlanBuilder, server: str, way: WayBack, release: str) -> ServerSwitch:
+    found, config = builder.survey.facts[server], builder.config
+    # One whose port was taken while it was stopped gets another afterwards.
+    start = tuple(
+        member.name
+        for member in config.by_server.get(server, ())
+        if member.name in builder.running or member.port not in found.busy_ports
+    )
+    builder.note(server, "install", f"swarmctl {release}", f"in place of {way.release}, which has older formats")
+    for name in start:
+        builder.note(server, "restart" if name in builder.running else "start", name, "all together", kind="replica")
+    # As the old version wrote it, since that may have to read it again.
+    text = next(f.files[CONFIG_FILE] for f in builder.survey.facts.values() if config_in(f.files) == config)
+    files = {HOLD_FILE: way.to_json(), SECRET_FILE: secret_text(builder.secrets), CONFIG_FILE: text}
+    replicas = dict.fromkeys(found.replicas) | dict.fromkeys(start, Process(0, release))
+    builder.assume(
+        server,
+        replace(
+            found,
+            files={**found.files, **files},
+            releases=found.releases | {release},
+            release=release,
+            replicas=replicas,
+            supervisor=None,
+        ),
+    )
+    return ServerSwitch(way, files, start, has_begun=not is_outdated(found.release, release))
+
+
+def _members(survey: Survey) -> dict[str, Facts]:
+    """Not those that are new, or are coming back."""
+    config = survey.deployment.config
+    return {name: found for name, found in survey.facts.items() if config and name in config.by_server}
+
+
+def _refuse_newer(server: str, found: Facts, release: str) -> None:
+    if found.release and formats_of(found.release) > formats_of(release):
+        raise NewerFormat(
+            f"{server} runs swarmctl {found.release}, whose formats are newer than this one's, and stores can't be "
+            "migrated back. Upgrade swarmctl on this machine."
+        )

@@ -1,0 +1,147 @@
+"""What systemd is told of an agent. All that confines it is here."""
+
+from swarmctl.fleet.remote.helper.calls import AgentUnit
+from swarmctl.fleet.remote.helper.layout import RUN_MODULE, Layout
+from swarmctl.fleet.supervisor.launch import AgentLaunch, Launch
+from swarmctl.model.removal import REMOVED_MARK
+
+_HOOKS = "swarmctl.fleet.supervisor.confined"
+SHORTEST_GRACE = 5.0
+"""The same timeout applies to the hook that records an agent's end."""
+
+SLICE = """\
+# Written by swarmctl, which undoes edits. Put your own settings in a drop-in: systemctl edit {layout.agents_slice}
+[Unit]
+Description=swarmctl agents of {layout.swarm}, together
+
+[Slice]
+# What is left is the replicas' and the system's.
+MemoryMax=90%
+TasksMax=75%
+CPUWeight=50
+IOWeight=50
+"""
+
+# Agents are the user's programs, and may need devices, the network, a JIT and a browser's own sandbox.
+_CONFINEMENT = """\
+User={user}
+Slice={layout.agents_slice}
+WorkingDirectory={layout.current}
+Environment=LANG=C.UTF-8
+LimitNOFILE=65536
+LimitCORE=0
+OOMScoreAdjust=500
+OOMPolicy=stop
+NoNewPrivileges=yes
+CapabilityBoundingSet=
+RestrictSUIDSGID=yes
+RestrictRealtime=yes
+ProtectSystem=strict
+ReadOnlyPaths=/run
+# Through the bus, any user can have a service manager started for it, outside this unit.
+InaccessiblePaths=-/run/dbus
+ProtectHome=read-only
+ProtectProc=invisible
+ProtectControlGroups=yes
+ProtectKernelTunables=yes
+PrivateIPC=yes
+TemporaryFileSystem={layout.data.parent}:ro /dev/shm:mode=1777
+BindPaths=-{folder}/tmp:/tmp -{folder}/tmp:/var/tmp
+# With these, a program could take a whole disk between two looks of the disk guard. Libraries fall back on writing.
+SystemCallFilter=~fallocate io_uring_setup
+SystemCallErrorNumber=EOPNOTSUPP
+"""
+
+_AGENT = """\
+# Written by swarmctl, which undoes edits. Put your own settings in {drop_ins}.d/
+[Unit]
+Description=swarmctl agent {agent.name} of {layout.swarm}
+ConditionPathExists=!{layout.data}/{removed}
+# Or the boot would not be over while an agent waits for its replica.
+DefaultDependencies=no
+Wants=network-online.target
+After=basic.target network-online.target {layout.agents_unit} {replica_unit}
+Conflicts=shutdown.target
+Before=shutdown.target
+StartLimitIntervalSec=0
+
+[Install]
+WantedBy=multi-user.target
+
+[Service]
+Type=notify
+StandardInput=file:{layout.folders.orders}/{agent.name}
+StandardOutput=journal
+StandardError=journal
+SyslogIdentifier={agent.name}
+Environment=SWARMCTL_SOCKET={socket}
+EnvironmentFile=-{history}/environment
+ExecStart={python} {hooks}.start {build} {folder}/work
+ExecStartPost=+/bin/sh -c 'mkdir -p {history} && echo $$MAINPID > {history}/pid'
+ExecStopPost=+{python} {hooks}.history {history} %n
+Restart=always
+RestartPreventExitStatus=0
+RestartSec=200ms
+TimeoutStartSec=infinity
+TimeoutStopSec={grace:g}
+IgnoreSIGPIPE=no
+UMask=0077
+# If one is missing, the hooks must still run, to say so.
+BindReadOnlyPaths=-{build}
+BindPaths=-{folder}/work -{folder}/home
+# While a replica restarts, its port is free.
+SocketBindDeny=tcp:{ports}
+{confinement}
+"""
+
+
+def render_agent_units(layout: Layout, launch: Launch) -> list[AgentUnit]:
+    """Names of swarms, servers, groups and builds hold nothing that needs quoting."""
+    ports = sorted(seat.port for seat in launch.seats.values())
+    units = []
+    for name, agent in launch.agents.items():
+        text = _AGENT.format(
+            layout=layout,
+            agent=agent,
+            drop_ins=layout.agent_unit(""),
+            removed=REMOVED_MARK,
+            replica_unit=layout.replica_unit(launch.seats[name].replica),
+            socket=layout.folders.socket(launch.seats[name].replica),
+            python=" ".join(RUN_MODULE),
+            hooks=_HOOKS,
+            build=layout.folders.builds / agent.group.build,
+            folder=layout.folders.private_folders / name,
+            history=layout.folders.histories / name,
+            grace=max(agent.group.grace, SHORTEST_GRACE),
+            ports=f"{ports[0]}-{ports[-1]}",
+            confinement="\n".join(_confinement(layout, agent)),
+        )
+        units.append(AgentUnit(name, text, agent.fingerprint, agent.orders.to_json()))
+    return units
+
+
+def setup_command(layout: Layout, setup: AgentLaunch) -> tuple[str, ...]:
+    """As confined as an agent, but with the new build to write to. `limits` are for agents, not for compilers."""
+    build = str(layout.folders.builds / setup.group.build)
+    settings = [line for line in _confinement(layout, setup) if not line.startswith("#")]
+    settings += [f"BindPaths={build}", "UMask=0022", "TimeoutStopSec=2", f"Wants={layout.agents_unit}"]
+    options = ["--quiet", "--pipe", "--wait", "--collect", f"--unit={layout.agent_unit(setup.name)}"]
+    return (
+        "systemd-run",
+        *options,
+        *(f"--property={line}" for line in settings),
+        *RUN_MODULE,
+        f"{_HOOKS}.start",
+        build,
+        build,
+    )
+
+
+def _confinement(layout: Layout, agent: AgentLaunch) -> list[str]:
+    folder, limits = layout.folders.private_folders / agent.name, agent.group.limits
+    lines = _CONFINEMENT.format(layout=layout, user=layout.agent_user(agent.name), folder=folder).splitlines()
+    if agent.seat:
+        lines += [f"MemoryMax={limits.memory}", "MemorySwapMax=0"] if limits.memory else []
+        lines += [f"CPUQuota={round(limits.cpu * 100)}%"] if limits.cpu else []
+        lines += [f"TasksMax={limits.tasks}"] if limits.tasks else []
+    return lines

@@ -1,0 +1,66 @@
+"""The swarm's user, its folders, and the configuration that it reads."""
+
+import os
+import pwd
+import stat
+from collections.abc import Mapping
+from pathlib import Path
+
+from swarmctl.fleet.remote.helper.layout import Layout
+from swarmctl.fleet.remote.helper.system import Ownership, names_in, read, run, write
+from swarmctl.fleet.supervisor.folders import LAUNCH_FILE
+
+
+def faults(layout: Layout) -> list[str]:
+    """The user, or the paths, that are missing or have the wrong owner or mode."""
+    try:
+        wanted = _ownership(layout)
+    except KeyError:
+        return [layout.user]
+    return [str(path) for path, ownership in wanted.items() if _found(path) != ownership]
+
+
+def establish(layout: Layout) -> None:
+    if faults(layout) == [layout.user]:
+        options = ["--system", "--user-group", "--no-create-home", "--shell", "/usr/sbin/nologin"]
+        run("useradd", *options, "--home-dir", "/nonexistent", layout.user)
+    for path, (user, group, mode) in _ownership(layout).items():
+        if not path.exists():
+            path.mkdir(parents=True)
+        os.chown(path, user, group)
+        path.chmod(mode)
+
+
+def read_files(layout: Layout) -> dict[str, str]:
+    return {name: text for name in names_in(layout.config) if (text := read(layout.config / name)) is not None}
+
+
+def write_files(layout: Layout, files: Mapping[str, str | None]) -> None:
+    user = pwd.getpwnam(layout.user)
+    for name, text in files.items():
+        if text is None:
+            (layout.config / name).unlink(missing_ok=True)
+        else:
+            write(layout.config / name, text.encode(), _file_ownership(name, user))
+
+
+def _ownership(layout: Layout) -> dict[Path, Ownership]:
+    user = pwd.getpwnam(layout.user)
+    return {
+        layout.config: (0, user.pw_gid, 0o750),
+        layout.data: (user.pw_uid, user.pw_gid, 0o700),
+        layout.releases: (0, 0, 0o755),
+        **{layout.config / name: _file_ownership(name, user) for name in read_files(layout)},
+    }
+
+
+def _file_ownership(name: str, user: pwd.struct_passwd) -> Ownership:
+    """The launch file holds the agents' environment. The others are root's, so that agents can't change them."""
+    return (user.pw_uid, user.pw_gid, 0o600) if name == LAUNCH_FILE else (0, user.pw_gid, 0o640)
+
+
+def _found(path: Path) -> Ownership | None:
+    if not path.exists():
+        return None
+    found = path.stat()
+    return found.st_uid, found.st_gid, stat.S_IMODE(found.st_mode)

@@ -1,0 +1,1 @@
+"""The WireGuard mesh between the servers."""

@@ -1,0 +1,1 @@
+"""Reaching a server as the user's own `ssh` would."""

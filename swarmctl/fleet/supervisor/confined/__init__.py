@@ -1,0 +1,8 @@
+"""On servers: what an agent's unit runs before and after it, and the watcher beside the units.
+
+systemd starts, confines, restarts and stops the agents. Nothing here stays between it and them.
+"""
+
+ERROR, WARNING, INFO, OUT = 3, 4, 5, 6
+"""The journal's priorities, which stand for the levels of an agent's log."""
+LEVELS = {ERROR: "ERROR", WARNING: "WARNING", INFO: "INFO", OUT: "OUT"}

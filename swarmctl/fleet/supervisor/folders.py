@@ -1,0 +1,97 @@
+"""Where one server keeps a swarm's files."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from swarmctl.model.frozen import frozen
+from swarmctl.replica.fsync import full_fsync
+
+MODULE = "swarmctl.fleet.supervisor"
+LAUNCH_FILE = "launch.json"
+
+
+@frozen
+class Folders:
+    """Our names in `data` and `runtime` start with an underscore, which no replica's can."""
+
+    config: Path
+    data: Path
+    runtime: Path
+
+    @property
+    def arguments(self) -> list[str]:
+        return ["--config", str(self.config), "--data", str(self.data), "--runtime", str(self.runtime)]
+
+    @property
+    def agents(self) -> Path:
+        return self.data / "_agents"
+
+    @property
+    def builds(self) -> Path:
+        return self.agents / "builds"
+
+    @property
+    def audit_log(self) -> Path:
+        return self.data / "_audit.log"
+
+    @property
+    def report(self) -> Path:
+        return self.runtime / "agents.json"
+
+    @property
+    def supervisor_lock(self) -> Path:
+        return self.runtime / "_supervisor.lock"
+
+    @property
+    def private_folders(self) -> Path:
+        """One for each agent: all that it can write to."""
+        return self.agents / "folders"
+
+    @property
+    def orders(self) -> Path:
+        """On servers: a file for each agent, which systemd hands to it."""
+        return self.config / "agents"
+
+    @property
+    def histories(self) -> Path:
+        """On servers: how each agent has fared. Beside `runtime`, since only root may write here."""
+        return self.runtime.with_name(f"{self.runtime.name}.agents")
+
+    def socket(self, replica: str) -> Path:
+        return self.runtime / f"{replica}.socket"
+
+    def working_folder(self, agent: str) -> Path:
+        return self.private_folders / agent / "work"
+
+    def agent_log(self, agent: str) -> Path:
+        return self.agents / "logs" / f"{agent}.log"
+
+
+def link_supervisor(release: Path) -> None:
+    """The first releases call this package `onsite`. With a link, they too run under the name that units give."""
+    if (release / "swarmctl/fleet/onsite/__main__.py").exists():
+        with suppress(FileExistsError):
+            (release / "swarmctl/fleet/supervisor").symlink_to("onsite")
+
+
+def replace_file(path: Path, text: str, *, durable: bool = True, mode: int = 0o600) -> None:
+    """Atomically, and with its mode from the first byte."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with open(
+            os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, mode), "w", encoding="utf-8"
+        ) as file:
+            file.write(text)
+            if durable:
+                file.flush()
+                full_fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    if durable:
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            full_fsync(folder)
+        finally:
+            os.close(folder)

@@ -1,0 +1,89 @@
+"""All that one agent is handed, and what it finds when it starts. It holds nothing of another agent's.
+
+Every start of every agent loads this, so it imports little: pathlib and dataclasses would double the cost.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+from typing import NamedTuple
+
+MAX_LINE_BYTES = 256 * 1024
+SETUP_HOME = ".home"
+"""Within a build, on servers."""
+_SHIM = os.path.join(os.path.dirname(os.path.realpath(__file__)), "shim")
+
+
+class Orders(NamedTuple):
+    fingerprint: str
+    source: str
+    probation: float
+    command: list[str]
+    variables: dict[str, str]
+    masks: dict[str, str]
+    """For each secret, longest first, what a log shows in its place."""
+    host: str = ""
+    port: int = 0
+    """Of its replica. `setup` has none."""
+
+    def __repr__(self) -> str:
+        return f"Orders({self.fingerprint})"
+
+    def to_json(self) -> str:
+        return json.dumps(self._asdict())
+
+    @classmethod
+    def from_json(cls, text: bytes) -> Orders:
+        return cls(**json.loads(text))
+
+    def environment(self, folder: str) -> dict[str, str]:
+        env = {"PATH": os.defpath, "PYTHONUNBUFFERED": "1", **os.environ, **self.variables, "PWD": folder}
+        return env | {"PYTHONPATH": os.pathsep.join(filter(None, [_SHIM, env.get("PYTHONPATH")]))}
+
+    def replica_listens(self) -> bool:
+        with socket.socket() as probe:
+            probe.settimeout(0.1)
+            return probe.connect_ex((self.host, self.port)) == 0
+
+    def mask(self, text: str) -> str:
+        for secret, name in self.masks.items():
+            text = text.replace(secret, name)
+        return text
+
+
+class MaskedLines:
+    """A program's output as lines of text."""
+
+    def __init__(self, orders: Orders) -> None:
+        self._orders = orders
+        self._unended = b""
+
+    def feed(self, chunk: bytes) -> list[str]:
+        """The lines that this completes. An empty chunk is the end."""
+        *lines, self._unended = (self._unended + chunk).split(b"\n")
+        if self._unended and (not chunk or len(self._unended) > MAX_LINE_BYTES):
+            lines.append(self._unended)
+            self._unended = b""
+        text = b"\n".join(line.rstrip(b"\r") for line in lines).decode(errors="replace")
+        return self._orders.mask(text).split("\n") if lines else []
+
+
+def link_build(build: str, folder: str) -> None:
+    """Make each name in the build lead there from a working folder, which keeps the agent's own files."""
+    names = set(os.listdir(build)) - {SETUP_HOME}
+    os.makedirs(folder, exist_ok=True)
+    for entry in list(os.scandir(folder)):
+        if entry.name in names and entry.is_dir(follow_symlinks=False):
+            import shutil
+
+            shutil.rmtree(entry)
+        elif entry.name in names or (entry.is_symlink() and _leads_to_a_build(entry, os.path.dirname(build))):
+            os.unlink(entry)
+    for name in names:
+        os.symlink(f"{build}/{name}", f"{folder}/{name}")
+
+
+def _leads_to_a_build(link: os.DirEntry[str], builds: str) -> bool:
+    return os.readlink(link).startswith(f"{builds}/")

@@ -1,0 +1,1 @@
+"""The folder on an agent's PYTHONPATH."""

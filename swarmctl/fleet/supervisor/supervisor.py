@@ -1,0 +1,119 @@
+"""Keeps a local server's agents as its launch file says, and reports on them."""
+
+from __future__ import annotations
+
+import ctypes
+import fcntl
+import os
+import select
+import signal
+import sys
+import time
+from contextlib import suppress
+
+from swarmctl.fleet.supervisor.agent_process import AgentProcess
+from swarmctl.fleet.supervisor.folders import LAUNCH_FILE, Folders, replace_file
+from swarmctl.fleet.supervisor.launch import Launch, Report
+
+TICK_SECONDS = 0.1
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+class Supervisor:
+    def __init__(self, folders: Folders) -> None:
+        self._folders = folders
+        self._agents: dict[str, AgentProcess] = {}
+        self._launch: Launch | None = None
+        self._launch_text = ""
+        self._reported: Report | None = None
+        self._stopping = False
+
+    def run(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: setattr(self, "_stopping", True))
+        signal.signal(signal.SIGHUP, lambda *_: None)
+        while self._agents or not self._stopping:
+            self._read_launch()
+            self._reconcile(None if self._stopping else self._launch)
+            self._write_report()
+            self._copy_output(until=time.monotonic() + TICK_SECONDS)
+        self._folders.report.unlink(missing_ok=True)
+
+    def _read_launch(self) -> None:
+        """A file that is missing or damaged changes nothing: only SIGTERM stops every agent."""
+        with suppress(OSError, ValueError):
+            text = (self._folders.config / LAUNCH_FILE).read_text(encoding="utf-8")
+            if text != self._launch_text:
+                self._launch_text, self._launch = text, Launch.from_json(text) or self._launch
+
+    def _reconcile(self, launch: Launch | None) -> None:
+        for name, agent in list(self._agents.items()):
+            if launch and name in launch.seats and launch.fingerprint(name) == agent.launch.fingerprint:
+                agent.launch = launch.agents[name]
+            else:
+                agent.dismiss()
+            agent.advance()
+            if agent.gone:
+                del self._agents[name]
+        # A successor starts only once its forerunner is gone: never two processes under one name.
+        if launch:
+            for name in launch.seats:
+                if name not in self._agents:
+                    self._agents[name] = AgentProcess(self._folders, launch.agents[name])
+                    self._agents[name].advance()
+        self._reap_orphans()
+
+    def _reap_orphans(self) -> None:
+        """An unreaped grandchild would keep its agent's process group alive for the whole grace period."""
+        leaders = {agent.report().pid for agent in self._agents.values()}
+        with suppress(ChildProcessError):
+            while sys.platform == "linux" and (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
+                if ended.si_pid in leaders:
+                    break
+                os.waitpid(ended.si_pid, 0)
+
+    def _write_report(self) -> None:
+        report = Report(os.getpid(), {name: agent.report() for name, agent in self._agents.items()})
+        if report != self._reported:
+            with suppress(OSError):
+                replace_file(self._folders.report, report.to_json(), durable=False)
+                self._reported = report
+
+    def _copy_output(self, until: float) -> None:
+        while (seconds := until - time.monotonic()) > 0:
+            talkers = {agent.output: agent for agent in self._agents.values() if agent.output is not None}
+            poller = select.poll()
+            for descriptor in talkers:
+                poller.register(descriptor, select.POLLIN)
+            for descriptor, _ in poller.poll(seconds * 1000):
+                talkers[descriptor].copy_output()
+
+
+def supervise(folders: Folders, detach: bool) -> None:
+    folders.agents.mkdir(parents=True, exist_ok=True)
+    lock = os.open(folders.supervisor_lock, os.O_RDWR | os.O_CREAT, 0o600)
+    _take(lock)
+    pid = os.fork() if detach else 0
+    if pid or not detach:
+        os.ftruncate(lock, 0)
+        os.write(lock, b"%d\n" % (pid or os.getpid()))
+    if pid:
+        return
+    if detach:
+        os.setsid()
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        log = os.open(folders.agents / "supervisor.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    Supervisor(folders).run()
+
+
+def _take(lock: int) -> None:
+    """Whoever asks whether we run holds the lock for an instant, so one refusal proves nothing."""
+    for _ in range(20):
+        with suppress(BlockingIOError):
+            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.05)
+    raise SystemExit("A supervisor already runs these agents.")
