@@ -14,6 +14,9 @@ class Completions(BaseHTTPRequestHandler):
             return
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         prompt = request["messages"][-1]["content"]
+        if not isinstance(prompt, str):
+            self.answer(400, {"error": {"message": "content must be a string"}})
+            return
         words = len(prompt.split())
         time.sleep(self.server.seconds)
         reply = {
@@ -22,9 +25,12 @@ class Completions(BaseHTTPRequestHandler):
             "choices": [{"index": 0, "message": {"role": "assistant", "content": prompt.upper()}}],
             "usage": {"prompt_tokens": words, "completion_tokens": words, "total_tokens": 2 * words},
         }
+        self.answer(200, reply)
+
+    def answer(self, status, reply):
         body = json.dumps(reply).encode()
         with suppress(ConnectionError):  # the caller was killed
-            self.send_response(200)
+            self.send_response(status)
             self.send_header("Content-Type", "application/json")
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()

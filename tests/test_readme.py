@@ -1,5 +1,6 @@
 """The README's inventory, agent and commands work as they are printed, and the manual's links lead somewhere."""
 
+import html
 import re
 import shlex
 from pathlib import Path
@@ -18,12 +19,12 @@ def blocks(language):
 
 
 def test_its_swarm_runs_its_agent(cli, tmp_path):
-    inventory = re.sub(r"root@[\d.]+", "local", blocks("yaml")[0]).replace("count: 50", "count: 3")
-    assert "203.0.113" not in inventory
-    (tmp_path / "swarm.yaml").write_text(inventory)
+    (tmp_path / "swarm.yaml").write_text(blocks("yaml")[0].replace("count: 6", "count: 3"))
     (tmp_path / "agent").mkdir()
-    (tmp_path / "agent/worker.py").write_text(blocks("python")[0])
-    up, *others = [shlex.split(line, comments=True)[1:] for line in blocks("sh")[1].splitlines()]
+    (tmp_path / "agent/worker.py").write_text(blocks("python")[0].replace("300", "40"))
+    up, watch, report, shard, inspect, down = [
+        shlex.split(line, comments=True)[1:] for line in blocks("sh")[1].splitlines()
+    ]
 
     cli(*up)
     wait_for(
@@ -32,11 +33,19 @@ def test_its_swarm_runs_its_agent(cli, tmp_path):
         timeout=120,
     )
     cli("sync")
-    inspected, report, rollup = (cli(*command, "--json").json for command in others)
-    assert (inspected["value"], inspected["converged"]) == (100, True)
-    assert "tasks/done" not in [finding["key"] for finding in report["contended"]]
-    assert sum(row["measures"]["tokens"]["sum"] for row in rollup["logs"][0]["rows"]) == 100 * 512
-    cli("down", "--purge", "--yes")
+    assert "1521" in cli(*watch, "--limit", 40).stdout
+    assert "done" in [found["key"] for found in cli(*report, "--json").json["busiest"]]
+    cli(*shard, "--yes")
+    inspected = cli(*inspect, "--json").json
+    assert (inspected["kind"], inspected["value"]) == ("counter", 40)
+    cli(*down, "--yes")
+
+
+def test_its_picture_shows_the_parts_that_the_demo_has():
+    picture = html.unescape((ROOT / "docs/demo.svg").read_text()).replace("\xa0", " ")
+    demo = (ROOT / "swarmctl/cli/commands/demo.py").read_text()
+    headings = re.findall(r">(\d\. [A-Z][^<]+)", picture)
+    assert headings and all(f'"{heading}"' in demo for heading in headings), "Run `make picture`."
 
 
 def test_it_lists_every_page():

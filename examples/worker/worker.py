@@ -1,10 +1,10 @@
-"""An agent that answers the prompts in tasks/*, and leaves the answers in results/*."""
+"""An agent that answers the tasks of the queue `prompts`, and leaves the answers in results/*."""
 
 import json
 import os
-import random
 import sys
 import time
+import urllib.error
 import urllib.request
 
 import swarmctl
@@ -12,6 +12,7 @@ import swarmctl
 BASE_URL = os.environ["OPENAI_BASE_URL"].rstrip("/")
 MODEL = os.environ["MODEL"]
 LEASE_SECONDS = float(os.environ.get("LEASE_SECONDS", "30"))
+BAD_PROMPT = (400, 413, 422)  # asking again would not help
 
 
 def ask_model(prompt):
@@ -25,41 +26,32 @@ def ask_model(prompt):
     return reply["choices"][0]["message"]["content"], reply["usage"]["total_tokens"]
 
 
-def work_on(swarm, key):
-    """Returns whether this agent finished the task."""
-    if not swarm.get(key).exists or not (lease := swarm.claim(key, ttl=LEASE_SECONDS)):
-        return False
-    with lease:
-        task = swarm.get(key)  # now it shows what the last holder committed
-        if not task.exists:
-            return False
-        swarm.put("status", {"working_on": key}, own=True)
-        lease.check()
-        answer, tokens = ask_model(task.value)
-        # One batch, so that a worker that is killed makes all of these writes or none. It goes out even if the lease
-        # was lost meanwhile, since the call is paid for.
-        with swarm.batch() as batch:
-            batch.incr("tokens", tokens)
-            batch.append("events/llm", {"task": key, "model": MODEL, "tokens": tokens})
-            batch.put("status", {"finished": key}, own=True)
-            batch.put(key.replace("tasks/", "results/", 1), {"answer": answer, "lease": lease.token})
-            batch.delete(key, context=task.context)
-        # The next holder is sure to see only what is committed.
-        batch.receipts[-1].wait(LEASE_SECONDS)
-    return True
+def work_on(swarm, task):
+    swarm.put("status", {"working_on": task.id}, own=True)
+    try:
+        answer, tokens = ask_model(task.value["prompt"])
+    except urllib.error.HTTPError as error:
+        reason = f"HTTP {error.code}: {error.read(2000).decode(errors='replace')}"
+        print(f"{task.id}: {reason}", file=sys.stderr)
+        return task.fail(reason, retry=error.code not in BAD_PROMPT)
+    # It goes out even if the lease was lost meanwhile, since the call is paid for.
+    with swarm.batch() as batch:
+        batch.incr("tokens", tokens)
+        batch.append("events/llm", {"task": task.id, "model": MODEL, "tokens": tokens})
+        batch.put("status", {"finished": task.id}, own=True)
+        batch.put(f"results/{task.id}", {"answer": answer, "lease": task.token})
+    batch.receipts[-1].wait()  # a task must not be done while its result is on one disk
 
 
 def main():
     with swarmctl.connect() as swarm:
         while True:
             try:
-                keys = [task.key for task in swarm.keys("tasks/")]
-                # A few at random, so that the workers seldom meet, and soon look again at what is left.
-                finished = sum(work_on(swarm, key) for key in random.sample(keys, min(len(keys), 10)))
-            except (swarmctl.SwarmError, OSError) as error:
-                print(f"going on after: {error}", file=sys.stderr)
-                finished = 0
-            if not finished:
+                if task := swarm.queue("prompts").take(ttl=LEASE_SECONDS, wait=3600):
+                    with task:
+                        work_on(swarm, task)
+            except Exception as error:  # the task has failed with it, and will be offered again
+                print(f"going on after: {error!r}", file=sys.stderr)
                 time.sleep(1)
 
 

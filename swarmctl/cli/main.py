@@ -9,8 +9,8 @@ from typing import Annotated
 
 import typer
 
-from swarmctl.cli import interrupts
-from swarmctl.cli.exits import BAD_INPUT, FAILED
+from swarmctl.cli.terminal import interrupts
+from swarmctl.cli.terminal.exits import BAD_INPUT, FAILED
 from swarmctl.cli.tree import HELP_SETTINGS, Group
 from swarmctl.model.errors import InvalidInput, SwarmError
 from swarmctl.model.release import VERSION
@@ -48,7 +48,7 @@ def swarmctl(
 
 def main() -> None:
     # Imports make no garbage, yet the collector would scan them again and again, and once more on the way out.
-    gc.set_threshold(50_000)
+    gc.set_threshold(500_000)
     atexit.register(gc.freeze)
     interrupts.install()
     for stream in (sys.stdout, sys.stderr):
@@ -65,7 +65,7 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(128 + (stop.signal_number if isinstance(stop, interrupts.Interrupted) else signal.SIGPIPE))
     except (SwarmError, OSError) as error:
-        from swarmctl.cli import output
+        from swarmctl.cli.terminal import output
 
         output.error(str(error))
         sys.exit(BAD_INPUT if isinstance(error, InvalidInput) else FAILED)

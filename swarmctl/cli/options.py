@@ -5,8 +5,17 @@ from typing import Annotated
 
 import typer
 
-from swarmctl.cli.completion import complete_agents_and_servers
+from swarmctl.cli.terminal.completion import complete_agents_and_servers
+from swarmctl.model.text import unspelt
 
+
+def as_key(typed: str | None) -> str | None:
+    """The callback for whatever takes a key, so that one can be given as it was printed."""
+    return typed and unspelt(typed)
+
+
+KeyArgument = Annotated[str, typer.Argument(metavar="KEY", callback=as_key, help="The key.")]
+OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace FILE, once the new one is complete.")]
 InventoryOption = Annotated[
     Path | None,
     typer.Option(

@@ -7,27 +7,23 @@ import signal
 import textwrap
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, get_type_hints
+from typing import Any
 
 import typer
+from typer._click import Command as ClickCommand
+from typer._click import Context, HelpFormatter
 from typer.core import TyperCommand, TyperGroup
 
 from swarmctl.cli.catalog import ENTRIES, GROUPS, SECTIONS, Entry
-from swarmctl.cli.conversion import take_text_as_it_is, with_flags_off
-from swarmctl.cli.interrupts import Interrupted
+from swarmctl.cli.terminal.interrupts import Interrupted
 from swarmctl.model.errors import InvalidInput
 
 HELP_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 NEGATIVE_NUMBER = re.compile(r"-[0-9][0-9.eE+-]*")
 
-# Contexts and formatters are typed Any: their classes come from click or from typer's own copy of it, by version.
-
 
 class Command(TyperCommand):
-    def get_params(self, ctx: Any) -> list[Any]:
-        return with_flags_off(super().get_params(ctx))
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+    def parse_args(self, ctx: Context, args: list[str]) -> list[str]:
         # "-5" is a number. Letting every unknown option through would store a misspelt "--jsno" as a value.
         known = {name for option in self.get_params(ctx) for name in (*option.opts, *option.secondary_opts)}
         unknown = [word for word in args if word.startswith("-") and word.partition("=")[0] not in {"-", *known}]
@@ -35,11 +31,11 @@ class Command(TyperCommand):
             ctx.ignore_unknown_options = True
         return super().parse_args(ctx, args)
 
-    def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        """Each metavar as it was written: some typers add brackets of their own."""
+    def collect_usage_pieces(self, ctx: Context) -> list[str]:
+        """Each metavar as it was written, without the brackets that typer adds."""
         return ["[OPTIONS]", *(str(p.metavar) for p in self.params if p.param_type_name == "argument")]
 
-    def format_epilog(self, ctx: Any, formatter: Any) -> None:
+    def format_epilog(self, ctx: Context, formatter: HelpFormatter) -> None:
         _write_examples(self.epilog, formatter)
 
 
@@ -58,31 +54,28 @@ class Group(TyperGroup):
                     self.commands[word] = TyperCommand(word, help=summary, rich_help_panel=section)
         self._prefix = prefix
 
-    def get_params(self, ctx: Any) -> list[Any]:
-        return with_flags_off(super().get_params(ctx))
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+    def parse_args(self, ctx: Context, args: list[str]) -> list[str]:
         if args and args[0].partition("=")[0] in ("-i", "--inventory", "--json") and not ctx.resilient_parsing:
             ctx.fail(
                 f"{args[0].partition('=')[0]} goes after the command's name, as in `swarmctl status -i FILE --json`."
             )
         return super().parse_args(ctx, args)
 
-    def invoke(self, ctx: Any) -> Any:
+    def invoke(self, ctx: Context) -> object:
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
             # Typer would turn it into exit status 1, which means that the command failed.
             raise Interrupted(signal.SIGPIPE) from None
 
-    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+    def resolve_command(self, ctx: Context, args: list[str]) -> tuple[str | None, ClickCommand | None, list[str]]:
         if args[0] in self.commands:
             self.commands[args[0]] = load(self._prefix + args[0])
         elif self._prefix and not ctx.resilient_parsing:
             ctx.fail(f"No such command {args[0]!r}. After `{self.name}` comes one of: {', '.join(self.commands)}.")
         return super().resolve_command(ctx, args)
 
-    def format_commands(self, ctx: Any, formatter: Any) -> None:
+    def format_commands(self, ctx: Context, formatter: HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}
         width = max(map(len, self.commands))
         for word, command in self.commands.items():
@@ -92,12 +85,12 @@ class Group(TyperGroup):
             with formatter.section(section):
                 formatter.write_dl(rows)
 
-    def format_epilog(self, ctx: Any, formatter: Any) -> None:
+    def format_epilog(self, ctx: Context, formatter: HelpFormatter) -> None:
         _write_examples(self.epilog, formatter)
 
 
 @cache
-def load(name: str) -> Any:
+def load(name: str) -> ClickCommand:
     """The command or group with this full name."""
     if name in GROUPS:
         return Group(name=name, help=GROUPS[name], no_args_is_help=True, rich_markup_mode=None)
@@ -111,11 +104,7 @@ def load(name: str) -> Any:
         help=f"{entry.summary}\n\n{details}".strip(),
         epilog=textwrap.dedent(examples),
     )(function)
-    command = typer.main.get_command(app)
-    declared = get_type_hints(function)
-    for parameter in command.params:
-        take_text_as_it_is(parameter, declared[str(parameter.name)])
-    return command
+    return typer.main.get_command(app)
 
 
 def check_command(words: Sequence[str]) -> set[str]:
@@ -129,21 +118,18 @@ def check_command(words: Sequence[str]) -> set[str]:
     command = load(name)
     try:
         command.make_context(name, list(words[length:]), help_option_names=[]).close()
-    except Exception as error:
-        # Typer does not export the class of its usage errors.
-        if not hasattr(error, "format_message"):
-            raise
+    except typer.TyperException as error:
         raise InvalidInput(f"`swarmctl {name}`: {error.format_message()}") from None
     return {option for parameter in command.params for option in parameter.opts}
 
 
 def _function(entry: Entry) -> Callable[..., None]:
     module, _, name = entry.target.partition(":")
-    function: Callable[..., None] = getattr(importlib.import_module(f"swarmctl.cli.{module}"), name)
+    function: Callable[..., None] = getattr(importlib.import_module(f"swarmctl.cli.commands.{module}"), name)
     return function
 
 
-def _write_examples(examples: str | None, formatter: Any) -> None:
+def _write_examples(examples: str | None, formatter: HelpFormatter) -> None:
     """Unwrapped, so that they can be pasted."""
     if examples:
         with formatter.section("Examples"):

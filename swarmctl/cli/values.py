@@ -1,6 +1,5 @@
 """How a value, or a quorum, is typed on the command line."""
 
-import codecs
 import json
 import sys
 from pathlib import Path
@@ -10,7 +9,9 @@ import typer
 
 from swarmctl.model.config import QuorumSize
 from swarmctl.model.errors import InvalidInput, LimitExceeded
+from swarmctl.model.json_values import unmarked
 from swarmctl.model.limits import VALUE_BYTES
+from swarmctl.model.text import encoding_of, unspelt
 
 ValueArgument = Annotated[
     str | None, typer.Argument(metavar="[VALUE]", help="JSON, or else a plain word or sentence, kept as a string.")
@@ -37,13 +38,19 @@ def read_value(typed: str | None, file: Path | None, as_string: bool, as_bytes: 
     if as_bytes:
         return content
     try:
-        # PowerShell's `>` writes UTF-16.
-        text = content.decode("utf-16" if content.startswith(codecs.BOM_UTF16_LE) else "utf-8-sig")
+        text = content.decode(encoding_of(content))
     except UnicodeDecodeError:
         raise InvalidInput(
             "The value is not UTF-8 text. Save it as UTF-8, or store it as it is with --bytes."
         ) from None
     return text if as_string else _parse(text, named_json=file is not None and file.suffix.lower() == ".json")
+
+
+def piped_keys() -> list[str]:
+    """As `keys` prints them."""
+    content = sys.stdin.buffer.read()
+    lines = content.decode(encoding_of(content), errors="surrogateescape").replace("\r\n", "\n").split("\n")
+    return [unspelt(line) for line in lines if line]
 
 
 def quorum(typed: str | None) -> QuorumSize | None:
@@ -53,7 +60,9 @@ def quorum(typed: str | None) -> QuorumSize | None:
 
 def _parse(text: str, named_json: bool) -> object:
     try:
-        return json.loads(text)
+        return json.loads(text, object_pairs_hook=unmarked)
+    except InvalidInput:
+        raise
     except RecursionError:
         raise LimitExceeded("The value is nested too deeply. Flatten it, or store it with --string.") from None
     except json.JSONDecodeError as error:

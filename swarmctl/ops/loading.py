@@ -1,12 +1,13 @@
 """Putting slots from outside the swarm into one replica. The others then pull them from it."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from swarmctl.client.admin import ReplicaAdmin
 from swarmctl.model.clock import Clock
 from swarmctl.model.errors import Unavailable
-from swarmctl.protocol.transfer import Page
+from swarmctl.model.slot import Record
+from swarmctl.protocol.wire.messages import Dump
+from swarmctl.protocol.wire.requests import Load
 
 
 class Loader:
@@ -14,18 +15,18 @@ class Loader:
         self._admin = admin
         self._life: int | None = None
 
-    async def add(self, records: Sequence[Any]) -> None:
+    async def add(self, records: Sequence[Record]) -> None:
         if self._life is None:
             await self._check_life()
-        await self._admin.call_patiently("load", records, {})
+        await self._admin.call_patiently(Load(records, {}))
 
     async def complete(self, progress: Clock) -> None:
         """Say that every slot under `progress` is in, which a store that was replaced meanwhile must not believe."""
         await self._check_life()
-        await self._admin.call_patiently("load", (), progress)
+        await self._admin.call_patiently(Load((), progress))
 
     async def _check_life(self) -> None:
-        life = Page(*await self._admin.call_patiently("dump", {}, False)).life
+        life = (await self._admin.call_patiently(Dump({}, False))).life
         if self._life not in (None, life):
             raise Unavailable(f"{self._admin.name} restarted in the middle of it.")
         self._life = life

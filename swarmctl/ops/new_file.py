@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from swarmctl.model.errors import InvalidInput, SwarmError
+from swarmctl.replica.fsync import full_fsync
 
 
 @contextmanager
@@ -26,7 +27,7 @@ def new_file(path: Path, *, overwrite: bool) -> Iterator[IO[bytes]]:
         with open(descriptor, "w+b") as file:
             yield file
             file.flush()
-            os.fsync(descriptor)
+            full_fsync(descriptor)
         os.replace(draft, target)
         _sync_folder(target.parent)
     except OSError as error:
@@ -40,6 +41,6 @@ def _sync_folder(folder: Path) -> None:
     with suppress(OSError):  # some network file systems can't
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            full_fsync(descriptor)
         finally:
             os.close(descriptor)

@@ -1,22 +1,23 @@
-"""Forced anti-entropy.
-
-One replica, the pivot, pulls from every other, and then every other pulls from it. After the first pass the pivot
-holds each write accepted before the sync began, and after the second everyone does, however busy the swarm is.
-"""
+"""`swarmctl sync`: check the stores, and have every replica get what the others hold."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from typing import TypeVar, cast
 
+from swarmctl.api.sync import Pulled, Side, SyncPlan, gather, sync
+from swarmctl.client.admin import ReplicaAdmin
 from swarmctl.fleet.access import SwarmAccess
 from swarmctl.fleet.concurrency import attempt_each
-from swarmctl.ops.roll_call import require_some
+from swarmctl.model.errors import Unavailable
+from swarmctl.model.frozen import frozen
+from swarmctl.model.status import ReplicaStatus
+from swarmctl.ops.targets import require_some, roll_call
 
 Step = Callable[[str], None]
-WAVE = 64
+T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@frozen
 class SyncReport:
     converged: bool
     repaired: int
@@ -29,20 +30,6 @@ class SyncReport:
     unreachable: list[str]
     causes: dict[str, str]
     dry_run: bool
-
-
-@dataclass
-class Side:
-    """Replicas that can all talk to one pivot."""
-
-    pivot: str
-    peers: list[str] = field(default_factory=list)
-    repaired: Counter[str] = field(default_factory=Counter)
-    failures: dict[str, str] = field(default_factory=dict)
-
-    @property
-    def replicas(self) -> list[str]:
-        return [self.pivot, *self.peers]
 
 
 async def sync_swarm(
@@ -60,13 +47,8 @@ async def sync_swarm(
         damaged = {name: rows for name, rows in verified.answers.items() if rows}
     require_some(waiting, causes)
 
-    sides: list[Side] = []
-    while waiting:
-        side = await gather(swarm, waiting[0], waiting[1:], dry_run, step)
-        waiting = [name for name in waiting if name in side.failures]
-        await _spread(swarm, side, dry_run, step)
-        sides.append(side)
-
+    step(f"Bringing {len(waiting)} replicas level")
+    sides = await _run(swarm, sync(swarm.config, frozenset(swarm.cut), waiting, dry_run))
     largest = max(sides, key=lambda side: len(side.replicas))
     for side in sides:
         for name in sorted({*side.replicas, *side.failures} - {*largest.replicas}):
@@ -85,37 +67,48 @@ async def sync_swarm(
     )
 
 
-async def gather(swarm: SwarmAccess, pivot: str, peers: Sequence[str], dry_run: bool, step: Step) -> Side:
-    """Have the pivot pull from each peer."""
+async def collect_on(swarm: SwarmAccess, pivot: str, peers: Sequence[str], step: Step) -> Side:
     step(f"Collecting writes on {pivot}")
-    side = Side(pivot)
-    server_of = {name: member.server for name, member in swarm.config.by_name.items()}
-    for peer in peers:
-        if (server_of[peer] in swarm.cut) != (server_of[pivot] in swarm.cut):
-            side.failures[peer] = "A drill has cut them off. `swarmctl drill heal` ends it."
-
-    async def pull(peer: str) -> int:
-        return await (await swarm.admin(pivot)).reconcile(peer, dry_run)
-
-    # One peer of each server goes first, or all of them would send the same backlog. The rest go together, or each
-    # silent one would cost its own timeout.
-    reachable = [peer for peer in peers if peer not in side.failures]
-    first = list({server_of[peer]: peer for peer in reachable}.values())
-    rest = [peer for peer in reachable if peer not in first]
-    for wave in (first, *(rest[start : start + WAVE] for start in range(0, len(rest), WAVE))):
-        pulled, failures = await attempt_each(wave, pull)
-        side.failures |= {peer: f"From {pivot}: {failure}" for peer, failure in failures.items()}
-        for slots in pulled.values():
-            # In a dry run, each peer offers the same missing slots again.
-            side.repaired[pivot] = max(side.repaired[pivot], slots) if dry_run else side.repaired[pivot] + slots
-    side.peers = [peer for peer in peers if peer not in side.failures]
-    return side
+    return await _run(swarm, gather(swarm.config, frozenset(swarm.cut), pivot, peers, dry_run=False))
 
 
-async def _spread(swarm: SwarmAccess, side: Side, dry_run: bool, step: Step) -> None:
-    if side.peers:
-        step(f"Bringing {len(side.peers)} replicas up to {side.pivot}")
-        pulled = await swarm.ask_all(lambda admin: admin.reconcile(side.pivot, dry_run), side.peers)
-        side.repaired.update(pulled.answers)
-        side.failures.update(pulled.unreachable)
-        side.peers = list(pulled.answers)
+async def _run(swarm: SwarmAccess, plan: SyncPlan[T]) -> T:
+    async def pull(name: str) -> int:
+        return await (await swarm.admin(pulls[name].replica)).call_patiently(pulls[name].request)
+
+    try:
+        pulls = next(plan)
+        while True:
+            slots, failures = await attempt_each(pulls, pull)
+            pulls = plan.send(Pulled(slots, {name: str(failure) for name, failure in failures.items()}))
+    except StopIteration as finished:
+        return cast(T, finished.value)
+
+
+@frozen
+class Pivot:
+    """One replica that stands for the swarm: it has passed its checksums, and pulled from all that it can reach."""
+
+    admin: ReplicaAdmin
+    causes: dict[str, str]
+    """The replicas that it could not pull from. It may lack writes that only they hold."""
+
+
+async def filled_pivot(swarm: SwarmAccess, step: Step, *, deep: bool = False) -> Pivot:
+    """`deep` has every row of its store checked."""
+    present = await roll_call(swarm)
+    for status in sorted(present.answers.values(), key=lambda status: _fitness(swarm, status), reverse=True):
+        step(f"Checking the store of {status.name}")
+        admin = await swarm.admin(status.name)
+        if not await admin.verify(deep):
+            peers = [name for name in present.answers if name != status.name]
+            side = await collect_on(swarm, status.name, peers, step)
+            return Pivot(admin, {**present.unreachable, **side.failures})
+    raise Unavailable("Every replica that answers has damaged rows. Run `swarmctl sync --deep`, then try again.")
+
+
+def _fitness(swarm: SwarmAccess, status: ReplicaStatus) -> tuple[int, ...]:
+    """In a partition, the larger side wins. An import deletes as one of its agents."""
+    can_store = not status.storage_error and not status.draining
+    sees = sum(member.state == "alive" for member in status.members)
+    return can_store, sees, status.synced, bool(swarm.member(status.name).agents), sum(status.progress.values())

@@ -71,5 +71,5 @@ def test_help_imports_no_command(cli):
 
 def test_inspecting_a_key_imports_nothing_that_only_servers_or_replicas_need(cli):
     imported = imported_by(cli, "inspect", "key", "k")
-    assert "swarmctl.ops.key_inspection" in imported
-    assert not imported & {"asyncssh", "paramiko", "aiosqlite", "h11", "pydantic"}
+    assert "swarmctl.ops.inspect.key" in imported
+    assert not imported & {"asyncssh", "paramiko", "aiosqlite", "h11", "swarmctl.protocol.wire.messages"}

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from tests.support.waiting import wait_for
+from tests.support.waiting import DEFAULT_QUORUM, wait_for
 
 pytestmark = pytest.mark.saturating
 
@@ -16,7 +16,7 @@ RULE = {"log": "events/*", "every": "1h", "window": "1h", "by": ["op"], "measure
 
 @pytest.fixture(scope="module")
 def swarm(make_module_swarm):
-    return make_module_swarm(AGENTS, rollups=[RULE])
+    return make_module_swarm(AGENTS, rollups=[RULE], quorum=DEFAULT_QUORUM)
 
 
 def on_every_agent(swarm, work):
@@ -129,4 +129,5 @@ def test_killing_every_replica_loses_no_acknowledged_write(swarm):
 
     assert [acknowledged - values for values in on_every_agent(swarm, held)] == [set()] * AGENTS
     wait_for(lambda: swarm.cli("status", status=None).status == 0, "a healthy swarm")
-    assert len(swarm.cli("status", env={"COLUMNS": "80"}).stdout.splitlines()) < 10
+    summary = swarm.cli("status", env={"COLUMNS": "80"}).stdout
+    assert "crash" in summary and "alive" not in summary and len(summary.splitlines()) < 14

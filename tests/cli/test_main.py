@@ -69,7 +69,8 @@ def test_a_closed_pipe_is_no_failure():
 def test_a_signal_ends_even_a_command_whose_clean_up_hangs_and_its_child(number):
     program = """
         import asyncio, subprocess
-        from swarmctl.cli import interrupts, running
+        from swarmctl.cli.terminal import interrupts
+        from swarmctl.cli.terminal import running
 
         async def stubborn():
             subprocess.Popen(["sleep", "600"])

@@ -16,8 +16,14 @@ def test_json_is_json_and_the_rest_is_text(typed, value):
 
 @pytest.mark.parametrize(
     ("typed", "advice"),
-    [("{model: qwen}", "Quote it"), ("[" * 100_000, "nested"), ("9" * 5000, "64 bits"), ("\udcff", "--bytes")],
-    ids=["mangled", "deep", "huge", "binary"],
+    [
+        ("{model: qwen}", "Quote it"),
+        ("[" * 100_000, "nested"),
+        ("9" * 5000, "64 bits"),
+        ("\udcff", "--bytes"),
+        ('{"a": 1, "a": 2}', "twice"),
+    ],
+    ids=["mangled", "deep", "huge", "binary", "repeated"],
 )
 def test_what_was_surely_not_meant_is_refused(typed, advice):
     with pytest.raises(InvalidInput, match=advice):

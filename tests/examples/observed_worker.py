@@ -1,4 +1,4 @@
-"""The example's worker, unchanged, with a line in its log whenever it is told that it holds a lease, or lets one go.
+"""The example's worker, unchanged, with a line in its log whenever it is told that it holds a task, or lets one go.
 
 The times are the machine's monotonic clock, which the lab's servers share.
 """
@@ -8,16 +8,16 @@ import time
 
 import worker
 
-from swarmctl import Lease
+from swarmctl import Task
 
 
-def note(event, lease):
+def note(event, task):
     now = time.monotonic()
-    os.write(1, f"lease {event} {lease.key} {lease.token} {os.getpid()} {now} {now + lease.remaining}\n".encode())
+    os.write(1, f"lease {event} tasks/{task.id} {task.token} {os.getpid()} {now} {now + task.remaining}\n".encode())
 
 
-enter, renew, release = Lease.__enter__, Lease.renew, Lease.release
-Lease.__enter__ = lambda lease: (note("held", lease), enter(lease))[1]
-Lease.renew = lambda lease: (renew(lease), note("held", lease))[0]
-Lease.release = lambda lease: (note("released", lease), release(lease))[1]
+enter, renew, end = Task.__enter__, Task.renew, Task._end
+Task.__enter__ = lambda task: (note("held", task), enter(task))[1]
+Task.renew = lambda task: (renew(task), note("held", task))[0]
+Task._end = lambda task, *how, **more: (note("released", task), end(task, *how, **more))[1]
 worker.main()

@@ -10,7 +10,6 @@ import swarmctl
 from tests.support.waiting import wait_for
 
 MANUAL = (Path(__file__).parents[2] / "docs/agents.md").read_text()
-WAIT_FOR_CLAIMS = 'import swarmctl, time\nwhile not swarmctl.connect().claim("ready", 0.1): time.sleep(0.1)\n'
 
 
 def blocks(language):
@@ -21,7 +20,7 @@ def test_the_examples_run(make_swarm):
     inventory = yaml.safe_load(blocks("yaml")[0])
     swarm = make_swarm(inventory["agents"] | {"count": 1}, inventory["servers"], up=False)
     (source := swarm.path.with_name("agent")).mkdir()
-    (source / "worker.py").write_text("\n".join([WAIT_FOR_CLAIMS, *blocks("python")]))
+    (source / "worker.py").write_text("\n".join(blocks("python")))
     swarm.up()
     log = wait_for(lambda: re.search("finished|Error", text := swarm.cli("logs", "--only", "agents").stdout) and text)
     assert "Error" not in log and "agent-1 sees 512" in log, log

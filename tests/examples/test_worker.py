@@ -11,8 +11,8 @@ from contextlib import suppress
 
 import pytest
 
-from tests.examples.workload import EXAMPLES, LEASE_LINES, assert_done, inventory_fields, write_tasks
-from tests.support.waiting import wait_for
+from tests.examples.workload import EXAMPLES, LEASE_LINES, assert_done, inventory_fields, put_tasks
+from tests.support.waiting import DEFAULT_QUORUM, wait_for
 
 TASKS = 1000
 
@@ -37,13 +37,13 @@ def kill_workers(swarm, count):
 
 @pytest.mark.saturating
 def test_fifty_workers_finish_every_task_through_kills_and_a_partition(make_swarm, model_url, tmp_path):
-    swarm = make_swarm(50, up=False)
+    swarm = make_swarm(50, up=False, quorum=DEFAULT_QUORUM)
     fields = inventory_fields(swarm.path.parent, 50, model_url)
     fields["agents"]["command"][0] = sys.executable
     swarm.edit(**fields)
     swarm.up()
     client = swarm.connect(swarm.config.by_server["s1"][0].agents[0])
-    importing = swarm.cli.spawn("import", write_tasks(tmp_path / "tasks.jsonl", TASKS))
+    importing = swarm.cli.spawn(*put_tasks(tmp_path / "tasks.jsonl", range(TASKS)))
 
     def finish(more):
         goal = min(TASKS, len(client.keys("results/")) + more)
@@ -56,7 +56,7 @@ def test_fifty_workers_finish_every_task_through_kills_and_a_partition(make_swar
     swarm.cut("s3")
     kill_workers(swarm, 10)
     assert finish(150) < TASKS, "the partition came too late to matter"
-    swarm.heal()
+    swarm.cut()
     kill_workers(swarm, 10)
     finish(TASKS)
     assert importing.wait() in (0, 3)
@@ -77,10 +77,15 @@ def test_the_readmes_commands_run(cli, model_url, tmp_path):
         words = shlex.split(line, comments=True)
         if words[0] == "watch":
             wait_for(lambda: len(cli("keys", "results/", "--json").json["keys"]) == 4, "four results", timeout=120)
+            cli("queue", "put", "prompts", '{"prompt": [1]}')
+            [dead] = wait_for(
+                lambda: cli("queue", "show", "prompts", "--state", "dead", "--json").json["tasks"], "a dead task"
+            )
+            assert "content must be a string" in dead["error"] and dead["attempts"] == 1
         else:
             printed[words[0]] = cli(*words).stdout
     assert printed["get"].strip() == "40"
-    assert "Qwen/Qwen3-8B" in printed["rollup"] and "finished" in printed["inspect"]
+    assert "Qwen/Qwen3-8B" in printed["rollup"] and re.search("finished|working_on", printed["inspect"])
 
 
 def test_the_check_notices_leases_that_overlap():

@@ -27,9 +27,10 @@ def prompt(number):
     return f"task {number}" + " word" * (number % 7)
 
 
-def write_tasks(path, count):
-    path.write_text("".join(json.dumps({"key": f"tasks/{n}", "value": prompt(n)}) + "\n" for n in range(count)))
-    return path
+def put_tasks(path, numbers):
+    """The command that puts them. They get many attempts, as the tests kill many workers."""
+    path.write_text("".join(json.dumps({"id": n, "prompt": prompt(n)}) + "\n" for n in numbers))
+    return "queue", "put", "prompts", "--file", str(path), "--id-from", "id", "--max-attempts", "50"
 
 
 def leases_in(log):
@@ -50,8 +51,9 @@ def leases_in(log):
 
 def assert_done(count, export, rollup, log):
     """From the output of `export`, `rollup --json` and LEASE_LINES. Returns the leases."""
-    held = {line["key"]: line["value"] for line in map(json.loads, export.splitlines())}
-    assert not [key for key in held if key.startswith("tasks/")]
+    lines = [json.loads(line) for line in export.splitlines()]
+    held = {line["key"]: line["value"] for line in lines if "key" in line}
+    assert not [line for line in lines if line.get("state") == "dead"]
     assert [held[f"results/{n}"]["answer"] for n in range(count)] == [prompt(n).upper() for n in range(count)]
 
     leases = leases_in(log)

@@ -3,7 +3,7 @@
 import http.client
 import json
 
-from swarmctl.protocol.handshake import http_token
+from swarmctl.protocol.wire.handshake import http_token
 
 
 class Api:

@@ -13,9 +13,10 @@ from pathlib import Path
 from swarmctl.client.admin import ReplicaAdmin
 from swarmctl.client.asynchronous import AsyncSwarm
 from swarmctl.client.blocking import Swarm
-from swarmctl.client.launched import endpoint_of
+from swarmctl.client.transport.endpoint import Endpoint
 from swarmctl.model.config import Member, Quorum, SwarmConfig
 from swarmctl.model.errors import Unavailable
+from swarmctl.replica.settings import read_settings
 from tests.support.waiting import wait_for
 
 ROOT = Path(__file__).parents[2]
@@ -30,11 +31,13 @@ class Replicas:
         self.folder = folder
         self._processes = {}
         self._clients = []
+        self.environments = {}
+        """By replica, the variables that it is started with besides ours."""
         ports = _free_ports(len(self.names))
         members = [
             Member(n, n, "127.0.0.1", port, (f"{n}1", f"{n}2")) for n, port in zip(self.names, ports, strict=True)
         ]
-        config = SwarmConfig(os.urandom(8).hex(), "bare", 1, tuple(members), Quorum(2, timeout=2.0), tuple(rollups))
+        config = SwarmConfig(os.urandom(8).hex(), "bare", 1, tuple(members), Quorum(2, timeout=4.0), tuple(rollups))
         (folder / "config.json").write_text(config.to_json())
         (folder / "secret").write_text(os.urandom(32).hex())
 
@@ -51,11 +54,18 @@ class Replicas:
             client.close()
         self.stop(*self._processes)
 
+    def endpoint(self, agent):
+        settings = read_settings(self.folder)
+        member = settings.config.by_agent[agent]
+        return Endpoint(member.host, member.port, settings.config.swarm_id, member.name, settings.secrets[0])
+
     def start(self, *names):
         folders = ["--config", self.folder, "--data", self.folder / "data", "--runtime", self.folder / "run"]
         for name in names:
             self._processes[name] = subprocess.Popen(
-                [sys.executable, "-m", "swarmctl.replica", *folders, name], cwd=ROOT
+                [sys.executable, "-m", "swarmctl.replica", *folders, name],
+                cwd=ROOT,
+                env={**os.environ, **self.environments.get(name, {})},
             )
         self._wait_until_whole()
 
@@ -80,15 +90,15 @@ class Replicas:
             self.admin(name, "reconcile", peer)
 
     def connect(self, agent, timeout=30.0):
-        self._clients.append(Swarm(agent, lambda: endpoint_of(agent, self.folder), timeout))
+        self._clients.append(Swarm(agent, lambda: self.endpoint(agent), timeout))
         return self._clients[-1]
 
     def connect_async(self, agent, timeout=30.0):
-        return AsyncSwarm(agent, lambda: endpoint_of(agent, self.folder), timeout)
+        return AsyncSwarm(agent, lambda: self.endpoint(agent), timeout)
 
     def admin(self, name, method, *arguments):
         async def call():
-            async with ReplicaAdmin(endpoint_of(f"{name}1", self.folder), timeout=30) as admin:
+            async with ReplicaAdmin(self.endpoint(f"{name}1"), timeout=30) as admin:
                 return await getattr(admin, method)(*arguments)
 
         return asyncio.run(call())

@@ -10,22 +10,23 @@ import yaml
 
 from swarmctl.client.admin import ReplicaAdmin
 from swarmctl.client.blocking import Swarm
-from swarmctl.client.endpoint import Endpoint
+from swarmctl.client.transport.endpoint import Endpoint
 from swarmctl.fleet.access import open_swarm
-from swarmctl.fleet.deployment import read_deployment
 from swarmctl.fleet.inventory import load_inventory
 from swarmctl.fleet.local.daemons import holder_of
-from swarmctl.ops.down import down
-from swarmctl.ops.up import up
+from swarmctl.fleet.observe.deployment import read_deployment
+from swarmctl.ops.lifecycle.down import down
+from swarmctl.ops.lifecycle.drill import heal
+from swarmctl.ops.lifecycle.up import up
 from tests.support.cli import Cli
-from tests.support.waiting import is_running, wait_for
+from tests.support.waiting import QUORUM_TIMEOUT, is_running, wait_for
 
 
 class LocalSwarm:
     def __init__(self, folder, home, name):
         self.name, self.home, self.path = name, home, folder / "swarm.yaml"
         self.cli = Cli(folder, {"SWARMCTL_HOME": str(home), "SWARMCTL_INVENTORY": str(self.path)})
-        self._fields = {"name": name}
+        self._fields = {"name": name, "quorum": {"timeout": QUORUM_TIMEOUT}}
         self._clients = []
 
     def edit(self, **fields):
@@ -36,6 +37,8 @@ class LocalSwarm:
             fields["servers"] = [f"s{number}" for number in range(1, fields["servers"] + 1)]
         if isinstance(fields.get("servers"), list | tuple):
             fields["servers"] = dict.fromkeys(fields["servers"], "local")
+        if fields.get("quorum"):
+            fields["quorum"] = {"timeout": QUORUM_TIMEOUT, **fields["quorum"]}
         self._fields = {name: value for name, value in {**self._fields, **fields}.items() if value is not None}
         self.path.write_text(yaml.safe_dump(self._fields, sort_keys=False))
 
@@ -93,7 +96,13 @@ class LocalSwarm:
         asyncio.run(set_cut())
 
     def heal(self):
-        self.cut()
+        """As `swarmctl drill heal`, which waits for the replicas to see each other. `cut()` does not."""
+
+        async def reunite():
+            async with self.open() as swarm:
+                return await heal(swarm)
+
+        asyncio.run(reunite())
 
     def pid(self, name):
         return holder_of(self.data_dir(name) / "lock")

@@ -1,17 +1,16 @@
 """Reading a backup through, to know that it is whole."""
 
-import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from swarmctl.model.errors import InvalidInput
-from swarmctl.ops.backup.archive import ArchiveReader, Manifest
+from swarmctl.model.frozen import frozen
 from swarmctl.ops.sync import Step
+from swarmctl.replica.backup.archive import ArchiveReader, Manifest, check_archive
 
 
-@dataclass(frozen=True)
+@frozen
 class BackupReport:
     file: Path
     swarm: str
@@ -42,14 +41,6 @@ def open_backup(path: Path) -> Iterator[ArchiveReader]:
         raise InvalidInput(f"Can't read {path}: {error.strerror}.") from None
     with file:
         yield ArchiveReader(file, str(path))
-
-
-async def check_archive(reader: ArchiveReader, step: Step) -> Manifest:
-    slots = 0
-    for page in reader.pages():
-        step(f"Verifying ({(slots := slots + len(page)):,} slots)")
-        await asyncio.sleep(0)  # lets Ctrl-C in
-    return reader.manifest
 
 
 async def verify_backup(path: Path, step: Step) -> BackupReport:

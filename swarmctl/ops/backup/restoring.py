@@ -5,24 +5,25 @@ and then ended, as the progress of an actor named after the file. That tells an 
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from swarmctl.client.admin import ReplicaAdmin
 from swarmctl.fleet.access import SwarmAccess
 from swarmctl.model.clock import actor_name
 from swarmctl.model.errors import InvalidInput, SwarmError, Unavailable
+from swarmctl.model.frozen import frozen
 from swarmctl.model.status import ReplicaStatus
-from swarmctl.ops.backup.archive import ArchiveReader, Manifest
-from swarmctl.ops.backup.checking import check_archive, open_backup
+from swarmctl.ops.backup.checking import open_backup
 from swarmctl.ops.loading import Loader
-from swarmctl.ops.roll_call import roll_call
 from swarmctl.ops.sync import Step, sync_swarm
+from swarmctl.ops.targets import roll_call
+from swarmctl.protocol.wire.requests import RaiseTokens
+from swarmctl.replica.backup.archive import ArchiveReader, Manifest, check_archive
 
 _BEGUN, _ENDED = 1, 2
 
 
-@dataclass(frozen=True)
+@frozen
 class RestoreReport:
     file: Path
     swarm: str
@@ -81,6 +82,7 @@ async def _load(admin: ReplicaAdmin, reader: ArchiveReader, manifest: Manifest, 
             step(f"Loading into {admin.name} ({(loaded := loaded + len(page)):,} of {manifest.slots:,} slots)")
         if reader.manifest != manifest:
             raise SwarmError("The file changed in the middle of it.")
+        await admin.call_patiently(RaiseTokens())  # the backup does not know of the leases that came after it
         await loader.complete({**manifest.cut.progress, marker: _ENDED})
     except SwarmError as error:
         raise SwarmError(f"The restore did not finish. Run it again, with the same file.\n  {error}") from None

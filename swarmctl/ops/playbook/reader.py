@@ -28,14 +28,14 @@ _SHELL_SYNTAX = re.compile(r"\|\|?|&&?|;|[12]?>.*|<.*")
 
 
 def read_playbook(
-    path: Path, inventory: Inventory, given: Mapping[str, str], check: CommandCheck, yes: bool = False
+    path: Path, inventory: Inventory, given: Mapping[str, str], check: CommandCheck, flags: Sequence[str] = ()
 ) -> Playbook:
-    """With `yes`, the commands that would ask are told to go ahead."""
+    """Each of `flags` goes to every command that takes it."""
     fields = read_document(path, "playbook").fields("description", "vars", "cleanup", required=("steps",))
     now = time.gmtime()
     built_in = {"swarm": inventory.name, "date": time.strftime("%Y-%m-%d", now), "time": time.strftime("%H%M%S", now)}
     variables = _variables(fields.get("vars"), given, built_in)
-    reader = _StepReader([server.name for server in inventory.servers], check, yes)
+    reader = _StepReader([server.name for server in inventory.servers], check, flags)
     steps = reader.steps(fields["steps"], built_in | variables)
     if not steps:
         raise fields["steps"].refuse("there are no steps. Add one, such as `- run: status`.")
@@ -83,7 +83,7 @@ def _fill(text: str, variables: Mapping[str, str], field: Field) -> str:
 class _StepReader:
     servers: list[str]
     check: CommandCheck
-    yes: bool
+    flags: Sequence[str]
     read: int = 0
 
     def steps(self, listing: Field, variables: Mapping[str, str], looping: bool = False) -> list[Step]:
@@ -116,9 +116,9 @@ class _StepReader:
         expected = fields["expect"].entries() if "expect" in fields else {}
         # A pending write fails its step, and would take effect again at every repeat.
         once = f"--op-id=playbook-{secrets.token_hex(8)}"
-        for flag, wanted in (("--yes", self.yes), ("--json", expected), (once, "wait" in fields)):
+        for flag in (*self.flags, *["--json"] * bool(expected), *[once] * ("wait" in fields)):
             option = flag.partition("=")[0]
-            if wanted and option in options and option not in (word.partition("=")[0] for word in words):
+            if option in options and option not in (word.partition("=")[0] for word in words):
                 words.insert(words.index("--") if "--" in words else len(words), flag)
         return Step(
             name=name,

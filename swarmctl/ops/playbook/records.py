@@ -1,10 +1,11 @@
 """A playbook as it will run."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
+from swarmctl.model.frozen import frozen
 
-@dataclass(frozen=True)
+
+@frozen
 class Step:
     name: str
     line: int
@@ -18,7 +19,7 @@ class Step:
     """For how long to repeat it until it passes. None tries once, for as long as it takes."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Playbook:
     path: Path
     description: str

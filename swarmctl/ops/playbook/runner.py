@@ -6,21 +6,24 @@ import os
 import sys
 import time
 from asyncio.subprocess import DEVNULL, PIPE, Process
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import field, replace
 from typing import Protocol
 
 from swarmctl.fleet.inventory.durations import format_duration
+from swarmctl.fleet.inventory.records import Inventory
+from swarmctl.fleet.sites import shared_connections
+from swarmctl.model.frozen import frozen
 from swarmctl.ops.playbook.records import Playbook, Step
 
 RETRY_SECONDS = 0.5
-STOP_SECONDS = 0.5
-"""What an interrupted step gets to end in. The clean-up needs the rest of the two seconds."""
+STOP_SECONDS = 2.0
+"""What an interrupted step gets to end in, as any command does."""
 BAD_INPUT = 2
 
 
-@dataclass(frozen=True)
+@frozen
 class Outcome:
     step: Step
     problem: str | None = None
@@ -31,7 +34,7 @@ class Outcome:
     """The output of a step that was checked or repeated. Other steps print as they go."""
 
 
-@dataclass(frozen=True)
+@frozen
 class PlaybookRun:
     steps: list[Outcome]
     """Up to the first that failed."""
@@ -48,14 +51,21 @@ class Audience(Protocol):
     def interrupted(self) -> None: ...
 
 
-@dataclass(frozen=True)
+@frozen
 class Runner:
-    inventory: Path | None
+    inventory: Inventory
     audience: Audience
     stdout: int
     """The file descriptor that steps print to."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """Added to the steps' environment."""
 
     async def run(self, playbook: Playbook) -> PlaybookRun:
+        named = {"SWARMCTL_INVENTORY": str(self.inventory.path)} if self.inventory.path else {}
+        async with shared_connections(self.inventory) as shared:
+            return await replace(self, variables={**named, **shared})._follow(playbook)
+
+    async def _follow(self, playbook: Playbook) -> PlaybookRun:
         outcomes: list[Outcome] = []
         try:
             for step in playbook.steps:
@@ -73,14 +83,15 @@ class Runner:
         """Every step of it, whether or not the one before passed, and even if Ctrl-C comes meanwhile."""
         outcomes = []
         for step in playbook.cleanup:
+            running = asyncio.create_task(self._step(step, sheltered=True))
             try:
-                outcomes.append(await self._step(step))
+                await asyncio.wait([running])
             except asyncio.CancelledError:
                 self.audience.interrupted()
-                outcomes.append(await self._step(step))
+            outcomes.append(await running)
         return outcomes
 
-    async def _step(self, step: Step) -> Outcome:
+    async def _step(self, step: Step, sheltered: bool = False) -> Outcome:
         self.audience.starting(step)
         started = time.monotonic()
         status, printed = None, ""
@@ -88,7 +99,7 @@ class Runner:
         try:
             async with asyncio.timeout(step.wait_seconds):
                 while True:
-                    status, stdout, stderr = await self._command(step)
+                    status, stdout, stderr = await self._command(step, sheltered)
                     problem, hopeless = _judge(step, status, stdout)
                     printed = stderr if step.expect else stdout + stderr
                     if problem is None or hopeless or step.wait_seconds is None:
@@ -100,14 +111,15 @@ class Runner:
         self.audience.finished(outcome)
         return outcome
 
-    async def _command(self, step: Step) -> tuple[int, str, str]:
+    async def _command(self, step: Step, sheltered: bool) -> tuple[int, str, str]:
         captured = bool(step.expect or step.wait_seconds)
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", "swarmctl", *step.words),
-            env={**os.environ, **({"SWARMCTL_INVENTORY": str(self.inventory)} if self.inventory else {})},
+            env={**os.environ, **self.variables},
             stdin=DEVNULL if captured else None,  # Nobody would see its question.
             stdout=PIPE if captured else self.stdout,
             stderr=PIPE if captured else None,
+            start_new_session=sheltered,  # The terminal sends Ctrl-C to all of our process group.
         )
         try:
             stdout, stderr = await process.communicate()

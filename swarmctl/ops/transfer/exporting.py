@@ -1,22 +1,23 @@
 """Writing keys out, in order. Each is as it was when it was read: for one instant of them all, take a backup."""
 
-from dataclasses import dataclass
 from typing import IO
 
 from swarmctl.fleet.access import SwarmAccess
 from swarmctl.model.errors import LimitExceeded
+from swarmctl.model.frozen import frozen
 from swarmctl.model.json_values import to_json
 from swarmctl.model.values import check_text
-from swarmctl.ops.pivot import filled_pivot
-from swarmctl.ops.sync import Step
+from swarmctl.ops.queues import queue_names, tasks_of
+from swarmctl.ops.sync import Step, filled_pivot
 from swarmctl.ops.transfer.lines import LONGEST_LINE, line_of
-from swarmctl.ops.transfer.reading import read_slots
-from swarmctl.protocol.queries import KEYS_PER_PAGE
+from swarmctl.ops.transfer.task_lines import line_of_task
+from swarmctl.protocol.keyspace.queries import KEYS_PER_PAGE, ListKeys
 
 
-@dataclass(frozen=True)
+@frozen
 class ExportReport:
     keys: int
+    tasks: int
     size_bytes: int
     unreachable: list[str]
     causes: dict[str, str]
@@ -25,10 +26,11 @@ class ExportReport:
 async def export_keys(swarm: SwarmAccess, prefix: str, file: IO[bytes], step: Step) -> ExportReport:
     check_text(prefix, "prefix", may_be_empty=True)
     pivot = await filled_pivot(swarm, step)
-    keys, size, after = 0, 0, ""
+    keys = size = 0
+    after: str | None = ""
     while after is not None:
-        listed, after = await pivot.admin.call_patiently("keys", prefix, after, KEYS_PER_PAGE, 1)
-        async for key, slots in read_slots(pivot.admin, [key for key, _ in listed]):
+        listed, after = await pivot.admin.call_patiently(ListKeys(1, prefix, after, KEYS_PER_PAGE))
+        async for key, slots in pivot.admin.read_slots([each.key for each in listed]):
             if line := line_of(key, slots):
                 text = to_json(line) + "\n"
                 if len(text) > LONGEST_LINE:
@@ -38,5 +40,10 @@ async def export_keys(swarm: SwarmAccess, prefix: str, file: IO[bytes], step: St
                     )
                 keys, size = keys + 1, size + file.write(text.encode())
         step(f"Exporting ({keys:,} keys)")
+    tasks = 0
+    for queue in await queue_names(pivot.admin, prefix):
+        async for page in tasks_of(pivot.admin, queue, with_done=True):
+            size += file.write("".join(to_json(line_of_task(queue, task)) + "\n" for task in page).encode())
+            step(f"Exporting ({(tasks := tasks + len(page)):,} tasks)")
     file.flush()
-    return ExportReport(keys, size, list(pivot.causes), pivot.causes)
+    return ExportReport(keys, tasks, size, list(pivot.causes), pivot.causes)

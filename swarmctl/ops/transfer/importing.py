@@ -1,31 +1,31 @@
 """Bringing keys in. Each ends up as its line says, so importing a file twice adds nothing to a counter or a log."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Literal
 
 from swarmctl.client.admin import ReplicaAdmin
 from swarmctl.fleet.access import SwarmAccess
-from swarmctl.model import kinds
+from swarmctl.model import kinds, tasks
 from swarmctl.model.errors import InvalidInput, SwarmError
+from swarmctl.model.frozen import frozen
 from swarmctl.model.json_values import to_json
 from swarmctl.model.read import fold
 from swarmctl.model.slot import Record
-from swarmctl.ops.deletion import delete_keys
+from swarmctl.ops.keys.deletion import delete_keys
 from swarmctl.ops.loading import Loader
-from swarmctl.ops.pivot import filled_pivot
-from swarmctl.ops.sync import Step, sync_swarm
+from swarmctl.ops.queues import tasks_of
+from swarmctl.ops.sync import Step, filled_pivot, sync_swarm
+from swarmctl.ops.targets import any_client
 from swarmctl.ops.transfer.lines import Line, Slots, line_of
 from swarmctl.ops.transfer.pieces import Mint
-from swarmctl.ops.transfer.reading import read_slots
 from swarmctl.ops.transfer.spool import Chunk, Spool
-from swarmctl.protocol.holdings import PAGE_BYTES
+from swarmctl.protocol.keyspace.key_view import PAGE_BYTES
 
 OnClash = Literal["refuse", "replace", "skip"]
 """What to do with a key that the swarm has already, with other content."""
 
 
-@dataclass(frozen=True)
+@frozen
 class ImportReport:
     created: int
     replaced: int
@@ -34,6 +34,8 @@ class ImportReport:
     unreachable: list[str]
     causes: dict[str, str]
     dry_run: bool
+    tasks: int
+    """Those whose ids were new."""
 
 
 async def import_keys(swarm: SwarmAccess, spool: Spool, on_clash: OnClash, dry_run: bool, step: Step) -> ImportReport:
@@ -52,13 +54,32 @@ async def import_keys(swarm: SwarmAccess, spool: Spool, on_clash: OnClash, dry_r
             try:
                 for page in _pages(mint, chunk, await _make_way(swarm, pivot.admin, chunk, clashing)):
                     await loader.add(page)
-                await loader.complete({mint.actor: mint.counter})
+                await loader.complete(dict(mint.progress))
             except SwarmError as error:
                 raise SwarmError(f"The import stopped after {done:,} keys. Run it again.\n  {error}") from None
             step(f"Importing ({(done := done + len(chunk)):,} of {wanted:,} keys)")
+    new_tasks = await _import_tasks(swarm, pivot.admin, spool, dry_run, step)
+    if (wanted or new_tasks) and not dry_run:
         causes = (await sync_swarm(swarm, step=step)).causes
     created, skipped = wanted - replaced, len(clashing) - replaced
-    return ImportReport(created, replaced, skipped, len(unchanged), list(causes), causes, dry_run)
+    return ImportReport(created, replaced, skipped, len(unchanged), list(causes), causes, dry_run, new_tasks)
+
+
+async def _import_tasks(swarm: SwarmAccess, admin: ReplicaAdmin, spool: Spool, dry_run: bool, step: Step) -> int:
+    """As puts are, they come beside whatever the swarm has of their ids by then, and replace nothing."""
+    total, mint, loader = 0, Mint(), Loader(admin)
+    for queue, pieces in spool.tasks.items():
+        async for known in tasks_of(admin, queue, with_done=True):
+            for task in known:
+                pieces.pop(tasks.slot_of(task.id), None)
+        total, key = total + len(pieces), tasks.key_of(queue)
+        if pieces and not dry_run:
+            await swarm.audit(f"import: tasks put in {queue!r} {len(pieces):,}")
+            step(f"Importing ({total:,} tasks)")
+            for page in _pages(mint, {key: list(pieces.values())}, {key: {}}):
+                await loader.add(page)
+            await loader.complete(dict(mint.progress))
+    return total
 
 
 async def _compare(admin: ReplicaAdmin, spool: Spool, step: Step) -> tuple[set[str], set[str]]:
@@ -67,7 +88,7 @@ async def _compare(admin: ReplicaAdmin, spool: Spool, step: Step) -> tuple[set[s
     clashing: set[str] = set()
     compared = 0
     for chunk in spool.chunks():
-        async for key, slots in read_slots(admin, list(chunk)):
+        async for key, slots in admin.read_slots(list(chunk)):
             if slots and (held := line_of(key, slots)):
                 offered = line_of(key, Mint().slots(chunk[key], {})) or {}
                 (unchanged if _content(held) == _content(offered) else clashing).add(key)
@@ -78,7 +99,7 @@ async def _compare(admin: ReplicaAdmin, spool: Spool, step: Step) -> tuple[set[s
 def _content(line: Line) -> str:
     """As JSON, in which 1, 1.0 and true differ. A file need not say who wrote an entry, or when."""
     parts = [line, *line.get("other_kinds", ())]
-    fields = ("kind", "sharded", "value", "siblings")
+    fields = ("kind", "sharded", "value", "siblings", "expires")
     return to_json([[*map(part.get, fields), sorted(part.get("rows", {}).items())] for part in parts])
 
 
@@ -93,12 +114,12 @@ def _refusal(line_numbers: Mapping[str, int]) -> InvalidInput:
 
 async def _make_way(swarm: SwarmAccess, admin: ReplicaAdmin, chunk: Chunk, clashing: set[str]) -> dict[str, Slots]:
     """Returns the slots that each key's new ones are to replace."""
-    held = {key: slots async for key, slots in read_slots(admin, list(chunk))}
+    held = {key: slots async for key, slots in admin.read_slots(list(chunk))}
     if doomed := [key for key in chunk if key in clashing and not _is_one_write(key, held[key], chunk)]:
-        client = await swarm.client(swarm.member(admin.name).agents[0])
+        client = await any_client(swarm, swarm.config.by_name.keys() - {admin.name})
         await delete_keys(client, doomed, 1, None, lambda text: None)
         await client.close()
-        held |= {key: slots async for key, slots in read_slots(admin, doomed)}
+        held |= {key: slots async for key, slots in admin.read_slots(doomed)}
     # A key that an agent has made since the comparison is not replaced: the two become siblings.
     return {key: slots if key in clashing or not fold(key, slots).exists else {} for key, slots in held.items()}
 
@@ -111,7 +132,7 @@ def _pages(mint: Mint, chunk: Chunk, replaced: Mapping[str, Slots]) -> Iterator[
             if size >= PAGE_BYTES:
                 yield page
                 page, size = [], 0
-            page.append((key, slot_id, slot))
+            page.append(Record(key, slot_id, slot))
             size += slot.size + len(key)
     if page:
         yield page

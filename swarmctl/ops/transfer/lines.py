@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from swarmctl.model import kinds, limits
+from swarmctl.model.bookkeeping import marker_in
 from swarmctl.model.read import Read, fold
-from swarmctl.model.slot import Slot, age_order
+from swarmctl.model.sharding import fits
+from swarmctl.model.slot import EMPTY, Slot, age_order
 from swarmctl.model.values import decode
 
 LONGEST_LINE = 256 * limits.MIB
@@ -21,28 +23,46 @@ def line_of(key: str, slots: Slots) -> Line | None:
     if not read.exists:
         return None
     line = {"key": key, **_part(read, slots)}
-    for kind, value in read.other_kinds.items():
-        if kind == "register" and kinds.MARKER in slots:  # the siblings that fit are folded into the value already
-            part = {"kind": kind, "value": value}
-        else:
-            part = _part(fold(key, _of_kind(slots, kind)), slots)
+    for kind in read.other_kinds:
+        part = _part(fold(key, _of_kind(slots, kind)), slots)
+        if kind == "register" and (marker := marker_in(slots.get(kinds.MARKER, EMPTY))):
+            # The siblings that fit are folded into the value already.
+            misfits = [decode(each.value or b"") for each in slots[kinds.REGISTER].live if not fits(marker.kind, each)]
+            if read.kind == "register":
+                line["siblings"] = [*misfits, *read.siblings]
+                continue
+            part = {"kind": kind, "value": misfits[-1]} | ({"siblings": misfits} if misfits[1:] else {})
         line.setdefault("other_kinds", []).append(part)
     return line
 
 
 def _part(read: Read, slots: Slots) -> Line:
     part: Line = {"kind": read.kind, "value": read.value}
-    if read.sharded:
+    if read.sharded == read.kind:
         part["sharded"] = True
     if read.kind == "per-agent":
-        part["rows"] = read.rows
+        part["rows"] = dict(sorted(read.rows.items()))
     if read.kind == "register" and len(read.siblings) > 1:
         part["siblings"] = read.siblings
     elif read.kind in ("map", "per-agent") and (siblings := _siblings_by_name(_of_kind(slots, read.kind))):
         part["siblings"] = siblings
     elif read.kind == "log":
         part["times"], part["writers"] = _authorship(len(read.value), slots)
+    if expires := _expiries(read):
+        part["expires"] = expires
     return part
+
+
+def _expiries(read: Read) -> float | list[float | None] | dict[str | None, float | None] | None:
+    """A register's time, or one for each of its siblings; or a time for each row that has one."""
+    versions = [version for version in read.versions if not version.deleted]
+    if all(version.expires is None for version in versions):
+        return None
+    if read.kind == "per-agent":
+        latest = {version.field: version.expires for version in versions if version.field}
+        return {agent: time for agent, time in latest.items() if time is not None}
+    times = [version.expires for version in versions if version.field is None][: len(read.siblings)]
+    return None if read.kind != "register" or not any(times) else times if len(times) > 1 else times[0]
 
 
 def _of_kind(slots: Slots, kind: str) -> Slots:

@@ -6,26 +6,28 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from swarmctl.fleet.inventory.spelling import suggest
-from swarmctl.model import kinds
+from swarmctl.model import kinds, limits
 from swarmctl.model.bookkeeping import Marker
-from swarmctl.model.clock import actor_name
+from swarmctl.model.clock import Clock, actor_name
 from swarmctl.model.errors import InvalidInput
 from swarmctl.model.packing import pack
 from swarmctl.model.slot import EMPTY, Slot, Version, written
-from swarmctl.model.values import check_text, encode
+from swarmctl.model.values import INTEGERS, check_text, encode
+from swarmctl.model.write import check_step
 from swarmctl.ops.transfer.lines import Line, Slots
 
 WRITER = "import"
 _FIELDS = {
-    "register": ("siblings",),
+    "register": ("siblings", "expires"),
     "counter": ("sharded",),
     "set": (),
     "map": ("siblings", "sharded"),
-    "per-agent": ("rows", "siblings", "sharded"),
+    "per-agent": ("rows", "siblings", "sharded", "expires"),
     "log": ("times", "writers", "sharded"),
 }
-_TYPE_NAMES = {int: "a whole number", list: "a list", dict: "an object", bool: "true or false"}
-_YEAR_3000 = 32_503_680_000
+_TYPE_NAMES = {int: "a number", list: "a list", dict: "an object", bool: "true or false"}
+_MOST_SHARDS = 10_000
+YEAR_3000 = 32_503_680_000
 
 
 class Piece(NamedTuple):
@@ -34,6 +36,7 @@ class Piece(NamedTuple):
     value: bytes | None
     writer: str = WRITER
     time: float | None = None
+    expires: float | None = None
 
 
 def pieces_of(line: Any) -> tuple[str, list[Piece]]:
@@ -54,27 +57,29 @@ def pieces_of(line: Any) -> tuple[str, list[Piece]]:
 
 
 class Mint:
-    """An actor that lives for one import. It is no replica's, so it can write any agent's row and any entry's time."""
+    """Actors that live for one import. Being no replica's, they can write any agent's row and any entry's time."""
 
     def __init__(self) -> None:
-        self.actor = actor_name(WRITER, random.SystemRandom().getrandbits(48))
-        self.counter = 0
+        self._first = random.SystemRandom().getrandbits(47)
+        self.progress: Clock = {}
 
     def slots(self, pieces: Sequence[Piece], held: Slots) -> dict[bytes, Slot]:
         """They replace what `held` has in the same slots. Pieces of one slot become siblings."""
         if held.get(kinds.MARKER, EMPTY).live and all(piece.slot_id != kinds.MARKER for piece in pieces):
             pieces = [Piece(kinds.MARKER, None), *pieces]  # a marker outlives a delete
         made: dict[bytes, Slot] = {}
-        now = time.time()
-        for slot_id, value, writer, moment in pieces:
-            self.counter += 1
+        now, shards = time.time(), 0
+        for slot_id, value, writer, moment, expires in pieces:
+            # An actor has one shard, so a counter past 64 bits takes several actors.
+            actor = actor_name(WRITER, self._first + (shards if slot_id == kinds.SHARD else 0))
+            counter = self.progress[actor] = self.progress.get(actor, 0) + 1
             if slot_id == kinds.SHARD:
-                slot_id = kinds.named(kinds.SHARD, self.actor)
+                slot_id, shards = kinds.named(kinds.SHARD, actor), shards + 1
             elif slot_id == kinds.ENTRY:
-                slot_id = kinds.entry_id(self.actor, self.counter)
+                slot_id = kinds.entry_id(actor, counter)
             before = held.get(slot_id, EMPTY)
             version = Version(
-                self.actor, self.counter, now if moment is None else moment, writer, before.depth + 1, value
+                actor, counter, now if moment is None else moment, writer, before.depth + 1, value, expires
             )
             made[slot_id] = written(before, version, None, made.get(slot_id, EMPTY).versions)
         return made
@@ -91,12 +96,27 @@ def _pieces_of_kind(line: Line, also: Sequence[str]) -> Iterator[Piece]:
     if "value" not in line and kind != "per-agent" and not (kind == "register" and "siblings" in line):
         raise InvalidInput('It has no "value".')
     pieces = _BY_KIND[kind](line)
+    if line.get("expires") is not None:
+        pieces = _expiring(pieces, line["expires"])
     if _typed(line, "sharded", bool, False):
         yield Piece(kinds.MARKER, pack(Marker(kind, active=True)))
         pieces = pieces or [Piece(kinds.REGISTER, encode(line.get("value")))]
+    if not pieces and kind == "map":
+        pieces = [Piece(kinds.FIELD, kinds.REMOVED)]
     if not pieces:
         raise InvalidInput(f"An empty {kind} is the same as no key. Leave the line out.")
     yield from pieces
+
+
+def _expiring(pieces: list[Piece], expires: Any) -> list[Piece]:
+    if type(expires) is dict and expires.keys() <= {piece.writer for piece in pieces}:
+        expires = [expires.get(piece.writer) for piece in pieces]
+    times = expires if type(expires) is list else [expires] * len(pieces)
+    if len(times) != len(pieces) or not all(
+        t is None or (type(t) in (int, float) and 0 < t < YEAR_3000) for t in times
+    ):
+        raise InvalidInput('"expires" must be seconds since the epoch: one time, or one for each sibling or row.')
+    return [piece._replace(expires=time and float(time)) for piece, time in zip(pieces, times, strict=True)]
 
 
 def _register(line: Line) -> list[Piece]:
@@ -106,7 +126,14 @@ def _register(line: Line) -> list[Piece]:
 
 
 def _counter(line: Line) -> list[Piece]:
-    return [Piece(kinds.SHARD, encode(_typed(line, "value", int)))]
+    if type(total := line.get("value")) is float:
+        return [Piece(kinds.SHARD, encode(check_step(total)))]
+    total = _typed(line, "value", int)
+    most = INTEGERS[0 if total < 0 else -1]
+    full, rest = divmod(total, most)
+    if full >= _MOST_SHARDS:
+        raise InvalidInput(f"The counter is larger than {_MOST_SHARDS:,} replicas can count. Import it as a string.")
+    return [Piece(kinds.SHARD, encode(share)) for share in [rest, *[most] * full]]
 
 
 def _set(line: Line) -> list[Piece]:
@@ -115,6 +142,12 @@ def _set(line: Line) -> list[Piece]:
 
 
 def _map(line: Line) -> list[Piece]:
+    fields = _typed(line, "value", dict)
+    long = {name: value for name, value in fields.items() if len(name.encode(errors="replace")) > limits.KEY_BYTES}
+    if long and line.get("sharded"):
+        # Only the register that the map was sharded from can hold such names.
+        rest = {name: value for name, value in fields.items() if name not in long}
+        return [Piece(kinds.REGISTER, encode(long)), *_map(line | {"value": rest})]
     return [Piece(kinds.named(kinds.FIELD, name), value) for name, value in _named(line, "value")]
 
 
@@ -136,7 +169,7 @@ def _log(line: Line) -> list[Piece]:
     if not len(values) == len(times) == len(writers):
         raise InvalidInput('"times" and "writers" must be as long as "value". Make them so, or leave them out.')
     if "times" in line:
-        if not all(type(each) in (int, float) and 0 <= each < _YEAR_3000 for each in times) or times != sorted(times):
+        if not all(type(each) in (int, float) and 0 <= each < YEAR_3000 for each in times) or times != sorted(times):
             raise InvalidInput('"times" must be seconds since the epoch, oldest first.')
         times = [float(each) for each in times]
     return [

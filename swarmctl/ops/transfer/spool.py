@@ -1,24 +1,24 @@
 """An import file, checked to its last line and kept on disk, so that a bad line stops it before any key is written."""
 
-import codecs
 import gzip
 import io
-import sys
 import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from swarmctl.model import limits
 from swarmctl.model.errors import InvalidInput, LimitExceeded
 from swarmctl.model.json_values import from_json
 from swarmctl.model.packing import pack, unpack
+from swarmctl.model.text import encoding_of
 from swarmctl.ops.sync import Step
 from swarmctl.ops.transfer.lines import LONGEST_LINE
 from swarmctl.ops.transfer.pieces import Piece, pieces_of
-from swarmctl.protocol.queries import KEYS_PER_PAGE
+from swarmctl.ops.transfer.task_lines import piece_of_task
+from swarmctl.protocol.keyspace.queries import KEYS_PER_PAGE
 
 Chunk = dict[str, list[Piece]]
 
@@ -29,9 +29,16 @@ class Spool:
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self.line_numbers: dict[str, int] = {}
+        self.tasks: dict[str, dict[bytes, Piece]] = {}
+        """By queue and slot. These are held in memory."""
 
     def add(self, number: int, text: str) -> None:
-        key, pieces = pieces_of(from_json(text))
+        if type(line := from_json(text)) is dict and "queue" in line and "key" not in line:
+            queue, piece = piece_of_task(line, number)
+            if self.tasks.setdefault(queue, {}).setdefault(piece.slot_id, piece) is not piece:
+                raise InvalidInput(f"The task {line['id'][:80]!r} is on an earlier line too. Keep one of them.")
+            return
+        key, pieces = pieces_of(line)
         if (first := self.line_numbers.setdefault(key, number)) != number:
             raise InvalidInput(f"The key {key[:80]!r} is on line {first:,} too. Keep one of them.")
         packed = pack((key, pieces))
@@ -53,10 +60,10 @@ class Spool:
 
 @contextmanager
 def spooled(path: Path, step: Step) -> Iterator[Spool]:
-    name = "standard input" if str(path) == "-" else str(path)
+    name = name_of(path)
     with tempfile.TemporaryFile() as file:
         spool, problems = Spool(file), []
-        for number, text in _lines(path, name):
+        for number, text in lines_of(path):
             if number == 1 and (text.startswith("[") or text == "{"):
                 recipe = "jq -c '.[]'" if text.startswith("[") else "jq -c ."
                 raise InvalidInput(f"{name} is JSON, but not one object a line. Pass it through `{recipe}`.")
@@ -75,17 +82,20 @@ def spooled(path: Path, step: Step) -> Iterator[Spool]:
         yield spool
 
 
-def _lines(path: Path, name: str) -> Iterator[tuple[int, str]]:
+def name_of(path: Path) -> str:
+    return "standard input" if str(path) == "-" else str(path)
+
+
+def lines_of(path: Path) -> Iterator[tuple[int, str]]:
     """Those that are not blank."""
+    name = name_of(path)
     try:
         with ExitStack() as stack:
-            raw: Any = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
-            if raw.peek(2).startswith(b"\x1f\x8b"):
-                raw = stack.enter_context(gzip.open(raw))
+            plain = stack.enter_context(open(0 if str(path) == "-" else path, "rb"))
+            raw = stack.enter_context(gzip.GzipFile(fileobj=plain)) if plain.peek(2).startswith(b"\x1f\x8b") else plain
             if (head := raw.peek(16)).startswith(b"swarmctl backup "):
                 raise InvalidInput(f"{name} is a backup. Use `swarmctl restore`.")
-            encoding = "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-            file = io.TextIOWrapper(raw, encoding, errors="surrogateescape")
+            file = io.TextIOWrapper(raw, encoding_of(head), errors="surrogateescape")
             for number, text in enumerate(iter(lambda: file.readline(LONGEST_LINE + 1), ""), 1):
                 if len(text) > LONGEST_LINE:
                     raise LimitExceeded(f"Line {number:,} of {name} is over the limit of {LONGEST_LINE:,} characters.")

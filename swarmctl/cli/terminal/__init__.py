@@ -1,0 +1,1 @@
+"""The terminal: output, prompts, signals, completion and exit statuses."""

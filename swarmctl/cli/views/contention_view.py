@@ -1,0 +1,88 @@
+"""A contention report in the terminal."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+
+from rich.padding import Padding
+from rich.text import Text
+
+from swarmctl.cli.terminal import output
+from swarmctl.cli.terminal.wording import safe, safe_lines
+from swarmctl.cli.views import contention_text as text
+from swarmctl.contention.findings import ContendedKey, Report
+
+_BARS = "▁▂▃▄▅▆▇█"
+_PLAIN_BARS = "_.:-=+*#"
+
+
+def show_report(report: Report) -> None:
+    output.say(f"Contention in {safe(report.source)}", "bold")
+    output.say(text.summary(report))
+    for warning in (*report.doubts, *report.warnings):
+        output.say(warning, "yellow")
+    if report.contended:
+        show_section(text.contended_table(report))
+    elif report.writes or report.doubts:
+        output.say(f"\n{text.all_clear(report)}.", "yellow" if report.doubts else "green")
+    for found in report.contended:
+        show_finding(found)
+    for family in report.families:
+        if family.advice != "none":
+            _show_advice(family.pattern, family.advice, list(text.family_explanation(family)))
+            if family.rule:
+                _verbatim(Text(f"  {safe(family.rule)}", "bold"))
+    for section in text.other_tables(report):
+        show_section(section)
+    if worst := next((found for found in report.contended if found.sql), None):
+        _show_sql(worst)
+
+
+def show_section(section: text.Section) -> None:
+    output.say(f"\n{section.title}", "bold cyan")
+    table = output.table(section.headers, section.rows)
+    # A long key wraps; a figure never does.
+    for column, header in zip(table.columns, section.headers, strict=True):
+        column.no_wrap = header not in ("key", "pattern", "worst")
+    output.show(table)
+    if section.note:
+        output.say(section.note, "dim")
+
+
+def show_finding(found: ContendedKey) -> None:
+    trend = [] if found.trend == "unknown" else [("Trend", f"{sparkline(found.history)} {found.trend}")]
+    _show_advice(found.key, text.advice_label(found), [*trend, *text.explanation(found)])
+    if found.command:
+        _verbatim(Text.assemble(("  Run      ", "dim"), (safe(found.command), "bold")))
+
+
+def _show_advice(name: str, advice: str, lines: Sequence[tuple[str, str]]) -> None:
+    output.say()
+    style = "green" if advice in ("none", "sharded") else "bold yellow"
+    output.show(Text.assemble((safe(name), "bold"), ": ", (advice, style)))
+    table = output.table(["", ""], [[output.styled(label.ljust(7), "dim"), line] for label, line in lines])
+    table.columns[0].no_wrap = True
+    output.show(Padding(table, (0, 0, 0, 2), expand=False))
+
+
+def sparkline(values: Sequence[float], width: int = 24) -> str:
+    """Only nothing at all gets the lowest bar."""
+    step = max(1, len(values) // width)
+    sums = [sum(values[at : at + step]) for at in range(0, len(values), step)]
+    bars = _BARS if output.console().encoding.startswith("utf") else _PLAIN_BARS
+    highest = max(sums, default=0) or 1
+    return "".join(bars[math.ceil(each / highest * (len(bars) - 1))] for each in sums)
+
+
+def _show_sql(found: ContendedKey) -> None:
+    for dialect, sql in (found.sql or {}).items():
+        output.say(f"\n-- For {text.DIALECTS[dialect]}, on {found.shards} shards", "bold cyan")
+        if dialect == "sqlite":
+            for line in textwrap.wrap(text.SQLITE_NOTE, 76):
+                _verbatim(Text(f"-- {line}", "dim"))
+        _verbatim(Text(safe_lines(sql.rstrip())))
+
+
+def _verbatim(line: Text) -> None:
+    """Left for the terminal to wrap, so that it can be copied whole."""
+    output.console().print(line, soft_wrap=True)

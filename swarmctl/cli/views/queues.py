@@ -1,0 +1,20 @@
+"""Queues' counts, as `queue` and `top` show them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from swarmctl.cli.terminal import output
+from swarmctl.model.tasks import Counts
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+
+def counts_table(queues: Iterable[Counts]) -> Table:
+    rows = [
+        (each.name, each.ready, each.delayed, each.running, output.styled(f"{each.dead:,}", "red" if each.dead else ""))
+        for each in queues
+    ]
+    return output.table(["queue", ">ready", ">delayed", ">running", ">dead"], rows)

@@ -1,0 +1,1 @@
+"""Looking at a swarm. Nothing here changes it."""

@@ -1,0 +1,134 @@
+"""Collects a contention report from the replicas: a ranking first, and then the details of the keys that stand out."""
+
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from swarmctl.client.admin import ReplicaAdmin
+from swarmctl.contention.findings import COLUMNS, RecentContention, Report, slightness
+from swarmctl.contention.live.report import KeyState, live_report, rank
+from swarmctl.contention.live.survey import RANKED, Survey
+from swarmctl.contention.live.timeline import Cell, Timeline, add_up, timelines
+from swarmctl.fleet.access import SwarmAccess
+from swarmctl.fleet.inventory.spelling import suggest
+from swarmctl.model.contention import RankingQuestion, TalliesQuestion
+from swarmctl.model.errors import InvalidInput, SwarmError
+from swarmctl.model.groups import group_of
+from swarmctl.ops.inspect.listing import kind_of
+from swarmctl.ops.targets import any_client, require_some
+
+T = TypeVar("T")
+DETAILED = 50
+"""The most suspect keys, at least, get a full history. The rest are only added up."""
+EXAMINED = 5000
+PAGE = 5000
+"""Keys in one question. Each makes a replica read its whole log, and this many of the longest still fit a frame."""
+RECENT = 300.0
+"""Seconds over which a single key is judged."""
+
+
+class ContentionLogs:
+    """The logs of the replicas that go on answering. One that stops is named, and not asked again."""
+
+    def __init__(self, swarm: SwarmAccess, silent: Mapping[str, str] | None = None) -> None:
+        self._swarm = swarm
+        self.causes = dict(silent or {})
+
+    async def survey(self, since: float, limit: int = RANKED) -> Survey:
+        question = RankingQuestion(since, time.time() + 86400, limit)  # a replica's clock may be ahead of ours
+        return Survey(await self._ask(lambda admin: admin.contention_ranking(question)))
+
+    async def timelines(self, survey: Survey, keys: Sequence[str], columns: int = COLUMNS) -> dict[str, Timeline]:
+        found: dict[str, Timeline] = {}
+        for at in range(0, len(keys) if survey.buckets else 0, PAGE):
+            question = TalliesQuestion(list(keys[at : at + PAGE]), survey.edges(columns))
+            found |= timelines((await self._ask(partial(ReplicaAdmin.contention_tallies, question=question))).values())
+        return found
+
+    async def timeline(self, key: str, since: float) -> Timeline | None:
+        return (await self.timelines(await self.survey(since, limit=0), [key], columns=1)).get(key)
+
+    async def _ask(self, ask: Callable[[ReplicaAdmin], Awaitable[T]]) -> dict[str, T]:
+        names = [name for name in self._swarm.config.by_name if name not in self.causes]
+        asked = await self._swarm.ask_all(ask, names)
+        self.causes |= asked.unreachable
+        require_some(asked.answers, self.causes)
+        return dict(asked.answers)
+
+
+async def recent_contention(swarm: SwarmAccess, key: str, silent: Mapping[str, str]) -> RecentContention | None:
+    """None if nobody has tried to write the key of late."""
+    if not (line := await ContentionLogs(swarm, silent).timeline(key, time.time() - RECENT)):
+        return None
+    # What a key suffered before it was sharded is over.
+    kind = line.latest_kind()
+    was_sharded = kind not in (None, "register") and line.of_kind("register")
+    seen = add_up(
+        Cell({name: each for name, each in cell.kinds.items() if name != "register"}) if was_sharded else cell
+        for cell in line.cells
+    )
+    fought_over = not slightness(seen.collisions, seen.collisions / (seen.writes or 1))
+    return RecentContention(
+        RECENT, seen.writes, line.writers, seen.conflicts, seen.retries, seen.waits, seen.lost_seconds, fought_over
+    )
+
+
+async def report_on_swarm(
+    swarm: SwarmAccess,
+    since: float,
+    top: int = 10,
+    *,
+    group: str | None = None,
+    inventory: str | None = None,
+    with_rivals: bool = False,
+) -> Report:
+    """`inventory` is the file that the commands in the advice must name, if any.
+
+    With `group`, it is about the keys that this group tried to write, and counts all who met it there.
+    """
+    groups = sorted(set(map(group_of, swarm.config.by_agent)))
+    if group is not None and group not in groups:
+        raise InvalidInput(f"The swarm has no group {group[:80]!r}. {suggest(group, groups)}")
+    logs = ContentionLogs(swarm)
+    survey = await logs.survey(since)
+    if group is not None:
+        known = await logs.timelines(survey, list(survey.keys), columns=1)
+        survey.keys = {key: survey.keys[key] for key, line in known.items() if group in map(group_of, line.agents)}
+    suspects = survey.suspects()
+    detailed = suspects[: max(DETAILED, 2 * top)]
+    lines = await logs.timelines(survey, detailed)
+    rest = [key for key in dict.fromkeys([*survey.busiest(top), *suspects[:EXAMINED]]) if key not in lines]
+    lines |= await logs.timelines(survey, rest, columns=1)
+    states = await _states(swarm, rank(lines)[: len(detailed)], logs.causes)
+    report = live_report(
+        swarm.config.name,
+        survey,
+        lines,
+        states,
+        top=top,
+        inventory=inventory,
+        with_rivals=with_rivals,
+        ruled_kind=swarm.config.shard_kind_for,
+    )
+    warnings = list(report.warnings)
+    if len(suspects) > EXAMINED:
+        warnings.append(f"Only the worst {EXAMINED:,} of {len(suspects):,} keys that may be contended were examined.")
+    if group is not None:
+        warnings.append(f"Only keys that {group} wrote are listed. The figures count every agent's writes.")
+    if logs.causes:
+        warnings.append("The writes made through replicas that did not answer are missing, so figures may be too low.")
+    return replace(report, warnings=warnings, unreachable=list(logs.causes), causes=logs.causes)
+
+
+async def _states(swarm: SwarmAccess, keys: Sequence[str], silent: Mapping[str, str]) -> dict[str, KeyState]:
+    """From one replica, alone, so that nothing is repaired."""
+    states = {}
+    with suppress(SwarmError):  # the advice can do without
+        client = await any_client(swarm, silent)
+        for key in keys:
+            kind = await kind_of(client, key)
+            states[key] = KeyState(kind, (await client.get(key, r=1)).value if kind == "register" else None)
+    return states

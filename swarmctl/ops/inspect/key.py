@@ -1,0 +1,142 @@
+"""What every replica holds of one key. It reads raw slots, and so repairs nothing."""
+
+from typing import Any
+
+from swarmctl.contention.findings import RecentContention
+from swarmctl.fleet.access import SwarmAccess
+from swarmctl.model import kinds
+from swarmctl.model.clock import Clock
+from swarmctl.model.frozen import frozen
+from swarmctl.model.read import LeaseState, fold
+from swarmctl.model.values import check_text, decode
+from swarmctl.ops.inspect.contention import recent_contention
+from swarmctl.ops.inspect.key_versions import Holding, KeyVersion, Slots, clock_of, compare, merged
+from swarmctl.ops.inspect.listing import explain_absence
+from swarmctl.ops.targets import placement, require_some
+
+SMALL_KEY_BYTES = 64 * 1024
+"""A key of this size is cheap to fetch from every replica."""
+FETCH_BYTES = 64 * 1024 * 1024
+"""Once so much has been fetched of a huge key that is changing, its remaining versions are only named."""
+
+
+@frozen
+class SiblingReport:
+    value: Any
+    writer: str
+    time: float
+    clock: Clock
+    """The write's own dot. The history that it saw is in the clocks of the versions that hold it."""
+    field: str | None
+    held_by: list[str]
+    """Labels of versions."""
+
+
+@frozen
+class KeyReport:
+    key: str
+    exists: bool
+    kind: str | None
+    value: Any
+    """Of all versions merged: what every replica will read."""
+    converged: bool
+    siblings: list[SiblingReport]
+    """A register's values, even if it has only one; or those of a map's fields that have several. Oldest first."""
+    versions: list[KeyVersion]
+    """The most widely held first."""
+    clock: Clock
+    rows: dict[str, Any]
+    other_kinds: dict[str, Any]
+    sharded: str | None
+    lease: LeaseState | None
+    servers: dict[str, list[str]]
+    """Each one's replicas."""
+    unreachable: list[str]
+    causes: dict[str, str]
+    contention: RecentContention | None
+    hint: str | None = None
+    """If no replica has it: what may have been meant."""
+
+
+async def inspect_key(swarm: SwarmAccess, key: str) -> KeyReport:
+    holdings, causes = await _survey(swarm, check_text(key))
+    whole = merged(holdings)
+    versions = compare(holdings, whole)
+    read = fold(key, whole)
+    return KeyReport(
+        key=key,
+        exists=read.exists,
+        kind=read.kind,
+        value=read.value,
+        converged=len(versions) == 1 and not causes,
+        siblings=_siblings(whole, {v.label: h.slots or {} for v, h in zip(versions, holdings, strict=True)}),
+        versions=versions,
+        clock=clock_of(whole),
+        rows=read.rows,
+        other_kinds=read.other_kinds,
+        sharded=read.sharded,
+        lease=read.lease,
+        servers=placement(swarm),
+        unreachable=[name for name in swarm.config.by_name if name in causes],
+        causes=causes,
+        contention=await recent_contention(swarm, key, causes),
+        hint=None if whole else await explain_absence(swarm, key, causes),
+    )
+
+
+async def _survey(swarm: SwarmAccess, key: str) -> tuple[list[Holding], dict[str, str]]:
+    """Digests first, so that a key that has converged crosses the network once."""
+    digests = await swarm.ask_all(lambda admin: admin.key_digest(key))
+    causes = dict(digests.unreachable)
+    by_digest: dict[str, list[str]] = {}
+    for name, digest in digests.answers.items():
+        by_digest.setdefault(digest, []).append(name)
+
+    holdings: list[Holding] = []
+    fetched_bytes = 0
+    for names in sorted(by_digest.values(), key=len, reverse=True):
+        slots = None
+        while names and slots is None and fetched_bytes < FETCH_BYTES:
+            asked = await swarm.ask_all(lambda admin: admin.slots(key), names[:1])
+            slots = asked.answers.get(names[0])
+            causes |= asked.unreachable
+            names = [name for name in names if name not in causes]
+        if names:
+            holdings.append(Holding(names, slots))
+        size = sum(slot.size for slot in (slots or {}).values())
+        if slots and not fetched_bytes and size <= SMALL_KEY_BYTES and len(by_digest) > 1:
+            # The key is on the move, and one replica's slots may no longer stand for others with the same digest.
+            asked = await swarm.ask_all(lambda admin: admin.slots(key), [n for n in digests.answers if n not in causes])
+            holdings = [Holding([name], held) for name, held in asked.answers.items()]
+            causes |= asked.unreachable
+            break
+        fetched_bytes += size
+    require_some([name for holding in holdings for name in holding.replicas], causes)
+    return _distinct(holdings), causes
+
+
+def _distinct(holdings: list[Holding]) -> list[Holding]:
+    distinct: list[Holding] = []
+    for holding in holdings:
+        same = next((d for d in distinct if holding.slots is not None and d.slots == holding.slots), None)
+        if same:
+            same.replicas += holding.replicas
+        else:
+            distinct.append(holding)
+    return sorted(distinct, key=lambda holding: -len(holding.replicas))
+
+
+def _siblings(whole: Slots, held: dict[str, Slots]) -> list[SiblingReport]:
+    siblings = []
+    for slot_id in sorted(i for i in whole if i[:1] in (kinds.REGISTER, kinds.FIELD)):
+        field = None if slot_id == kinds.REGISTER else kinds.name_of(slot_id)
+        live = [version for version in whole[slot_id].versions if version.value]
+        if field is not None and len(live) < 2:
+            continue
+        for version in live:
+            holders = [
+                label for label, slots in held.items() if slot_id in slots and version in slots[slot_id].versions
+            ]
+            value, dot = decode(version.value or b""), {version.actor: version.counter}
+            siblings.append(SiblingReport(value, version.writer, version.time, dot, field, holders))
+    return siblings

@@ -1,0 +1,50 @@
+"""Who holds which lease, and taking one away."""
+
+import asyncio
+from collections.abc import Callable
+
+from swarmctl.fleet.access import SwarmAccess
+from swarmctl.model.errors import SwarmError
+from swarmctl.model.frozen import frozen
+from swarmctl.model.status import Claimed
+from swarmctl.model.values import check_text
+from swarmctl.ops.targets import best_connected
+from swarmctl.protocol.wire.requests import ListClaims, Revoke
+
+_LOOK_EVERY = 0.25
+
+
+@frozen
+class Claims:
+    claims: list[Claimed]
+
+
+@frozen
+class Released:
+    key: str
+    holder: str
+    token: int
+    free: bool
+    """Whether that lease is over. If not, it ends within `remaining_seconds`."""
+    remaining_seconds: float
+
+
+async def list_claims(swarm: SwarmAccess, prefix: str = "") -> Claims:
+    admin = await best_connected(swarm)
+    return Claims(await admin.call_patiently(ListClaims(check_text(prefix, "prefix", may_be_empty=True))))
+
+
+async def release(swarm: SwarmAccess, key: str, wait: bool, on_waiting: Callable[[Claimed], None]) -> Released:
+    """The lease is renewed no more, so it ends when its holder next tries that, or when its time is up."""
+    admin = await best_connected(swarm)
+    if (taken := await admin.call_patiently(Revoke(check_text(key)))) is None:
+        raise SwarmError(f"Nobody holds {key!r}. `swarmctl inspect claims` lists the leases that run.")
+    await swarm.audit(f"release {key!r}, held by {taken.holder}")
+    while True:
+        running = [each for each in await admin.call_patiently(ListClaims(key)) if each.key == key]
+        if not running or running[0].token != taken.token:
+            return Released(key, taken.holder, taken.token, True, 0.0)
+        if not wait:
+            return Released(key, taken.holder, taken.token, False, running[0].remaining_seconds)
+        on_waiting(running[0])
+        await asyncio.sleep(_LOOK_EVERY)

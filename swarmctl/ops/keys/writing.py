@@ -1,0 +1,41 @@
+"""One write, made as an agent."""
+
+from collections.abc import Awaitable, Callable
+
+from swarmctl.client.asynchronous import AsyncReceipt, AsyncSwarm
+from swarmctl.fleet.access import SwarmAccess
+from swarmctl.model.config import QuorumSize
+from swarmctl.model.frozen import frozen
+from swarmctl.ops.targets import client_as
+
+
+@frozen
+class Writer:
+    """What every write of a command has in common."""
+
+    agent: str | None = None
+    w: QuorumSize | None = None
+    op_id: str | None = None
+
+    async def client(self, swarm: SwarmAccess) -> AsyncSwarm:
+        return await client_as(swarm, self.agent, self.op_id)
+
+
+@frozen
+class Written:
+    key: str
+    committed: bool
+    copies: int
+    servers: list[str]
+    agent: str
+
+    @classmethod
+    def of(cls, receipt: AsyncReceipt, client: AsyncSwarm) -> "Written":
+        return cls(receipt.key, receipt.committed, receipt.copies, list(receipt.servers), client.agent)
+
+
+async def write_as(
+    swarm: SwarmAccess, writer: Writer, send: Callable[[AsyncSwarm], Awaitable[AsyncReceipt]]
+) -> Written:
+    client = await writer.client(swarm)
+    return Written.of(await send(client), client)

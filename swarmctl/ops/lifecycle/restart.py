@@ -1,0 +1,87 @@
+"""`swarmctl restart` and `swarmctl rotate-secret`: rolling changes that leave the inventory out of it."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Mapping, Sequence
+
+from swarmctl.fleet.apply.run import apply_plan
+from swarmctl.fleet.change import Change, Progress, quietly
+from swarmctl.fleet.host import Site
+from swarmctl.fleet.inventory.records import Inventory
+from swarmctl.fleet.observe.survey import Survey, never_started, take_survey
+from swarmctl.fleet.plan.builder import PlanBuilder
+from swarmctl.fleet.plan.restart import plan_restart
+from swarmctl.fleet.plan.rotation import plan_rotation
+from swarmctl.fleet.plan.steps import Plan
+from swarmctl.fleet.plan.switch import require_switched
+from swarmctl.fleet.replicas import Replicas
+from swarmctl.fleet.sites import open_site
+from swarmctl.model.errors import InvalidInput, Unavailable
+from swarmctl.model.frozen import frozen
+from swarmctl.ops.lifecycle.consent import Confirm, audited, require_consent
+from swarmctl.ops.targets import Part, select
+
+
+@frozen
+class RollingResult:
+    changes: tuple[Change, ...]
+    unwell: Mapping[str, str]
+    """Agents that crashed when they were started again, each with how."""
+
+
+async def restart(
+    inventory: Inventory,
+    names: Sequence[str] = (),
+    *,
+    only: Part | None = None,
+    dry_run: bool = False,
+    confirm: Confirm | None = None,
+    progress: Progress = quietly,
+) -> RollingResult:
+    async with open_site(inventory) as site:
+        survey = await take_survey(site, inventory, lock=not dry_run)
+        builder = _builder(site, inventory, survey)
+        chosen = select(builder.config, names, only)
+        for name in (*chosen.replicas, *chosen.agents):
+            server = (builder.config.by_name.get(name) or builder.config.by_agent[name]).server
+            if server not in survey.servers:
+                raise Unavailable(f"{name} is on {server}, which does not answer. {survey.failures.get(server, '')}")
+        if not builder.running:
+            raise Unavailable(f"The swarm {inventory.name!r} is stopped. Start it with `swarmctl up`.")
+        # One replica that hangs must not keep another from being restarted.
+        hosts = {name: site.host(server) for name, server in survey.servers.items()}
+        async with Replicas(hosts, builder.config, builder.secrets[0]) as replicas:
+            builder.running = set((await replicas.ask_all(lambda admin: admin.status(), builder.running)).answers)
+        plan = plan_restart(builder, chosen.replicas, chosen.agents, secrets.token_hex(4))
+        if not plan.changes:
+            raise InvalidInput("swarmctl launches no program for these agents. Name a server to restart its replica.")
+        if not dry_run:
+            require_consent(plan.changes, confirm)
+        return await _carry_out(site, survey, plan, "restart", dry_run, progress)
+
+
+async def rotate_secret(inventory: Inventory, *, dry_run: bool = False, progress: Progress = quietly) -> RollingResult:
+    async with open_site(inventory) as site:
+        survey = await take_survey(site, inventory, lock=not dry_run)
+        for failure in survey.failures.values():
+            raise Unavailable(f"{failure}\nA server that missed the new secret would be locked out, so none got it.")
+        plan = plan_rotation(_builder(site, inventory, survey), secrets.token_hex(32))
+        return await _carry_out(site, survey, plan, "rotate-secret", dry_run, progress)
+
+
+def _builder(site: Site, inventory: Inventory, survey: Survey) -> PlanBuilder:
+    config, known_secrets = survey.deployment.config, survey.deployment.secrets
+    if config is None or not known_secrets:
+        raise next(iter(survey.failures.values()), never_started(inventory))
+    require_switched(survey, site.release)
+    return PlanBuilder(survey, config, known_secrets)
+
+
+async def _carry_out(
+    site: Site, survey: Survey, plan: Plan, command: str, dry_run: bool, progress: Progress
+) -> RollingResult:
+    if dry_run:
+        return RollingResult(plan.changes, {})
+    async with audited(site, list(survey.servers.values()), command, plan.changes):
+        return RollingResult(plan.changes, await apply_plan(site, survey, plan, progress))

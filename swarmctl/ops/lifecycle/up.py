@@ -1,0 +1,138 @@
+"""`swarmctl up`: observe, plan, ask, apply."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Collection, Mapping
+from dataclasses import field
+
+from swarmctl.fleet.apply.health import glance
+from swarmctl.fleet.apply.run import apply_plan
+from swarmctl.fleet.change import Change, Progress, quietly
+from swarmctl.fleet.host import Absent, Site, Trust
+from swarmctl.fleet.inventory.records import Inventory
+from swarmctl.fleet.inventory.spelling import suggest
+from swarmctl.fleet.observe.agent_faults import find_agent_faults
+from swarmctl.fleet.observe.agent_states import agent_states
+from swarmctl.fleet.observe.dead_servers import check_dead
+from swarmctl.fleet.observe.survey import Survey, check_replaced_servers, take_survey
+from swarmctl.fleet.plan.returns import removals
+from swarmctl.fleet.plan.steps import Plan, Rollout
+from swarmctl.fleet.plan.up import PlanInputs, plan_up
+from swarmctl.fleet.program import Program, load_programs
+from swarmctl.fleet.sites import open_site
+from swarmctl.model.config import SwarmConfig
+from swarmctl.model.errors import InvalidInput, Unavailable
+from swarmctl.model.frozen import frozen
+from swarmctl.ops.lifecycle.consent import Confirm, audited, require_consent
+from swarmctl.ops.lifecycle.notes import notes_on
+
+
+@frozen
+class UpResult:
+    changes: tuple[Change, ...]
+    config: SwarmConfig
+    unwell: Mapping[str, str] = field(default_factory=dict)
+    """Replicas and agents that are not well although all was done, each with what ails it."""
+    notes: tuple[str, ...] = ()
+
+
+async def up(
+    inventory: Inventory,
+    *,
+    dry_run: bool = False,
+    abandon: Collection[str] = (),
+    skip: Collection[str] = (),
+    rebalance: bool = False,
+    confirm: Confirm | None = None,
+    trust: Trust | None = None,
+    progress: Progress = quietly,
+) -> UpResult:
+    _check_skip(inventory, skip, rebalance)
+    programs = load_programs(inventory)
+    async with open_site(inventory, trust) as site:
+        progress(None, "looking at the servers")
+        survey = await take_survey(site, inventory, lock=not dry_run, abandon=abandon, skip=skip)
+        _check_servers(inventory, survey, abandon)
+        await check_replaced_servers(site, survey, abandon)
+        await check_dead(site, survey, abandon)
+        plan = await _plan(site, inventory, survey, programs, abandon, rebalance)
+        config, unwell = plan.expected.config, {}
+        if not dry_run:
+            require_consent(plan.changes, confirm)
+            unwell = await _carry_out(site, inventory, survey, plan, progress)
+        notes = (*notes_on(inventory, survey, plan), *site.remarks(inventory.servers))
+        return UpResult(plan.changes, config, unwell, notes)
+
+
+def _check_skip(inventory: Inventory, skip: Collection[str], rebalance: bool) -> None:
+    listed = [server.name for server in inventory.servers]
+    for name in skip:
+        if name not in listed:
+            raise InvalidInput(f"The inventory has no server {name[:80]!r} to skip. {suggest(name, listed)}")
+    if skip and rebalance:
+        raise InvalidInput(f"It is not safe to rebalance without {min(skip)}: a replica drains into every other.")
+
+
+def _check_servers(inventory: Inventory, survey: Survey, abandon: Collection[str]) -> None:
+    roster = survey.deployment.roster
+    listed = {server.name: server for server in inventory.servers}
+    if failures := {name: failure for name, failure in survey.failures.items() if name in listed}:
+        if not all(isinstance(failure, Unavailable) for failure in failures.values()) and len(failures) == 1:
+            raise next(iter(failures.values()))
+        lines = list(dict.fromkeys(map(str, failures.values())))
+        if failures.keys() & roster.keys():
+            flags = " ".join(f"--skip {name}" for name in sorted({*failures, *survey.skipped}))
+            meanwhile = f" To change the others meanwhile, pass {flags}." * (len(survey.servers) > len(roster) // 2)
+            lines.append(f"Nothing was changed.{meanwhile} If a server is gone for good, take it out of the inventory.")
+        raise Unavailable("\n".join(lines))
+    for name in survey.skipped:
+        if name not in roster:
+            raise InvalidInput(f"No server that answers knows {name} as one of the swarm's, so it can't be skipped.")
+    for name in abandon:
+        if name in listed and (name not in roster or roster[name].ssh == listed[name].ssh):
+            raise InvalidInput(f"{name} is in the inventory. Take it out, or give it a new address, to abandon it.")
+        if name not in {*roster, *survey.failures, *survey.deployment.removed}:
+            raise InvalidInput(f"The swarm has no server {name!r} to abandon. {suggest(name, roster or listed)}")
+    if abandon and inventory.is_local:
+        raise InvalidInput("A local server can always be reached, and so be drained. Leave out --abandon.")
+
+
+async def _plan(
+    site: Site,
+    inventory: Inventory,
+    survey: Survey,
+    programs: Mapping[str, Program],
+    abandon: Collection[str],
+    rebalance: bool,
+) -> Plan:
+    current, removed = survey.deployment.config, removals(inventory, survey, abandon)
+    addresses = {name: removal.host for name, removal in survey.deployment.removed.items()}
+    addresses |= {member.server: member.host for member in current.members} if current else {}
+    provisioning = site.plan_provisioning(
+        {server: survey.facts[name] for name, server in survey.servers.items()},
+        addresses,
+        Absent(frozenset(survey.skipped), frozenset(removed)),
+    )
+    swarm_id, secret = secrets.token_hex(8), secrets.token_hex(32)
+    faults = await find_agent_faults(site, survey, inventory)
+    inputs = PlanInputs(site.release, site.ports, provisioning, programs, swarm_id, secret, removed, rebalance, faults)
+    return plan_up(inventory, survey, inputs)
+
+
+async def _carry_out(
+    site: Site, inventory: Inventory, survey: Survey, plan: Plan, progress: Progress
+) -> dict[str, str]:
+    touched = {change.name for change in plan.changes if change.kind == "agent"}
+    unwell = {
+        agent.name: f"keeps crashing: {agent.last_exit}."
+        for agent in agent_states(plan.expected.config, survey.facts)
+        if agent.state == "crash-loop" and agent.name not in touched
+    }
+    servers = [server for server in inventory.servers if server.name not in survey.skipped]
+    if plan.changes:
+        async with audited(site, servers, "up", plan.changes):
+            unwell |= await apply_plan(site, survey, plan, progress)
+    if not plan.changes or not any(isinstance(step, Rollout) for step in plan.steps):
+        unwell |= await glance({server.name: site.host(server) for server in servers}, plan.expected, progress)
+    return unwell

@@ -1,0 +1,169 @@
+"""What the operator does with queues: count, list, fill, retry and drop."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any, Literal
+
+from swarmctl.client.admin import ReplicaAdmin
+from swarmctl.fleet.access import SwarmAccess
+from swarmctl.fleet.inventory.spelling import suggest
+from swarmctl.model import limits, tasks
+from swarmctl.model.errors import InvalidInput, SwarmError
+from swarmctl.model.frozen import frozen
+from swarmctl.model.json_values import from_json
+from swarmctl.model.tasks import Counts, NewTask, TaskInfo
+from swarmctl.model.values import encode
+from swarmctl.ops.sync import Step
+from swarmctl.ops.targets import best_connected
+from swarmctl.ops.transfer.spool import lines_of, name_of
+from swarmctl.protocol.wire.queues import ChangeTasks, CountTasks, ListTasks, PutTasks
+from swarmctl.protocol.wire.requests import Confirm
+
+Action = Literal["retry", "drop"]
+_WAIT_FOR_COPIES = 5.0
+_ORDER = ("running", "dead", "ready", "delayed")
+
+
+@frozen
+class QueueList:
+    queues: list[Counts]
+
+
+@frozen
+class Shown:
+    counts: Counts
+    tasks: list[TaskInfo]
+    left_out: int
+
+
+@frozen
+class Filled:
+    name: str
+    added: int
+    known: int
+    committed: bool
+
+
+@frozen
+class Changed:
+    name: str
+    changed: list[str]
+    unchanged: list[str]
+
+
+async def list_queues(swarm: SwarmAccess) -> QueueList:
+    return QueueList(await (await best_connected(swarm)).call_patiently(CountTasks(None)))
+
+
+async def tasks_of(
+    admin: ReplicaAdmin, name: str, *, fresh: bool = False, with_done: bool = False
+) -> AsyncIterator[list[TaskInfo]]:
+    """A page at a time, by id."""
+    after = None
+    while True:
+        listed, after = await admin.call_patiently(ListTasks(name, after, with_done, fresh and after is None))
+        yield listed
+        if after is None:
+            return
+
+
+async def queue_names(admin: ReplicaAdmin, prefix: str) -> list[str]:
+    counts = await admin.call_patiently(CountTasks(None, fresh=False))
+    return [each.name for each in counts if each.name.startswith(prefix)]
+
+
+async def show(swarm: SwarmAccess, name: str, state: str | None, limit: int) -> Shown:
+    """Those that are running, then the dead, then the rest in the order that they will be taken."""
+
+    def order(task: TaskInfo) -> tuple[int, float, float]:
+        rank = 0.0 if task.state == "delayed" else -task.priority
+        return _ORDER.index(task.state), rank, max(task.created, task.due or 0.0)
+
+    admin = await best_connected(swarm)
+    counts, first, total = await _counts_of(admin, name), list[TaskInfo](), 0
+    async for page in tasks_of(admin, name, fresh=not counts.stale):
+        wanted = [task for task in page if state in (None, task.state)]
+        first, total = sorted([*first, *wanted], key=order)[:limit], total + len(wanted)
+    return Shown(counts, first, total - len(first))
+
+
+async def fill(swarm: SwarmAccess, name: str, new: Sequence[NewTask], step: Step) -> Filled:
+    admin, added, sent, outcome = await best_connected(swarm), 0, 0, None
+    for page in _pages(new):
+        try:
+            outcome, were_new = await admin.call_patiently(PutTasks(tasks.check_name(name), page, None))
+        except SwarmError as error:
+            raise SwarmError(f"It stopped after {sent:,} of {len(new):,} tasks.\n  {error}") from None
+        added, sent = added + sum(were_new), sent + len(page)
+        step(f"Putting ({sent:,} of {len(new):,} tasks)")
+    deadline = time.monotonic() + _WAIT_FOR_COPIES
+    while outcome and not outcome.committed and time.monotonic() < deadline:  # the last stands for those before it
+        await asyncio.sleep(0.1)
+        outcome = await admin.call_patiently(Confirm(outcome.actor, outcome.counter, None))
+    return Filled(name, added, sent - added, outcome is None or outcome.committed)
+
+
+async def change(swarm: SwarmAccess, name: str, action: Action, ids: Sequence[str], state: str | None) -> Changed:
+    """These ids, or else every task in the `state`, or in any."""
+    admin, changed = await best_connected(swarm), list[str]()
+    await _counts_of(admin, name)
+    if not (ids := list(dict.fromkeys(map(tasks.check_task_id, ids)))):
+        async for page in tasks_of(admin, name, fresh=True):
+            ids += [task.id for task in page if state in (None, task.state)]
+    examined = 0
+    while examined < len(ids):
+        mended = await admin.call_patiently(ChangeTasks(name, action, ids[examined : examined + limits.TASKS_AT_ONCE]))
+        changed, examined = changed + mended.changed, examined + mended.examined
+    if changed:
+        await swarm.audit(f"queue {action} {name!r}: tasks {len(changed):,}")
+    return Changed(name, changed, sorted({*ids} - {*changed}))
+
+
+def tasks_in(path: Path, like: NewTask, id_field: str | None, as_strings: bool) -> list[NewTask]:
+    """One for each line. Without `id_field` its id follows from its value, so that a file can be put again."""
+    found, seen = [], Counter[str]()
+    for number, text in lines_of(path):
+        try:
+            if number == 1 and not as_strings and text in ("[", "{"):
+                raise InvalidInput("The file is JSON, but not one value a line. Pass it through `jq -c`.")
+            encoded = encode(value := text if as_strings else from_json(text))
+            if id_field is None:
+                seen[digest := blake2b(encoded, digest_size=12).hexdigest()] += 1
+                task_id = digest if seen[digest] == 1 else f"{digest}-{seen[digest]}"
+            else:
+                task_id = _id_in(value, id_field)
+            found.append(tasks.check_new(like._replace(id=task_id, value=encoded)))
+        except InvalidInput as error:
+            cure = "" if as_strings else "\n  Each line is one task's value, as JSON. For plain text, pass --string."
+            raise InvalidInput(f"Nothing was put. Line {number:,} of {name_of(path)}: {error}{cure}") from None
+    return found
+
+
+def _id_in(value: Any, field: str) -> str:
+    if type(value) is not dict or type(value.get(field)) not in (str, int):
+        raise InvalidInput(f"It is no object with a string or an integer in {field!r}.")
+    return str(value[field])
+
+
+def _pages(new: Iterable[NewTask]) -> Iterator[list[NewTask]]:
+    page, size = list[NewTask](), 0
+    for task in new:
+        page.append(task)
+        size += len(task.value)
+        if len(page) == limits.TASKS_AT_ONCE or size >= limits.MIB:
+            yield page
+            page, size = [], 0
+    if page:
+        yield page
+
+
+async def _counts_of(admin: ReplicaAdmin, name: str) -> Counts:
+    queues = {each.name: each for each in await admin.call_patiently(CountTasks(None))}
+    if name not in queues:
+        cure = suggest(name, list(queues)) if queues else "A queue exists from its first `put`."
+        raise InvalidInput(f"There is no queue named {name[:80]!r}. {cure}")
+    return queues[name]

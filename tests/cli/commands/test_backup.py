@@ -1,0 +1,249 @@
+import asyncio
+import io
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from itertools import count
+from pathlib import Path
+
+import pytest
+
+from swarmctl.model.errors import InvalidInput, NewerFormat, SwarmError, Unavailable
+from swarmctl.ops.backup.restoring import restore_backup
+from swarmctl.ops.backup.taking import back_up
+from swarmctl.replica.backup.archive import ArchiveReader
+from tests.support.specimens import content, entries, write_specimens
+from tests.support.waiting import wait_for
+
+RULE = {"log": "events/*", "measure": ["tokens"], "every": "1h"}
+
+
+@pytest.fixture(scope="module")
+def source(make_module_swarm):
+    swarm = make_module_swarm(3, rollups=[RULE], name="source")
+    write_specimens(swarm)
+    swarm.connect("agent-3").incr("spent", 3, op_id="task-41")
+    swarm.admin("agent-1", "rollup")
+    wait_for(lambda: swarm.connect().claim("job", ttl=0.1), "a lease")
+    swarm.cli("backup", "specimens.backup")
+    return swarm
+
+
+@pytest.fixture
+def backup(source):
+    return source.path.with_name("specimens.backup")
+
+
+def run_on(swarm, work):
+    async def opened():
+        async with swarm.open() as access:
+            return await work(access)
+
+    return asyncio.run(opened())
+
+
+def fill(client, keys):
+    """With enough for several pages."""
+    with client.batch() as batch:
+        for number in range(keys):
+            batch.put(f"bulk/{number}", os.urandom(4000))
+
+
+def test_a_swarm_of_another_size_gets_the_same_content_and_goes_on_from_it(source, backup, make_swarm):
+    assert backup.stat().st_mode & 0o777 == 0o600
+    copy = make_swarm(4, servers=2, rollups=[RULE])
+    assert "Would restore" in copy.cli("restore", backup, "--dry-run").stdout
+    assert copy.connect().keys() == []
+
+    assert len(copy.json("restore", backup)["replicas"]) == 4
+    old, new = source.connect(), copy.connect("agent-4")
+    assert content(new) == content(old)
+    assert entries(new, "events/llm") == entries(old, "events/llm")
+    assert new.summary("events/llm") == old.summary("events/llm") != []
+
+    assert copy.connect("agent-3").incr("spent", 3, op_id="task-41").repeated
+    assert copy.connect("agent-3").get("spent").value == 3
+
+    namesake = copy.connect("agent-1")
+    namesake.incr("counter")
+    namesake.append("events/llm", {"tokens": 5})
+    copy.admin("agent-1", "rollup")
+    assert namesake.get("counter").value == 43
+    assert sum(row.measures["tokens"].sum for row in namesake.summary("events/llm")) == 15
+    assert wait_for(lambda: new.claim("job"), "a lease").token > old.get("job").lease.token
+    assert copy.admin("agent-1", "status").actor != source.admin("agent-1", "status").actor
+    assert copy.json("sync")["converged"] and copy.json("status")["healthy"]
+    assert "restored there already" in copy.cli("restore", backup, status=2).stderr
+
+
+def test_a_backup_that_the_first_release_took_of_the_specimens_restores(source, make_swarm):
+    copy = make_swarm(2, servers=1, rollups=[RULE])
+    copy.cli("restore", Path(__file__).parents[2] / "faults/stores/format-1.backup")
+    client, expected = copy.connect(), content(source.connect())
+    del expected["spent"]
+    assert content(client) == expected
+    assert sum(row.measures["tokens"].sum for row in client.summary("events/llm")) == 10
+    assert [client.incr("counter", op_id="new").repeated for _ in range(2)] == [False, True]
+
+
+def test_a_swarm_with_data_or_with_a_replica_away_is_refused(backup, make_swarm):
+    target = make_swarm(2, servers=1)
+    target.connect("agent-2").put("mine", 1)
+    assert "has data" in target.cli("restore", backup, status=2).stderr
+    target.kill("agent-2")
+    assert "agent-2 is away" in target.cli("restore", backup, status=1).stderr
+    assert list(content(target.connect())) == ["mine"]
+
+
+def test_a_backup_under_load_is_one_instant_and_an_interrupted_restore_finishes(make_swarm, tmp_path):
+    swarm, path, stop = make_swarm(2, servers=2), tmp_path / "busy.backup", threading.Event()
+    client = swarm.connect()
+    client.put("first", 0)
+    fill(client, 600)
+
+    def write_pairs():
+        for number in count(1):
+            with client.batch() as batch:
+                batch.put("first", number)
+                batch.incr("second")
+            if stop.is_set():
+                return
+
+    (writer := threading.Thread(target=write_pairs)).start()
+    try:
+        before = wait_for(lambda: client.get("second").value, "a write")
+        assert swarm.json("backup", path)["point_in_time"]
+    finally:
+        stop.set()
+        writer.join()
+
+    copy = make_swarm(2, servers=1)
+
+    def kill_midway(text):
+        if text.startswith("Loading") and copy.pid("agent-1"):
+            copy.kill("agent-1")
+
+    with pytest.raises(SwarmError, match="Run it again"):
+        run_on(copy, lambda access: restore_backup(access, path, False, kill_midway))
+    copy.up()
+    copy.cli("restore", path)
+    restored = copy.connect("agent-2")
+    assert restored.get("first").value == restored.get("second").value >= before
+    assert [read.value for read in restored.scan("bulk/")] == [read.value for read in client.scan("bulk/")]
+
+
+def test_writes_and_pruning_between_pages_are_all_in_the_backup(make_swarm, tmp_path):
+    rules = [{**RULE, "keep": "1ms"}]
+    swarm, path, meddled = make_swarm(1, servers=1, rollups=rules), tmp_path / "b", []
+    client = swarm.connect()
+    client.put("early", "old")
+    fill(client, 300)
+    client.append("events/llm", {"tokens": 7})
+
+    def meddle(text):
+        if text.startswith("Copying") and not meddled:
+            meddled.append(client.put("early", "new"))
+            swarm.cli("rollup")
+            assert client.entries("events/llm").entries == []
+
+    run_on(swarm, lambda access: back_up(access, path, False, meddle))
+    copy = make_swarm(1, servers=1)
+    assert copy.json("restore", path)["missing_rules"] == ["events/*"]
+    assert copy.connect().get("early").siblings == ["new"]
+    assert [row.measures["tokens"].sum for row in copy.connect().summary("events/llm", all_rules=True)] == [7]
+
+
+def test_a_wiped_replica_alone_makes_no_backup(make_swarm, tmp_path):
+    swarm = make_swarm(2, servers=2)
+    swarm.connect().put("precious", 1)
+    swarm.kill("agent-1", "agent-2")
+    shutil.rmtree(own := swarm.data_dir("agent-1"))
+    options = ["--config", swarm.config_dir("agent-1"), "--data", own.parent, "--runtime", swarm.runtime_dir("agent-1")]
+    with subprocess.Popen([sys.executable, "-m", "swarmctl.replica", *options, "agent-1"]) as wiped:
+        try:
+            wait_for(lambda: "is new" in swarm.cli("backup", tmp_path / "empty.backup", status=1).stderr, "a refusal")
+        finally:
+            wiped.kill()
+    assert not list(tmp_path.iterdir())
+
+
+def test_replicas_that_are_away_are_named_and_a_failure_keeps_the_old_file(make_swarm, tmp_path):
+    swarm, path = make_swarm(2, servers=2), tmp_path / "only.backup"
+    fill(swarm.connect(), 300)
+    swarm.kill("agent-2")
+    assert swarm.json("backup", path, status=3)["unreachable"] == ["agent-2"]
+    assert "--overwrite" in swarm.cli("backup", path, status=2).stderr
+
+    spoiled = []
+
+    def spoil_the_first_copy(text):
+        if text.startswith("Copying") and not spoiled:
+            spoiled.append(text)
+            raise Unavailable("agent-1 can't be reached (it hung up).")
+
+    run_on(swarm, lambda access: back_up(access, path, True, spoil_the_first_copy))
+    assert spoiled and read_through(good := path.read_bytes())
+
+    def kill_midway(text):
+        if text.startswith("Copying") and swarm.pid("agent-1"):
+            swarm.kill("agent-1")
+
+    with pytest.raises(Unavailable, match="No backup was written"):
+        run_on(swarm, lambda access: back_up(access, path, True, kill_midway))
+    assert [(file, file.read_bytes()) for file in tmp_path.iterdir()] == [(path, good)]
+    assert "without agent-2" in swarm.cli("backup", path, "--verify-only").stderr
+
+
+def read_through(data):
+    return list(ArchiveReader(io.BytesIO(data), "the file").pages())
+
+
+def test_any_changed_or_missing_byte_is_noticed(backup):
+    data = backup.read_bytes()
+    assert read_through(data)
+    for at in range(len(data)):
+        for damaged in (data[:at], data[:at] + bytes([data[at] ^ 2]) + data[at + 1 :], data + data[at:]):
+            with pytest.raises(InvalidInput):
+                read_through(damaged)
+    with pytest.raises(NewerFormat, match="format 3"):
+        read_through(data.replace(b"backup 2", b"backup 3", 1))
+
+
+def test_a_damaged_file_loads_nothing(backup, make_swarm, tmp_path):
+    target = make_swarm(1, servers=1)
+    (tmp_path / "cut").write_bytes(backup.read_bytes()[:-1])
+    assert "cut short" in target.cli("restore", tmp_path / "cut", status=2).stderr
+    assert target.admin("agent-1", "status").progress == {}
+
+
+def test_servers_back_up_by_themselves_and_one_of_those_restores(make_swarm, tmp_path):
+    swarm, path = make_swarm(4, servers=2), tmp_path / "fetched.backup"
+    assert "None is scheduled" in swarm.cli("backups", "list").stderr
+    write_specimens(swarm)
+    fill(swarm.connect(), 300)
+    expected = content(swarm.connect())
+    swarm.edit(backups={"every": "1s", "keep": 2})
+    assert "backups" in swarm.cli("up").stdout
+
+    def numbers(server):
+        listed = swarm.json("backups", "list")["backups"]
+        return [int(each["name"].split("/")[1]) for each in listed if each["server"] == server]
+
+    wait_for(lambda: all(min(numbers(server), default=0) > 1 for server in ("s1", "s2")), "the first to be deleted")
+    assert all(server["backup_age_seconds"] is not None for server in swarm.json("status")["servers"])
+    swarm.down()
+    assert len(numbers("s1")) in (2, 3)  # it may have been stopped just before it deleted one
+    swarm.cli("backups", "fetch", path, "--from", "s2")
+    assert "no backup 's2/1'" in swarm.cli("backups", "fetch", tmp_path / "gone", "--from", "s2/1", status=2).stderr
+
+    copy = make_swarm(1, servers=1)
+    copy.cli("restore", path)
+    assert content(copy.connect()) == expected
+
+    newest = Path(swarm.json("backups", "list")["backups"][-1]["path"])
+    assert newest.stat().st_mode & 0o777 == 0o600
+    newest.write_bytes(newest.read_bytes()[:-1])
+    assert "cut short" in swarm.cli("backups", "fetch", tmp_path / "damaged", status=1).stderr
+    assert list(tmp_path.iterdir()) == [path]

@@ -1,0 +1,78 @@
+import json
+
+import pytest
+
+
+@pytest.fixture(scope="module")
+def swarm(make_module_swarm):
+    return make_module_swarm(3)
+
+
+def counts(swarm, name):
+    [found] = [each for each in swarm.json("queue", "list")["queues"] if each["name"] == name]
+    return [found[state] for state in ("ready", "delayed", "running", "dead")]
+
+
+def test_a_file_is_put_whole_or_not_at_all_and_only_once(swarm, tmp_path):
+    (path := tmp_path / "urls.txt").write_text("a\r\n\r\nb\r\na\r\n", encoding="utf-16")
+    assert "Line 1 of" in swarm.cli("queue", "put", "file", "--file", path, status=2).stderr
+    assert swarm.json("queue", "put", "file", "--file", path, "--string")["added"] == 3
+    again = swarm.json("queue", "put", "file", "--file", "-", "--string", input="b\nc\na\n")
+    assert (again["added"], again["known"]) == (1, 2)
+    assert [swarm.connect().queue("file").take().value for _ in range(4)] == ["a", "b", "a", "c"]
+    assert "file" in swarm.cli("queue", "show", "fiel", status=2).stderr
+
+
+def test_tasks_are_shown_retried_and_dropped(swarm):
+    queue = swarm.connect().queue("jobs")
+    for name in ("dead", "dead too", "running", "ready"):
+        queue.put({"n": name}, id=name)
+    swarm.cli("queue", "put", "jobs", "later", "--id", "later", "--delay", "1h")
+    for _ in range(2):
+        queue.take().fail("it \x1b[2Jbroke", retry=False)
+    queue.take(ttl=600)
+    shown = swarm.cli("queue", "show", "jobs").stdout
+    assert "running on agent-1" in shown and "broke" in shown and "\x1b" not in shown
+    assert [each["name"] for each in swarm.json("top", "--interval", "200ms")["queues"]].count("jobs") == 1
+    assert 'queue="jobs",state="dead"} 2' in swarm.cli("metrics").stdout
+    stuck = "select id, value ->> 'n' as n from tasks where state = 'dead' and attempts > 0 order by 1"
+    assert swarm.json("query", stuck, "--prefix", "jobs")["rows"][0] == {"id": "dead", "n": "dead"}
+    assert swarm.json("queue", "retry", "jobs", "dead", "ready", status=1)["changed"] == ["dead"]
+    assert counts(swarm, "jobs") == [2, 1, 1, 1]
+    swarm.cli("queue", "drop", "jobs", status=2)
+    assert swarm.json("queue", "drop", "jobs", "--yes", status=1)["unchanged"] == ["running"]
+    assert not queue.put("anew", id="dead").repeated
+
+
+@pytest.mark.parametrize("out, back", [("backup", "restore"), ("export", "import")])
+def test_tasks_survive_in_backups_and_exports(swarm, make_swarm, tmp_path, out, back):
+    queue = swarm.connect().queue(out)
+    for name in ("done", "dead", "running", "ready"):
+        queue.put(name.encode(), id=name, priority=1)
+    queue.put("later", id="later", delay=3600)
+    queue.take().done()
+    queue.take().fail("why", retry=False)
+    held = queue.take(ttl=2)
+    swarm.cli(out, path := tmp_path / "file")
+    other = make_swarm(1, servers=1)
+    other.cli(back, path)
+    copy = other.connect().queue(out)
+    assert copy.put("again", id="done").repeated
+    taken = {task.value: task for task in (copy.take(600, wait=30), copy.take(600, wait=30))}
+    assert taken.keys() == {b"running", b"ready"}
+    assert counts(other, out) == [0, 1, 2, 1]
+    assert [each.error for each in copy.tasks() if each.state == "dead"] == ["why"]
+    if back == "restore":
+        assert taken[b"running"].token > held.token
+    else:
+        assert other.json("import", path)["tasks"] == 0
+        bad = json.dumps({"queue": "q", "id": "a", "value": 1, "priorty": 2})
+        assert "priority" in other.cli("import", "-", input=bad, status=2).stderr
+
+
+def test_a_put_right_after_a_cut_goes_to_the_side_that_can_commit_it(make_swarm):
+    swarm = make_swarm(3, quorum={"write": 2})
+    for server in ("s1", "s3"):
+        swarm.cli("drill", "partition", server)
+        assert swarm.json("queue", "put", "cut", server, "--string")["committed"]
+        swarm.cli("drill", "heal")

@@ -1,0 +1,175 @@
+"""status, inspect and sync, on swarms with something wrong."""
+
+import re
+import signal
+import sqlite3
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from tests.support.waiting import wait_for
+
+
+def status_once(swarm, condition, what):
+    def look():
+        outcome = swarm.cli("status", "--json", status=(0, 3))
+        assert (outcome.status == 0) == outcome.json["healthy"]
+        return outcome.json if condition(outcome.json) else None
+
+    return wait_for(look, what, timeout=90)
+
+
+def states(status):
+    return [replica["state"] for replica in status["replicas"]]
+
+
+def cures(status):
+    return {problem["kind"]: problem["cure"] for problem in status["problems"]}
+
+
+def test_it_says_how_many_servers_can_be_lost_and_remembers_a_kill(swarm):
+    status = status_once(swarm, lambda status: status["healthy"], "a healthy swarm")
+    assert (status["tolerates"], status["problems"]) == (1, [])
+    assert swarm.cli("status").stdout.splitlines()[1].startswith("1 more server can be lost")
+
+    swarm.kill("agent-3")
+    status = swarm.json("status", status=3)
+    assert (status["tolerates"], cures(status)) == (0, {"replica-down": "swarmctl up"})
+    swarm.kill("agent-2", signal=signal.SIGTERM)
+    status = swarm.json("status", status=3)
+    assert (status["tolerates"], cures(status)["no-majority"]) == (-1, "swarmctl up")
+
+    swarm.up()
+    status = status_once(swarm, lambda status: status["healthy"], "the cure to work")
+    assert (status["tolerates"], [replica["restarts"] for replica in status["replicas"]]) == (1, [0, 0, 1])
+    assert "restarted" in [warning["kind"] for warning in status["warnings"]]
+    assert re.search('^swarmctl_restarts_total{.*"agent-3"} 1$', swarm.cli("metrics").stdout, re.MULTILINE)
+
+    swarm.cut("s1")
+    assert swarm.json("status", status=3)["tolerates"] == 0
+
+
+def test_a_deploy_that_was_interrupted_shows(make_swarm):
+    swarm = make_swarm({"count": 3, "source": "agent", "command": "exec sleep 600", "probation": "100ms"}, up=False)
+    (source := swarm.path.with_name("agent")).mkdir()
+    (source / "version").write_text("1")
+    swarm.up()
+    (source / "version").write_text("2")
+    swarm.edit(agents={"count": 3, "source": "agent", "command": "exec sleep 600", "probation": "1m"})
+    deploy = swarm.cli.spawn("up", "--yes")
+    status_once(swarm, lambda status: "behind" in cures(status), "the first server to change")
+    deploy.kill()
+    deploy.wait()
+
+    status = swarm.json("status", status=3)
+    assert cures(status) == {"unfinished": "swarmctl up", "behind": "swarmctl up"}
+    assert len({source for server in status["servers"] for source in server["source"]}) == 2
+    metrics = swarm.cli("metrics").stdout
+    assert len(set(re.findall('source="(.*?)"', metrics))) == 2
+    assert re.search("^swarmctl_change_unfinished.* 1$", metrics, re.MULTILINE)
+    swarm.edit(agents={"count": 3, "source": "agent", "command": "exec sleep 600", "probation": "100ms"})
+    swarm.up()
+    status_once(swarm, lambda status: status["healthy"], "the cure to work")
+
+
+def test_a_replica_that_is_down_is_named_by_every_command(swarm):
+    swarm.connect().append("events", 1, w="all")
+    first = status_once(swarm, lambda status: status["healthy"], "a healthy swarm")["replicas"][0]
+    assert (first["pid"], first["store"]) == (swarm.pid("agent-1"), str(swarm.store("agent-1")))
+    assert first["address"] == swarm.config.members[0].address
+
+    swarm.kill("agent-1", signal=signal.SIGTERM)
+    status_once(swarm, lambda status: states(status) == ["left", "alive", "alive"], "agent-1 to have left")
+    for command in ("status", "inspect key events", "inspect clocks", "inspect pending", "sync", "rollup"):
+        outcome = swarm.cli(*command.split(), "--json", status=3)
+        assert outcome.json["unreachable"] == ["agent-1"], command
+        assert not outcome.json.get("converged"), command
+        assert "agent-1" in outcome.stderr, command
+    assert swarm.json("inspect", "members", status=3)["members"][0]["seen_as"] == {"left": 2}
+
+    assert swarm.json("incr", "n", "--write", "2")["agent"] == "agent-2"
+    swarm.connect("agent-2").delete("events-of-old", w=2)
+    waiting = status_once(swarm, lambda status: status["collection"]["waiting"], "the tombstone to be counted")
+    assert waiting["collection"]["held_up_by"] == ["agent-1"]
+    assert "held up by agent-1" in swarm.cli("status", status=3).stdout
+    # Under another agent's name, a repeat would count again.
+    assert "agent-1 is down" in swarm.cli("incr", "n", "--op-id", "once", status=1).stderr
+
+
+def test_a_replica_that_answers_but_applies_nothing_is_stuck(swarm):
+    with closing(sqlite3.connect(swarm.store("agent-3"), isolation_level=None, timeout=30)) as intruder:
+        intruder.execute("BEGIN IMMEDIATE")
+        swarm.connect().put("k", 1, w=2)
+        status_once(swarm, lambda status: states(status) == ["alive", "alive", "stuck"], "agent-3 to be stuck")
+    status_once(swarm, lambda status: status["healthy"], "agent-3 to recover")
+
+
+def test_looking_at_a_partition_changes_nothing(swarm):
+    assert "Did you mean 's3'" in swarm.cli("drill", "partition", "s-3", status=2).stderr
+    assert "every server" in swarm.cli("drill", "partition", "s1", "s2", "s3", status=2).stderr
+    swarm.cli("drill", "partition", "s1")
+    swarm.connect("agent-2").put("k", 1, w=2)
+    wait_for(lambda: swarm.admin("agent-3", "slots", "k"), "the write to reach its side")
+
+    assert [replica["behind"] for replica in swarm.json("inspect", "clocks")["replicas"]] == [1, 0, 0]
+    assert "behind A: lacks the key" in swarm.cli("inspect", "key", "k").stdout
+    assert swarm.json("sync", "--dry-run", status=3)["unreachable"] == ["agent-1"]
+    shown = swarm.cli("status", status=3).stdout
+    assert "drill heal" in shown
+    assert "stuck" not in shown
+    assert swarm.admin("agent-1", "slots", "k") == {}
+
+    swarm.cli("drill", "heal")
+    assert swarm.json("sync")["converged"]
+    assert swarm.connect("agent-1").get("k").value == 1
+
+
+def test_a_drill_is_refused_on_real_servers(cli, tmp_path):
+    (tmp_path / "swarm.yaml").write_text("name: real\nservers: {a: 'root@127.0.0.1:1'}\nagents: {count: 1}\n")
+    assert "local swarms" in cli("drill", "partition", "a", status=2).stderr
+
+
+def test_agents_are_shown_apart_and_a_crash_loop_is_unhealthy(make_swarm):
+    swarm = make_swarm({"count": 1, "command": [sys.executable, "-c", "raise SystemExit(7)"]}, servers=1)
+    status = status_once(swarm, lambda status: status["agents"][0]["state"] == "crash-loop", "a crash loop")
+    assert (status["healthy"], states(status)) == (False, ["alive"])
+    assert "swarmctl logs agent-1" in swarm.cli("status", status=3).stdout
+    assert re.search('^swarmctl_agent_up{.*"agent-1"} 0$', swarm.cli("metrics").stdout, re.MULTILINE)
+
+
+def test_an_agent_that_has_finished_is_counted_and_healthy(make_swarm):
+    swarm = make_swarm({"count": 1, "command": "true"}, servers=1)
+    status_once(swarm, lambda status: status["agents"][0]["state"] == "finished", "the agent to finish")
+    assert "is healthy: 1 of 1 replica up, 0 of 1 agent running, 1 finished." in swarm.cli("status").stdout
+
+
+def test_a_server_that_up_skipped_is_behind_until_the_next(swarm):
+    swarm.kill("agent-3")
+    swarm.edit(rollups=[{"log": "events"}])
+    swarm.cli("up", "--skip", "s3", "--yes", status=(0, 3))
+    status = swarm.json("status", status=3)
+    assert [server["behind"] for server in status["servers"]] == [[], [], ["skipped"]]
+    assert (status["tolerates"], cures(status)["behind"]) == (0, "swarmctl up")
+    swarm.up()
+    status_once(swarm, lambda status: status["healthy"], "the cure to work")
+
+
+def test_a_server_whose_clock_is_off_is_named(swarm):
+    if not (library := next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)):
+        pytest.skip("needs libfaketime")
+
+    def restart(name, offset):
+        faked = {"LD_PRELOAD": str(library), "FAKETIME": offset}
+        swarm.cli(
+            "restart", name, env=faked | {"FAKETIME_DONT_FAKE_MONOTONIC": "1", "FAKETIME_FORCE_MONOTONIC_FIX": "0"}
+        )
+
+    restart("s2", "+30d")
+    [problem] = status_once(swarm, lambda status: list(cures(status)) == ["clock-off"], "s2 to be named")["problems"]
+    assert problem["text"].startswith("The clock of s2 is 30 d fast.")
+    offsets = re.findall("^swarmctl_clock_offset_seconds.* (.*)$", swarm.cli("metrics").stdout, re.MULTILINE)
+    assert [round(float(seconds) / 86400) for seconds in offsets] == [0, 30, 0]
+    restart("s3", "-1h")
+    status_once(swarm, lambda status: "clocks-disagree" in cures(status), "the dispute to show")

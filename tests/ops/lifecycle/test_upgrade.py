@@ -1,0 +1,108 @@
+"""A swarm that the last release made, with that release's real code, moves to new formats with one `up`."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from swarmctl.model.release import STORE_FORMAT
+from tests.support.released import released_swarmctl, swarmctl_that_fails_on
+from tests.support.waiting import wait_for
+
+BEFORE = """
+import json, os, swarmctl
+swarm = swarmctl.connect("agent-1")
+swarm.put("plan", "first", w="all")
+swarm.incr("spent", 5, op_id="once", w="all")
+lease = swarm.claim("held", ttl=600)
+with swarm.claim("free", ttl=600) as ended:
+    pass
+print(json.dumps({"context": str(swarm.get("plan").context), "token": ended.token}), flush=True)
+os._exit(0)
+"""
+AGENTS = {"count": 3, "command": "exec sleep 3600", "probation": "100ms"}
+
+
+class CutShort(BaseException):
+    pass
+
+
+@pytest.fixture(scope="module")
+def old(tmp_path_factory):
+    return released_swarmctl(tmp_path_factory.mktemp("released"))
+
+
+@pytest.fixture
+def swarm(make_swarm, old):
+    swarm = make_swarm(AGENTS, up=False)
+    swarm.cli("up", env=old)
+    output, complaints = swarm.cli.spawn(program=("-c", BEFORE), env=old).communicate(timeout=60)
+    assert not complaints
+    swarm.before = json.loads(output)
+    return swarm
+
+
+def formats(swarm):
+    found = set()
+    for agent in swarm.agents:
+        with closing(sqlite3.connect(f"file:{swarm.store(agent)}?mode=ro", uri=True)) as store:
+            found.add(store.execute("PRAGMA user_version").fetchone()[0])
+    return found
+
+
+def assert_upgraded(swarm):
+    one, two = swarm.connect("agent-1"), swarm.connect("agent-2")
+    one.incr("spent", 5, op_id="once")
+    one.put("plan", "second", context=swarm.before["context"])
+    assert (one.get("spent").value, list(one.get("plan").siblings)) == (5, ["second"])
+    assert two.claim("held", ttl=5) is None
+    for key in ("no lease is left of", "free"):  # a released one is soon collected
+        with two.claim(key, ttl=60) as lease:
+            assert lease.token > swarm.before["token"]
+    assert formats(swarm) == {STORE_FORMAT} and not list(swarm.home.rglob("*before-upgrade"))
+    assert [agent["state"] for agent in swarm.json("status", status=None)["agents"]] == ["running"] * 3
+    assert swarm.up().changes == ()
+
+
+def test_a_running_swarm_is_rolled_back_whole_and_then_upgraded(swarm, old, tmp_path):
+    for command in ("status", "get plan", "put key 1 --agent agent-2", "restart", "rotate-secret", "sync"):
+        assert "swarmctl up" in swarm.cli(*command.split(), status=1).stderr, command
+    assert "s3 can't be skipped" in swarm.cli("up", "--skip", "s3", status=2).stderr
+
+    complaint = swarm.cli("up", env=swarmctl_that_fails_on("agent-3", tmp_path), status=1).stderr
+    assert "was rolled back" in complaint and "agent-3 died" in complaint and "Undone: switching" in complaint
+    assert formats(swarm) == {1}
+    assert (
+        swarm.data_dir("agent-1")
+        .joinpath("replica.log")
+        .read_text()
+        .rsplit("its store is ")[-1]
+        .startswith("as it left")
+    )
+    wait_for(lambda: swarm.cli("status", env=old, status=None).status == 0, "the old version to be well")
+    assert swarm.json("up", env=old)["changes"] == []
+    swarm.cli("put", "later", "1", env=old)
+
+    swarm.cli("up")
+    assert swarm.connect().get("later").value == 1
+    assert_upgraded(swarm)
+
+
+def test_a_stopped_swarm_is_upgraded_though_up_is_cut_short_at_each_stage(swarm, old):
+    def cut_at(words):
+        def progress(server, activity):
+            if words in activity and server != "s1":
+                raise CutShort
+
+        with pytest.raises(CutShort):
+            swarm.up(progress=progress)
+
+    swarm.cli("down", env=old)
+    cut_at("copying the stores")
+    cut_at("which take no write")
+    cut_at("the upgrade is final")
+    assert all(swarm.admin(agent, "status").held for agent in swarm.agents)
+    cut_at("writing the configuration")
+    swarm.up()
+    assert_upgraded(swarm)
