@@ -2,8 +2,21 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 
-from benchmarks.measures import commands, gossip, growth, lab, simulated, writes
+from benchmarks.measures import (
+    commands,
+    gossip,
+    growth,
+    history,
+    lab,
+    queues,
+    reads,
+    refill,
+    simulated,
+    slow_disk,
+    writes,
+)
 from benchmarks.results import Row
 from benchmarks.session import Session
 
@@ -19,7 +32,12 @@ class Measure:
 
 MEASURES = (
     Measure("counter", "peers", writes.hot_counter, "one hot counter, against PostgreSQL, Valkey and etcd"),
+    Measure("update", "peers", writes.hot_update, "one hot `update`, against SELECT FOR UPDATE and etcd's swap"),
+    Measure("alone", "peers", writes.lone_update, "an uncontended `update`, against our own `get` and `put`"),
+    Measure("get", "peers", reads.get, "reading a 200-byte value, against PostgreSQL"),
+    Measure("fsync", "peers", slow_disk.slow_disk, "writes and reads with a 2 ms fsync, against PostgreSQL"),
     Measure("distinct", "peers", writes.distinct_values, "distinct 200-byte values, against PostgreSQL and etcd"),
+    Measure("queue", "peers", queues.take_and_finish, "taking and finishing tasks, against SKIP LOCKED"),
     Measure("paced", "peers", writes.paced, "latency and CPU at 500 writes a second, against PostgreSQL"),
     Measure("spread", "peers", gossip.spread, "the time for a write to reach all 50, against Serf"),
     Measure("idle", "peers", gossip.idle, "CPU and memory at rest, against Serf"),
@@ -31,6 +49,11 @@ MEASURES = (
     Measure("log", "growth", growth.log_entries, "100,000 log entries and a million"),
     Measure("days", "growth", growth.contention_days, "one day of contention events and ten"),
     Measure("replicas", "growth", simulated.replicas, "50 replicas and 500, in the simulator"),
+    Measure("deleted", "history", history.deleted, "after 100,000 keys were put, claimed and deleted"),
+    Measure("million", "history", partial(history.deleted, usual=1_000_000), "the same, after a million"),
+    Measure("reboots", "history", history.reboots, "after 300 reboots, in the simulator"),
+    Measure("watchers", "history", history.watchers, "200 watchers of a large value, and one of a long log"),
+    Measure("refill", "history", refill.refill, "a wiped replica of a million keys, against the last release"),
 )
 GROUPS = tuple(dict.fromkeys(measure.group for measure in MEASURES))
 

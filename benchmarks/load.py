@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from typing import Any, Protocol
 
-from benchmarks.failures import check_totals
+from benchmarks.failures import WrongTotal, check_totals
 from benchmarks.session import Sample
 from benchmarks.usage import CpuMeter
 
@@ -20,7 +20,12 @@ class Store(Protocol):
 
     def incr(self, writer: int) -> Awaitable[object]: ...
 
+    def update(self, writer: int) -> Awaitable[object]:
+        """Read the counter, add 1 in the client, and write it back, atomically."""
+
     def put(self, writer: int, key: str, value: bytes) -> Awaitable[object]: ...
+
+    def get(self, writer: int, key: str) -> Awaitable[bytes]: ...
 
     async def settle(self) -> None:
         """Wait until every copy shows what was acknowledged."""
@@ -38,7 +43,7 @@ class Job:
         self.batch = batch
         self.acknowledged = 0
 
-    async def write(self, writer: int) -> None:
+    async def step(self, writer: int) -> None:
         raise NotImplementedError
 
     async def check(self) -> None:
@@ -46,7 +51,7 @@ class Job:
 
 
 class HotCounter(Job):
-    async def write(self, writer: int) -> None:
+    async def step(self, writer: int) -> None:
         await (self.store.incr(writer) if self.batch == 1 else self.store.incr_many(writer, self.batch))
         self.acknowledged += self.batch
 
@@ -54,8 +59,19 @@ class HotCounter(Job):
         check_totals("the counter", self.acknowledged, await self.store.counter_by_copy())
 
 
+class HotUpdate(HotCounter):
+    def __init__(self, store: Store, batch: int = 1) -> None:
+        super().__init__(store, batch)
+        self.by_writer = [0] * WRITERS
+
+    async def step(self, writer: int) -> None:
+        await self.store.update(writer)
+        self.acknowledged += 1
+        self.by_writer[writer] += 1
+
+
 class DistinctValues(Job):
-    async def write(self, writer: int) -> None:
+    async def step(self, writer: int) -> None:
         if self.batch == 1:
             await self.store.put(writer, *_new_pair())
         else:
@@ -64,6 +80,30 @@ class DistinctValues(Job):
 
     async def check(self) -> None:
         check_totals("the number of keys", self.acknowledged, await self.store.keys_by_copy())
+
+
+class Reads(Job):
+    """Of one value for each reader. Every answer is compared with what was put."""
+
+    pairs: list[tuple[str, bytes]]
+
+    @classmethod
+    async def prepared(cls, store: Store) -> "Reads":
+        job = cls(store)
+        job.pairs = [_new_pair() for _ in range(WRITERS)]
+        for reader, pair in enumerate(job.pairs):
+            await store.put(reader, *pair)
+        await store.settle()
+        return job
+
+    async def step(self, writer: int) -> None:
+        key, value = self.pairs[writer]
+        if await self.store.get(writer, key) != value:
+            raise WrongTotal(f"{key} was not read as it was put")
+        self.acknowledged += 1
+
+    async def check(self) -> None:
+        check_totals("the number of keys", len(self.pairs), await self.store.keys_by_copy())
 
 
 def _new_pair() -> tuple[str, bytes]:
@@ -77,7 +117,7 @@ async def flat_out(job: Job, seconds: float, writers: int = WRITERS) -> Sample:
 
     async def keep_writing(writer: int) -> None:
         while is_running:
-            await job.write(writer)
+            await job.step(writer)
 
     async def time_them() -> float:
         nonlocal is_running
@@ -92,12 +132,12 @@ async def flat_out(job: Job, seconds: float, writers: int = WRITERS) -> Sample:
     await job.store.settle()
     catch_up = time.perf_counter() - stopped
     await job.check()
-    return {"writes_per_second": rate, "catch_up_ms": catch_up * 1000}
+    return {"per_second": rate, "catch_up_ms": catch_up * 1000}
 
 
 async def at_pace(job: Job, rate: float, seconds: float, pids: Callable[[], Sequence[int]]) -> Sample:
     """Poisson arrivals, the same for every store. A write that must queue behind another counts that wait."""
-    await together(map(job.write, range(WRITERS)))
+    await together(map(job.step, range(WRITERS)))
     meter, start = CpuMeter(pids()), time.perf_counter()
     latencies = []
 
@@ -108,11 +148,11 @@ async def at_pace(job: Job, rate: float, seconds: float, pids: Callable[[], Sequ
             if (early := due - time.perf_counter()) > 0:
                 await asyncio.sleep(early)
                 began = time.perf_counter()  # the timer's lateness is not the store's
-            await job.write(writer)
+            await job.step(writer)
             latencies.append(time.perf_counter() - began)
 
     await together(map(keep_pace, range(WRITERS)))
-    sample = {"cores": meter.cores(), "writes_per_second": len(latencies) / (time.perf_counter() - start)}
+    sample = {"cores": meter.cores(), "per_second": len(latencies) / (time.perf_counter() - start)}
     await job.store.settle()
     await job.check()
     return percentiles(latencies) | sample

@@ -40,7 +40,7 @@ async def start_up(session: Session) -> list[Row]:
 
     rows = [await row("`swarmctl --help`", command(*SWARMCTL, "--help"), 1.5)]
     async with swarm(session, "per-agent") as started:
-        await together(map(HotCounter(started).write, range(WRITERS)))
+        await together(map(HotCounter(started).step, range(WRITERS)))
         await started.settle()
         inspect = started.command("inspect", "key", COUNTER)
         report = json.loads(run(*inspect, "--json"))

@@ -19,10 +19,10 @@ from benchmarks.systems.swarm import PATIENCE, Swarm, commit, swarm
 from benchmarks.usage import QUIET_BEFORE_IDLE, TrafficMeter, at_rest, peak_mib
 from swarmctl.model.attempt import Attempt
 from swarmctl.model.clock import covers
-from swarmctl.ops.contention import report_on_swarm
-from swarmctl.ops.rollup import roll_up
+from swarmctl.ops.inspect.contention import report_on_swarm
+from swarmctl.ops.keys.rollup import roll_up
 from swarmctl.ops.sync import sync_swarm
-from swarmctl.replica.contention_store import ContentionStore
+from swarmctl.replica.contention.store import ContentionStore
 
 FLAT = at_most(1.25)
 """What "does not grow" allows for noise, and for a deeper B-tree."""
@@ -51,7 +51,7 @@ _FIGURES: dict[str, tuple[str, str, Target | None]] = {
 
 
 class Appends(Job):
-    async def write(self, writer: int) -> None:
+    async def step(self, writer: int) -> None:
         batch = self.store.clients[writer].batch()
         for _ in range(self.batch):
             batch.append(_LOG, {"model": f"model-{random.randrange(5)}", "tokens": _TOKENS})
@@ -77,7 +77,7 @@ async def keys(session: Session) -> list[Row]:
 async def log_entries(session: Session) -> list[Row]:
     async def roll_up_a_few(job: Job) -> Sample:
         async def once() -> float:
-            await together(map(job.write, range(WRITERS)))
+            await together(map(job.step, range(WRITERS)))
             await job.store.settle()
             seconds, report = await _timed(roll_up(job.store.access, _LOG))
             check_totals("the entries", job.acknowledged, {"`rollup`": sum(row.count for row in report.logs[0].rows)})
@@ -120,7 +120,7 @@ async def _two_sizes(session: Session, usual: int, what: str, **fields: Any) -> 
 async def _filled(job: Job, size: int) -> Job:
     async def fill(writer: int) -> None:
         for _ in batches:
-            await job.write(writer)
+            await job.step(writer)
 
     job.batch = min(size, 500)
     batches, start = iter(range(size // job.batch)), time.perf_counter()
@@ -207,7 +207,7 @@ async def _write_latency(job: Job, seconds: float) -> Sample:
     """One write at a time, with pauses, so that the samples add little to the data."""
     latencies, deadline = [], time.perf_counter() + seconds
     while time.perf_counter() < deadline:
-        latencies.append((await _timed(job.write(len(latencies) % WRITERS)))[0])
+        latencies.append((await _timed(job.step(len(latencies) % WRITERS)))[0])
         await asyncio.sleep(0.002)
     return percentiles(latencies)
 

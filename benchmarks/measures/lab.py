@@ -1,5 +1,6 @@
 """`up` with nothing to do, on the lab's three servers."""
 
+import asyncio
 import json
 import shlex
 import shutil
@@ -11,8 +12,9 @@ from benchmarks.load import WRITERS
 from benchmarks.processes import SWARMCTL, program, run, timed
 from benchmarks.results import Row, at_most
 from benchmarks.session import Sample, Session
-from swarmctl.fleet.remote.steward.layout import UNITS, Layout
+from swarmctl.fleet.remote.helper.layout import UNITS, Layout
 from tests.lab.hosts import Lab, temporary_lab, why_no_lab
+from tests.lab.image import operator_cache
 
 _LAYOUT = Layout("bench")
 _PYINFRA_CURE = "Run `pipx install pyinfra`. It holds paramiko back, so keep it out of swarmctl's environment."
@@ -34,6 +36,7 @@ asyncio.run(main())
 async def idle_up(session: Session) -> list[Row]:
     if reason := why_no_lab():
         raise Missing(f"There is no figure for `up`: {reason}.")
+    await asyncio.to_thread(operator_cache)  # it runs a loop of its own, once
     with temporary_lab() as lab:
         hosts, config, inventory = list(lab.hosts), lab.ssh / "config", lab.home / "swarm.yaml"
         servers = {name: name for name in hosts}

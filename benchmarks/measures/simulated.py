@@ -8,7 +8,7 @@ from benchmarks.failures import Failed, check_totals
 from benchmarks.results import Row
 from benchmarks.session import Sample, Session
 from benchmarks.usage import QUIET_BEFORE_IDLE
-from swarmctl.protocol.gossip import GOSSIP_EVERY
+from swarmctl.protocol.replication.gossip import GOSSIP_EVERY
 from tests.sim.cluster import Cluster, swarm_config
 
 _USUAL = 50
@@ -53,7 +53,7 @@ class Simulation:
     async def start(self) -> None:
         for replica in self._cluster:
             replica.start()
-        await self._until(lambda: all(replica.node.standing.is_synced for replica in self._cluster), "all to sync")
+        await self._until(lambda: all(replica.store.state.synced for replica in self._cluster), "all to sync")
 
     async def sample(self) -> Sample:
         await self._run_to(self._cluster.now + QUIET_BEFORE_IDLE)
@@ -61,7 +61,7 @@ class Simulation:
         figures["pushed_rounds"] = await self._spread()
         await self._run_to(self._cluster.now + 0.5)
         # With one copy asked for and every push lost, only gossip can carry the write.
-        self._cluster.intercept = lambda sender, receiver, message: message[0] == "span"
+        self._cluster.intercept = lambda sender, receiver, message: message.tag == "span"
         figures["gossiped_rounds"] = await self._spread(w=1)
         self._cluster.intercept = None
         figures |= await self._traffic("busy", _WRITES)

@@ -61,6 +61,8 @@ class Etcd:
                 return
             [[(_, seen)]] = answers
 
+    update = incr
+
     def put(self, writer: int, key: str, value: bytes) -> Awaitable[object]:
         return self._leader.put(key.encode(), value)
 

@@ -29,9 +29,19 @@ _SCHEMA = f"""
 CREATE TABLE counter (shard int PRIMARY KEY, total bigint NOT NULL);
 INSERT INTO counter SELECT generate_series(0, {WRITERS - 1}), 0;
 CREATE TABLE pairs (key text PRIMARY KEY, value bytea NOT NULL);
+CREATE TABLE tasks (
+    id bigserial PRIMARY KEY, value bytea NOT NULL, priority int NOT NULL DEFAULT 0, attempts int NOT NULL DEFAULT 0,
+    held_until timestamptz
+);
+CREATE INDEX ready ON tasks (priority DESC, id) WHERE held_until IS NULL;
 """
 _INCR = "UPDATE counter SET total = total + 1 WHERE shard = $1"
 _PUT = "INSERT INTO pairs VALUES ($1, $2) ON CONFLICT (key) DO UPDATE SET value = excluded.value"
+_TAKE = """
+UPDATE tasks SET held_until = now() + interval '30 s', attempts = attempts + 1
+WHERE id = (SELECT id FROM tasks WHERE held_until IS NULL ORDER BY priority DESC, id LIMIT 1 FOR UPDATE SKIP LOCKED)
+RETURNING id, value
+"""
 _PASSWORD = secrets.token_hex()
 
 
@@ -79,14 +89,35 @@ class Postgres:
     def incr(self, writer: int) -> Awaitable[object]:
         return self._writers[writer].execute(_INCR, writer % self._shards)
 
+    async def update(self, writer: int) -> None:
+        async with (connection := self._writers[writer]).transaction():
+            total = await connection.fetchval("SELECT total FROM counter WHERE shard = 0 FOR UPDATE")
+            await connection.execute("UPDATE counter SET total = $1 WHERE shard = 0", total + 1)
+
     def put(self, writer: int, key: str, value: bytes) -> Awaitable[object]:
         return self._writers[writer].execute(_PUT, key, value)
+
+    def get(self, writer: int, key: str) -> Awaitable[bytes]:
+        return self._writers[writer].fetchval("SELECT value FROM pairs WHERE key = $1", key)
 
     def incr_many(self, writer: int, count: int) -> Awaitable[object]:
         return self._writers[writer].executemany(_INCR, [(writer % self._shards,)] * count)
 
     def put_many(self, writer: int, pairs: Sequence[tuple[str, bytes]]) -> Awaitable[object]:
         return self._writers[writer].executemany(_PUT, pairs)
+
+    async def fill_queue(self, values: Sequence[bytes]) -> None:
+        await self._nodes[0].copy_records_to_table("tasks", records=[(each,) for each in values], columns=["value"])
+        await self._nodes[0].execute("ANALYZE tasks")
+
+    async def take_and_finish(self, worker: int) -> object:
+        """Two commits, so that the lease is durable before the work starts."""
+        if task := await self._writers[worker].fetchrow(_TAKE):
+            await self._writers[worker].execute("DELETE FROM tasks WHERE id = $1", task["id"])
+        return task and task["id"]
+
+    async def tasks_left(self) -> int:
+        return max((await self._on_each("SELECT count(*) FROM tasks")).values())
 
     async def settle(self) -> None:
         written = await self._nodes[0].fetchval("SELECT pg_current_wal_flush_lsn()")

@@ -1,6 +1,7 @@
 """A local swarm as shipped: started by `swarmctl up`, and written to through `swarmctl.connect_async`."""
 
 import json
+import random
 import uuid
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -15,8 +16,12 @@ from benchmarks.session import Session
 from swarmctl.fleet.access import SwarmAccess, open_swarm
 from swarmctl.fleet.inventory import load_inventory
 from swarmctl.model.status import ReplicaStatus
+from swarmctl.model.tasks import NewTask
+from swarmctl.model.values import encode
+from swarmctl.ops import queues
 
 COUNTER = "counter"
+QUEUE = "tasks"
 PATIENCE = 300
 
 
@@ -57,9 +62,16 @@ class Swarm:
         if not (receipt := await self.clients[writer].incr(COUNTER)).committed:
             await commit(receipt)
 
+    async def update(self, writer: int) -> None:
+        if not (receipt := await self.clients[writer].update(COUNTER, lambda n: n + 1, default=0)).committed:
+            await commit(receipt)
+
     async def put(self, writer: int, key: str, value: bytes) -> None:
         if not (receipt := await self.clients[writer].put(key, value)).committed:
             await commit(receipt)
+
+    async def get(self, writer: int, key: str) -> bytes:
+        return (await self.clients[writer].get(key)).value
 
     async def incr_many(self, writer: int, count: int) -> None:
         batch = self.clients[writer].batch()
@@ -73,6 +85,19 @@ class Swarm:
             batch.put(key, value)
         await commit(*await batch.send())
 
+    async def fill_queue(self, values: Sequence[bytes]) -> None:
+        new = [NewTask(f"{random.getrandbits(80):020x}", encode(value)) for value in values]
+        await queues.fill(self.access, QUEUE, new, lambda _: None)
+
+    async def take_and_finish(self, worker: int) -> object:
+        if (task := await self.clients[worker].queue(QUEUE).take()) is None:
+            return None
+        await task.done()
+        return task.id
+
+    async def tasks_left(self) -> int:
+        return (await self.clients[0].queue(QUEUE).counts()).unfinished
+
     async def statuses(self) -> list[ReplicaStatus]:
         asked = await self.access.ask_all(lambda admin: admin.status())
         if asked.unreachable:
@@ -84,8 +109,7 @@ class Swarm:
 
         async def all_hold_everything() -> bool:
             statuses = await self.statuses()
-            issued = {status.actor: status.issued for status in statuses if status.actor}
-            return all(status.progress.get(actor, 0) >= last for status in statuses for actor, last in issued.items())
+            return all(status.progress == statuses[0].progress for status in statuses)
 
         await until(all_hold_everything, "every replica to hold every write", seconds=PATIENCE)
 
@@ -106,6 +130,6 @@ async def commit(*receipts: swarmctl.AsyncReceipt) -> None:
 
 async def _count_keys(client: swarmctl.AsyncSwarm) -> int:
     count, last = 0, ""
-    while page := await client.keys(after=last, r=1):
+    while page := await client.keys(after=last, limit=1000, r=1):
         count, last = count + len(page), page[-1].key
     return count
