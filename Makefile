@@ -1,25 +1,27 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# ARGS may choose no test of one lane, for which pytest exits with 5.
+MAY_BE_EMPTY := $(if $(ARGS),|| test $$? = 5)
 
 .PHONY: demo test test-saturating test-local test-lab lint docs picture soak bench lab lab-down clean
 
 demo: $(VENV)/.installed
 	@$(BIN)/swarmctl demo
 
-# Most tests wait for processes and timers, so more run at once than there are cores. The lab's share its servers.
+# Most tests wait for processes and timers, so more run at once than there are cores. The lab's run in two lanes.
 # Fifty busy processes would starve whatever ran beside them, so their tests go first and alone.
 test: test-saturating
 	@$(MAKE) --no-print-directory --keep-going --jobs=2 test-local test-lab
 
 test-saturating: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -m saturating $(ARGS)
+	$(BIN)/pytest -q -m saturating $(ARGS) $(MAY_BE_EMPTY)
 
 test-local: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -m "not lab and not saturating" -n 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest -q -m "not lab and not saturating" -n 3 --dist loadfile $(ARGS) $(MAY_BE_EMPTY)
 
 test-lab: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -m lab -p no:cacheprovider $(ARGS)
+	$(BIN)/pytest -q -m lab -o testpaths=tests/lab -n 2 --dist loadgroup -p no:cacheprovider $(ARGS) $(MAY_BE_EMPTY)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

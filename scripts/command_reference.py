@@ -1,13 +1,16 @@
 """Writes docs/commands.md from the commands' own help. Run it with `make docs`."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from swarmctl.cli.catalog import SECTIONS, Entry
+from swarmctl.cli.catalog import SECTIONS
 from swarmctl.cli.tree import load
 
 PAGE = Path(__file__).parents[1] / "docs" / "commands.md"
 COMMON_OPTIONS = ("--inventory", "--json")
+SHARED_BY = 3
+"""An option that this many commands take is described once."""
 
 INTRODUCTION = """\
 # Commands
@@ -20,7 +23,7 @@ Every command takes these after its name:
 | --- | --- |
 | `-i`, `--inventory FILE` | The [inventory](inventory.md). Default: `$SWARMCTL_INVENTORY`, else `./swarm.yaml`, else a built-in local swarm. |
 | `--json` | Print one JSON object on stdout; a command that follows a stream prints one a line. Progress and errors always go to stderr. |
-| `-h`, `--help` | Print the command's part of this page. |
+| `-h`, `--help` | Print the command's options, and examples. |
 
 | exit status | meaning |
 | --- | --- |
@@ -41,31 +44,52 @@ and a bytes value is `{"$base64": "..."}`. Tables write `agent-{1..4,7}` for fiv
 
 
 def reference() -> str:
-    parts = [INTRODUCTION, "| to | use |\n| --- | --- |"]
+    commands = {entry.name: load(entry.name) for entries in SECTIONS.values() for entry in entries}
+    uses = Counter(_row(each) for command in commands.values() for each in _own(command) if not _is_argument(each))
+    shared = [row for row, count in uses.items() if count >= SHARED_BY]
+    parts = [INTRODUCTION, "These options mean the same wherever they are taken:", _table(shared)]
     for section, entries in SECTIONS.items():
-        links = ", ".join(f"[{entry.name}](#{entry.name.replace(' ', '-')})" for entry in entries)
-        parts[-1] += f"\n| {section.lower()} | {links} |"
-    for section, entries in SECTIONS.items():
-        parts += [f"## {section}", *map(_command, entries)]
+        parts += [f"## {section}", *(_command(entry.name, commands[entry.name], shared) for entry in entries)]
     return "\n\n".join(part.strip() for part in parts) + "\n"
 
 
-def _command(entry: Entry) -> str:
-    command = load(entry.name)
-    parts = [f"### {entry.name}", *(_prose(paragraph) for paragraph in command.help.split("\n\n"))]
-    rows = [_parameter(parameter) for parameter in command.params if not set(parameter.opts) & {*COMMON_OPTIONS}]
-    if rows:
-        parts.append("\n".join(["| argument or option | meaning |", "| --- | --- |", *rows]))
-    return "\n\n".join([*parts, f"```sh\n{command.epilog.strip()}\n```"])
+def _command(name: str, command: Any, shared: list[str]) -> str:
+    brief = [each for each in _own(command) if _row(each) in shared or (_is_argument(each) and _is_obvious(each))]
+    words = [_spellings(each)[-1] for each in _own(command) if _is_argument(each)]
+    words += [f"[{_spellings(each)[-1]}]" for each in brief if not _is_argument(each)]
+    described = [each for each in _own(command) if each not in brief]
+    more = [] if all(map(_is_argument, described)) else ["[OPTIONS]"]
+    usage = f"`{' '.join(['swarmctl', name, *words, *more])}`" if words else ""
+    table = _table([_row(each) for each in described]) if described else ""
+    return "\n\n".join(filter(None, [f"### {name}", usage, _prose(command.help), table]))
 
 
-def _parameter(parameter: Any) -> str:
-    if parameter.param_type_name == "argument":
-        spelling = f"`{parameter.metavar or parameter.name.upper()}`"
-    else:
-        *short, long = sorted(parameter.opts, key=len)
-        value = "" if parameter.is_flag else f" {parameter.metavar}"
-        spelling = ", ".join(f"`{name}`" for name in (*short, long + value))
+def _own(command: Any) -> list[Any]:
+    return [parameter for parameter in command.params if not set(parameter.opts) & {*COMMON_OPTIONS}]
+
+
+def _is_argument(parameter: Any) -> bool:
+    return bool(parameter.param_type_name == "argument")
+
+
+def _is_obvious(argument: Any) -> bool:
+    """Such as KEY, "The key."."""
+    return len(argument.help.split()) <= 3
+
+
+def _table(rows: list[str]) -> str:
+    return "\n".join(["| argument or option | meaning |", "| --- | --- |", *rows])
+
+
+def _spellings(parameter: Any) -> list[str]:
+    if _is_argument(parameter):
+        return [parameter.metavar or parameter.name.upper()]
+    *short, long = sorted(parameter.opts, key=len)
+    return [*short, long if parameter.is_flag else f"{long} {parameter.metavar}"]
+
+
+def _row(parameter: Any) -> str:
+    spelling = ", ".join(f"`{each}`" for each in _spellings(parameter))
     meaning = _prose(parameter.help)
     if parameter.default and "Default" not in meaning:
         meaning += f" Default: {parameter.default}."
