@@ -56,6 +56,8 @@ class Membership:
         self.digest = 0
         self.alive: list[str] = []
         """The peers, in the configuration's order."""
+        self.rank = 0
+        """How many of those come before this replica by name."""
         self.just_probed: str | None = None
         """The peer whose turn it was at this tick, if any."""
         env.network.listen(View, self._on_view)
@@ -225,6 +227,7 @@ class Membership:
         self.digest = zlib.crc32(pack(sorted(self._view.items())))
         own = self._env.name
         self.alive = [name for name, rumour in self._view.items() if rumour.gravity == ALIVE and name != own]
+        self.rank = sum(name < own for name in self.alive)
         self._successor = min(self.alive, key=lambda name: (name < own, name), default=None)
         if self._server_is_lost:
             self._disturbed_until = self._scheduler.now + _DISTURBANCE_LINGERS

@@ -211,6 +211,7 @@ class Node:
         self._env.config = config
         self._env.server = config.by_name[self._env.name].server
         self._membership.reconfigure()
+        self._timekeeper.review()
         self._quorum.reconfigure()
         self._sync.review()
 
@@ -303,7 +304,7 @@ class Node:
             self._writer.tick()
             self._rollups.tick()
             self._collection_rounds.retire_finished()
-            self._expiry.tick(sum(peer < self._env.name for peer in self._membership.alive))
+            self._expiry.tick(self._membership.rank)
         self._env.store.maintain(self._scheduler.now)
 
 

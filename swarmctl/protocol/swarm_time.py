@@ -99,8 +99,11 @@ class Timekeeper:
         self._publish()
 
     def tick(self) -> None:
-        self._review()
-        if self._scheduler.now - self._asked_at >= (READ_EVERY if self._time.is_agreed else _READ_AGAIN_AFTER):
+        now = self._scheduler.now
+        is_due = now - self._asked_at >= (READ_EVERY if self._time.is_agreed else _READ_AGAIN_AFTER)
+        if is_due or any(now - each.taken > READING_LIFETIME for each in self._readings.values()):
+            self.review()
+        if is_due:
             self._ask_around()
 
     def heard_from(self, peer: str) -> None:
@@ -113,7 +116,7 @@ class Timekeeper:
 
     async def compare(self) -> None:
         """Return once the time is agreed, or the others have had their say."""
-        self._review()
+        self.review()
         if not self._time.is_agreed:
             self._ask_around()
             await self._scheduler.until(lambda: self._time.is_agreed, self._asked, ANSWER_TIMEOUT)
@@ -136,7 +139,7 @@ class Timekeeper:
             self.is_finding_out = False
 
         self._asked = []  # those answers may be from before a suspension
-        self._review()
+        self.review()
         self._ask_around()
         self.is_finding_out = True
         self._scheduler.spawn(wait())
@@ -172,9 +175,9 @@ class Timekeeper:
             self._readings[server] = reading.narrowed_by(self._readings.get(server, reading))
         if swarm_time is not None and not self._time.is_sure:
             self._offset, self._time.is_sure = swarm_time - (asked_at + now) / 2, True
-        self._review()
+        self.review()
 
-    def _review(self) -> None:
+    def review(self) -> None:
         now, own, servers = self._scheduler.now, self._own_offset, self._env.config.by_server
         self._readings = {
             server: reading

@@ -68,6 +68,9 @@ class Driver:
         self._timer_due = math.inf
         self.send: Callable[[str, Message, bytes], None] = lambda peer, message, data: None
         self.on_new_node: Callable[[], None] = lambda: None
+        self.each_second: Callable[[], None] = lambda: None
+        """It shares the node's timer, because waking up is most of what an idle replica costs."""
+        self._next_second = time.monotonic()
         self.shares: defaultdict[str | None, Share] = defaultdict(Share)
         """By agent."""
         self._scope_guard = ScopeGuard()
@@ -148,10 +151,11 @@ class Driver:
         if self._stand_in:
             self._deferred.append(partial(self.request, asker, agent, request, as_deputy=True))
             return
-        now = self._wake()
+        self.node.set_time(now := time.monotonic(), time.time())
         self._askers[asker] = now if type(request) is MakeWrite else None
         try:
             if type(request) is not ReadKey or (page := self.node.read_at_once(request)) is None:
+                self._set_flush()
                 self.node.request(asker, agent, request)
                 return
         except Exception as trouble:
@@ -179,9 +183,9 @@ class Driver:
 
     def check_untouched(self) -> None:
         if not self._stand_in:
-            self._guarded(self._file.check_untouched)
+            self._guarded(self.store.end_snapshot)
         if not self._stand_in:
-            self._guarded(self.store.check_untouched)
+            self._guarded(self._file.check_untouched)
 
     def tend_store(self) -> None:
         """Each second: notice what others did to the file, and take writes again if there is room now."""
@@ -260,12 +264,14 @@ class Driver:
         node.hold(self._is_held)
         return node
 
-    def _wake(self) -> float:
-        self._front.set_time(now := time.monotonic(), time.time())
+    def _wake(self) -> None:
+        self._front.set_time(time.monotonic(), time.time())
+        self._set_flush()
+
+    def _set_flush(self) -> None:
         if not self._flush_is_set:
             self._flush_is_set = True
             self._loop.call_soon(self._flush)
-        return now
 
     def _flush(self) -> None:
         self._flush_is_set = False
@@ -299,7 +305,7 @@ class Driver:
             self._wake()
         self._send(framed)
         self._answer(replies)
-        if (due := self._front.next_due) != self._timer_due:
+        if (due := min(self._front.next_due, self._next_second + 1)) != self._timer_due:
             if self._timer:
                 self._timer.cancel()
             # uvloop rounds to milliseconds, and a timer that fired early would find nothing due.
@@ -324,6 +330,9 @@ class Driver:
     def _on_timer(self) -> None:
         self._timer, self._timer_due = None, math.inf
         self._flush()
+        if self._is_running and (now := time.monotonic()) >= self._next_second:
+            self._next_second = now + 0.95
+            self.each_second()
 
 
 def _framed(messages: Sequence[Outgoing]) -> list[_Framed]:

@@ -119,12 +119,8 @@ class Process:
         address = self.settings.config.by_name[self._name].address
         _logger.info("%s %s listens on %s; its store is %s", self._name, VERSION, address, self._describe_store())
         on_ready()
-        while not self._stopping.done():
-            await asyncio.wait([self._stopping], timeout=1.0)
-            self._contention.flush(time.time())
-            self.driver.tend_store()
-            self.listener.sweep()
-            self._backups.tick(self.settings.config, bool(self.driver.store.progress) and not self.settings.held)
+        self.driver.each_second = self._keep_house
+        await asyncio.wait([self._stopping])
         for server in servers:
             server.close()
         await self.driver.reopened()
@@ -141,6 +137,13 @@ class Process:
         await self._peers.close()
         await asyncio.sleep(0.01)  # the loop sends what was queued
         _logger.info("%s has left", self._name)
+
+    def _keep_house(self) -> None:
+        if not self._stopping.done():
+            self._contention.flush(time.time())
+            self.driver.tend_store()
+            self.listener.sweep()
+            self._backups.tick(self.settings.config, bool(self.driver.store.progress) and not self.settings.held)
 
     def _answer(self, request: Request[object]) -> Awaitable[object] | None:
         match request:

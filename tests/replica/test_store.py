@@ -185,5 +185,5 @@ def test_a_large_write_that_the_disk_refuses_is_not_blamed_on_another_program(tm
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, before)
         assert "Free some space" in store.error and "checking every row" not in caplog.text
+        store.end_snapshot()
         file.check_untouched()
-        store.check_untouched()

@@ -41,9 +41,6 @@ class Pacer:
         self.is_holding_back = False
 
 
-_ROUND_TRIPS_OF_PATIENCE = 3
-
-
 class RoundTrip:
     """The faster of the last two peers to answer counts: one slow peer is a reason to go elsewhere, not to wait."""
 

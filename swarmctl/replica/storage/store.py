@@ -95,6 +95,7 @@ class Store:
         self._rows_put = 0
         self._tables.set_cache(self._sqlite_cache_kib)
         self._maintained_at: float | None = None
+        self._space_checked_at = -1  # which commit
         self._index_after = INDEX_AFTER_SECONDS * random.uniform(0.8, 1.2)  # so that a server's replicas take turns
         self._replay_journal()
         mark = Mark(self.state.life, state.commits)
@@ -315,15 +316,16 @@ class Store:
         elif self._index_at is None and self._is_filling:
             self._is_filling = False
             self._tables.set_cache(self._sqlite_cache_kib)
-        if self._tables.give_back_space():
-            self._must_commit = self._tables_written = True
+        if self._space_checked_at != self._checkpoint.commits:
+            self._space_checked_at = self._checkpoint.commits
+            if self._tables.give_back_space():
+                self._must_commit = self._tables_written = True
+        self.end_snapshot()
+
+    def end_snapshot(self) -> None:
+        """Until then, the connection does not see what another program has written. Call it between steps."""
         if not self._tables_written:
             self._tables.end_snapshot()
-
-    def check_untouched(self) -> None:
-        """Raises RowsDamaged if another program has written to the file. Call it between steps."""
-        if not self._tables_written:
-            self._tables.check_untouched()
 
     @property
     def room_needed(self) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -77,6 +78,7 @@ class Tables:
         if db.execute("SELECT id FROM edited").fetchone():
             raise RowsDamaged("another program removed rows from the store")
         self._last_row: int = db.execute("SELECT coalesce(max(id), 0) FROM slots").fetchone()[0]
+        self._first_expiry: float | None = None  # None until it is asked for, after each change
 
     def journal(self) -> Iterator[tuple[int, Commit | None]]:
         """Each commit's number and contents; None for contents that fail their checksum."""
@@ -94,10 +96,6 @@ class Tables:
         """Call only with nothing written since the last commit."""
         if self._db.in_transaction:
             self._db.execute("COMMIT")
-
-    def check_untouched(self) -> None:
-        self.end_snapshot()
-        self._begin()
 
     def get(self, key: str, slot_id: bytes) -> tuple[Slot, Row] | None:
         found = self._run(_AT, (key, slot_id)).fetchone()
@@ -150,8 +148,12 @@ class Tables:
         return int(self._run("SELECT count(*) FROM slots WHERE history").fetchone()[0])
 
     def expiring(self, after: float, through: float) -> Iterator[tuple[float, str, bytes]]:
+        """It is asked at every tick, and seldom needs to look."""
+        if self._first_expiry is None:
+            first = self._run("SELECT min(expires) FROM slots WHERE expires IS NOT NULL").fetchone()[0]
+            self._first_expiry = math.inf if first is None else first
         query = "SELECT expires, key, slot FROM slots WHERE expires > ? AND expires <= ? ORDER BY expires"
-        return self._run(query, (after, through))
+        return self._run(query, (after, through)) if self._first_expiry <= through else iter(())
 
     def logs(self) -> list[str]:
         return [key for (key,) in self._run("SELECT key FROM logs")]
@@ -201,6 +203,7 @@ class Tables:
                 counted.append((key, slot_id[1:]))
             rows.append(row)
         self._begin()
+        self._first_expiry = None
         self._db.executemany("INSERT INTO slots VALUES (?, ?, ?, ?, ?, ?, ?, ?)", inserts)
         self._db.executemany(
             "UPDATE slots SET body = ?, checksum = ?, shelf = ?, history = ?, expires = ? WHERE id = ?", updates
@@ -225,6 +228,7 @@ class Tables:
             else:
                 others.append((number, key, slot_id, body, stored, *traits_of(slot_id, slot)))
         self._last_row += len(records)
+        self._first_expiry = None
         self._begin()
         count = _insert_many(self._db, "INSERT OR IGNORE INTO slots", f"(?, ?, ?, ?, ?, {DATA}, 0, NULL)", plain)
         count += self._db.executemany("INSERT OR IGNORE INTO slots VALUES (?, ?, ?, ?, ?, ?, ?, ?)", others).rowcount
@@ -282,6 +286,7 @@ class Tables:
         indexes = Indexes(self.state)
         for row in rows:
             indexes.move(row, None)
+        self._first_expiry = None
         self._delete([(row.id,) for row in rows])
         indexes.write(self._db)
         self.absorb_journal({})  # the state is saved, so a journal from before it would read as a gap
