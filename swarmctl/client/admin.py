@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import math
+import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from typing import cast
@@ -23,12 +24,15 @@ from swarmctl.protocol.keyspace.queries import AS_IT_IS, ReadSlots
 from swarmctl.protocol.wire import requests
 from swarmctl.protocol.wire.requests import Request
 
+_KNOWN_ALIVE_FOR = 0.25
+
 
 class ReplicaAdmin:
     def __init__(self, endpoint: Endpoint, timeout: float = 5.0, connect: Connect | None = None) -> None:
         self.name = endpoint.replica
         self._channel = Channel(None, endpoint, timeout, connect)
         self._timeout = timeout
+        self._checked_at = -math.inf
 
     async def status(self) -> ReplicaStatus:
         return await self.call(requests.GetStatus())
@@ -88,7 +92,9 @@ class ReplicaAdmin:
 
     async def call_patiently(self, request: Request[T]) -> T:
         """For work that grows with the data: wait for as long as the replica shows that it is alive."""
-        await self.call(requests.CheckAlive())
+        if time.monotonic() - self._checked_at > _KNOWN_ALIVE_FOR:
+            await self.call(requests.CheckAlive())
+            self._checked_at = time.monotonic()
         work = asyncio.ensure_future(self.call(request, math.inf))
         try:
             while not (await asyncio.wait([work], timeout=self._timeout / 2))[0]:

@@ -8,17 +8,19 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import aclosing
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from swarmctl.client.transport.endpoint import Connect
 from swarmctl.fleet.change import Change, Progress
 from swarmctl.fleet.facts import Facts
 from swarmctl.fleet.inventory.records import Server
-from swarmctl.fleet.supervisor.build import BuildRequest
 from swarmctl.fleet.supervisor.launch import Launch, Report
 from swarmctl.model.config import Member
 from swarmctl.model.errors import SwarmError
 from swarmctl.model.frozen import frozen
+
+if TYPE_CHECKING:  # every command loads this module, and few build anything
+    from swarmctl.fleet.supervisor.build import BuildRequest
 
 Trust = Callable[[str], bool]
 """Shown a server's unknown host key, in words; says whether to pin it. It may block on the user."""
