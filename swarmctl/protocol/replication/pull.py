@@ -191,7 +191,7 @@ class Pulls:
             point = join(point, page.collected)
             if page.rest is not None:
                 following = self._env.scheduler.spawn(self._ask(peer, page.rest, is_first=False))
-                await self._env.scheduler.sleep()  # the peer fills that page while we store this one
+                await self._env.scheduler.after_sending()  # the peer fills that page while we store this one
                 changed += self._take(page, theirs)
                 page = await following
                 continue

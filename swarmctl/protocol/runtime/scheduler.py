@@ -128,6 +128,10 @@ class Scheduler:
         """With no argument, lets other work in."""
         return self.first([], seconds)
 
+    def after_sending(self) -> Promise[None]:
+        """Resolves in a later flush than this one. A bare `sleep` may end before this one's messages have left."""
+        return self.sleep(1e-6)
+
     def first(self, promises: Waited, timeout: float) -> Promise[None]:
         """Resolves when one of them is done, or at the timeout."""
         woken: Promise[None] = self.promise()

@@ -62,6 +62,9 @@ WHERE tables.name IN ('state', 'journal', 'slots') AND columns.pk AND columns.ty
 """A flipped bit there leaves a valid schema, in which these columns read as NULL."""
 
 
+_EMPTY_DIGEST = blake2b(digest_size=8)
+
+
 class RowsDamaged(Exception):
     """Some rows are not as we wrote them, or may not be. The rest can be kept."""
 
@@ -92,7 +95,9 @@ class Checkpoint:
 
 
 def checksum(*parts: bytes) -> int:
-    return int.from_bytes(blake2b(b"\0".join(parts), digest_size=8).digest(), "big", signed=True)
+    digest = _EMPTY_DIGEST.copy()  # quicker than making one
+    digest.update(b"\0".join(parts))
+    return int.from_bytes(digest.digest(), "big", signed=True)
 
 
 def anchor(clock: Clock) -> tuple[str, int]:
