@@ -41,7 +41,7 @@ def judge(key: str, tally: Tally, value: object) -> Verdict:
     if not informed:
         if tally.blind_shapes.get("same", 0) >= (1 - RARE) * total or objection(tally, "per-agent"):
             return Verdict("none", "The writers only create it, or write what it already holds, so no change is lost.")
-        why = "Its writers overwrite it without reading it, so no update is lost. They only leave siblings."
+        why = "Its writers overwrite it, and none is seen to read it first. They only leave siblings."
         return Verdict("per-agent", why, assumptions(tally, "per-agent"))
     if informed["shrink"]:
         return Verdict(
@@ -88,6 +88,15 @@ def objection(tally: Tally, kind: str) -> str | None:
     if found.keys() <= {_BLIND} and found.get(_BLIND, 0) <= RARE * sum(tally.writes.values()):
         return None
     return ", ".join(f"{count:,} {what}" for what, count in found.items())
+
+
+def doubt_about(tally: Tally, kind: str, value: object) -> str | None:
+    """Why one key, however seldom it is written, should stay out of a rule that shards its family as `kind`."""
+    if against := objection(tally, kind):
+        return f"Of its writes, {against}."
+    if kind == "counter" and tally.shapes.get("delta") and (verdict := _number(tally, value)).advice != kind:
+        return verdict.reason
+    return None
 
 
 def assumptions(tally: Tally, kind: str) -> tuple[str, ...]:

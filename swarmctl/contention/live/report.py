@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
@@ -26,7 +26,7 @@ from swarmctl.contention.findings import (
     slightness,
     trend_of,
 )
-from swarmctl.contention.live.advice import field_overlap, judge, read_cost
+from swarmctl.contention.live.advice import doubt_about, field_overlap, judge, read_cost
 from swarmctl.contention.live.survey import Survey
 from swarmctl.contention.live.timeline import Cell, Timeline, add_up
 from swarmctl.model.contention import Tally, combine
@@ -56,6 +56,12 @@ def rank(timelines: Mapping[str, Timeline]) -> list[str]:
         if line.writers > 1 or any(line.total.refused.values())
     }
     return sorted((key for key, count in collisions.items() if count), key=lambda key: (-collisions[key], key))
+
+
+def relatives(timelines: Mapping[str, Timeline], keys: Iterable[str]) -> list[str]:
+    """The other keys that a rule for a contended family would take too."""
+    globs = list(map(_glob, members_by_pattern(rank(timelines))))
+    return [key for key in keys if key not in timelines and any(fnmatchcase(key, glob) for glob in globs)]
 
 
 def live_report(
@@ -119,28 +125,39 @@ def _current(found: ContendedKey) -> Figures:
     return found.sharded.after if found.sharded else _figures(found)
 
 
-def _came_and_went(line: Timeline, relatives: int, period: Period) -> bool:
+def _came_and_went(line: Timeline, members: int, period: Period) -> bool:
     """Such as one task's status: it is too late to shard it, and the next task will have another key."""
     brief = (period.end - period.start) / 10
-    return relatives >= MIN_NAMESAKES and line.total.last - line.total.first < brief < period.end - line.total.last
+    return members >= MIN_NAMESAKES and line.total.last - line.total.first < brief < period.end - line.total.last
 
 
 def _advised(family: Family, timelines: Mapping[str, Timeline], states: Mapping[str, KeyState]) -> Family:
     collisions = family.conflicts + family.retries + family.waits
     if slightness(collisions, collisions / (family.writes or 1)):
         return family
-    glob = re.sub(r"[?[]", r"[\g<0>]", family.pattern)
     # A rule takes every key that fits its glob, so all of those have a say.
-    tally = _calm_register([line for key, line in timelines.items() if fnmatchcase(key, glob)])
+    glob = _glob(family.pattern)
+    taken = {key: _calm_register([line]) for key, line in timelines.items() if fnmatchcase(key, glob)}
+    tally = combine(taken.values())
     if _is_lease(timelines[family.worst].total):
         why = "Agents race to `claim` these. If they are tasks, hand them out with `swarm.queue`."
         return replace(family, advice="queue", reason=why)
     if not tally.writes:
         return family
-    verdict = judge(family.worst, tally, states[family.worst].value if family.worst in states else None)
-    rule = f"- {{key: {json.dumps(glob, ensure_ascii=False)}, as: {verdict.advice}}}"
+    values = {key: state.value for key, state in states.items()}
+    verdict = judge(family.worst, tally, values.get(family.worst))
     family = replace(family, advice=verdict.advice, reason=verdict.reason, assumes=verdict.assumes)
-    return replace(family, rule=rule) if verdict.advice in SHARDED_KINDS else family
+    if verdict.advice not in SHARDED_KINDS:
+        return family
+    for key, own in taken.items():  # together, many counters would hide one budget
+        if doubt := doubt_about(own, verdict.advice, values.get(key)):
+            why = f"A rule for these would take {key!r} too. {doubt} Shard the others one by one, or narrow the glob."
+            return replace(family, advice="none", reason=why, assumes=())
+    return replace(family, rule=f"- {{key: {json.dumps(glob, ensure_ascii=False)}, as: {verdict.advice}}}")
+
+
+def _glob(pattern: str) -> str:
+    return re.sub(r"[?[]", r"[\g<0>]", pattern)
 
 
 def _is_lease(tally: Tally) -> bool:

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from swarmctl.client.admin import ReplicaAdmin
 from swarmctl.contention.findings import COLUMNS, RecentContention, Report, slightness
-from swarmctl.contention.live.report import KeyState, live_report, rank
+from swarmctl.contention.live.report import KeyState, live_report, rank, relatives
 from swarmctl.contention.live.survey import RANKED, Survey
 from swarmctl.contention.live.timeline import Cell, Timeline, add_up, timelines
 from swarmctl.fleet.access import SwarmAccess
@@ -102,6 +102,7 @@ async def report_on_swarm(
     lines = await logs.timelines(survey, detailed)
     rest = [key for key in dict.fromkeys([*survey.busiest(top), *suspects[:EXAMINED]]) if key not in lines]
     lines |= await logs.timelines(survey, rest, columns=1)
+    lines |= await logs.timelines(survey, relatives(lines, survey.keys)[:EXAMINED], columns=1)
     states = await _states(swarm, rank(lines)[: len(detailed)], logs.causes)
     report = live_report(
         swarm.config.name,

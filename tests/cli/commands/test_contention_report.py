@@ -212,6 +212,18 @@ def test_a_family_rule_shards_keys_as_they_come_and_counts_a_default_once(make_s
     assert {key: (client.get(key).kind, client.get(key).value) for key in expected} == expected
 
 
+@pytest.mark.parametrize("way", ["scan", "watch"])
+def test_a_put_over_what_a_listing_did_not_show_is_a_lost_update_too(swarm, way):
+    clients = swarm.connect("agent-1"), swarm.connect("agent-2")
+    clients[0].put("n", 0)
+    for _ in range(12):
+        seen = [next(getattr(client, way)("n")).value for client in clients]
+        for client, value in zip(clients, seen, strict=True):
+            client.put("n", value + 1, w="all")
+    [found] = swarm.json("contention-report")["contended"]
+    assert (found["lost_updates"], found["advice"]) == (12, "update")
+
+
 def test_a_put_over_what_its_get_did_not_show_is_a_lost_update_until_it_becomes_an_update(swarm):
     a, b = swarm.connect("agent-1"), swarm.connect("agent-2")
     a.put("n", 0)

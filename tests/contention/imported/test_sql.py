@@ -30,6 +30,14 @@ def test_each_line_is_one_whole_statement_as_d1_needs():
             assert db.execute(read).fetchall() == [(1,)]
 
 
+def test_fractions_add_up(postgres):
+    scripts = {name: sql.replace("% 4, 1)", "% 4, 0.25)") for name, sql in sharded_counter_sql("usd", 4).items()}
+    assert postgres.psql(scripts["postgresql"] * 3 + "DROP TABLE counter_shards;") == ["0.25", "0.50", "0.75"]
+    with closing(sqlite3.connect(":memory:")) as db:
+        db.executescript(scripts["sqlite"] * 3)
+        assert db.execute(scripts["sqlite"].splitlines()[-1]).fetchall() == [(0.75,)]
+
+
 def test_it_runs_on_postgresql(postgres):
     psql = postgres.psql
     for key in KEYS:

@@ -154,6 +154,14 @@ def test_keys_that_came_and_went_are_advised_on_as_a_family(report_on):
     assert [each.rule for each in report.families] == ['- {key: "job/*", as: counter}']
 
 
+def test_no_rule_is_advised_that_would_take_a_budget(report_on):
+    counts = [write(n, 1, who % 3, key=f"job/{n}") for n in range(6) for who in range(20)]
+    spent = [write(9 + n, 1 + n, 1, key="job/1/budget")._replace(delta=-1) for n in range(3)]
+    [family] = report_on(counts + spent).families
+    assert (family.advice, family.rule) == ("none", None)
+    assert "'job/1/budget'" in family.reason and "only falls" in family.reason
+
+
 def test_only_writers_of_the_same_field_of_a_map_conflict(report_on):
     apart = [write(n / 10, 1 + n // 2, n % 2, key="apart", kind="map", slot=f"f{n % 2}") for n in range(60)]
     same = [write(n / 10, 1 + n // 2, n % 2, key="same", kind="map", slot="f") for n in range(60)]

@@ -7,13 +7,14 @@ from typing import Literal
 
 from swarmctl.contention.findings import Verdict
 
-Use = Literal["adds", "checks", "sets", "locks", "picks", "unnamed"]
-"""A statement adds to numbers; adds, but depends on the total; stores other values; only locks; or takes any row."""
+Use = Literal["adds", "subtracts", "checks", "sets", "locks", "picks", "unnamed"]
+"""It adds to numbers; takes from them; depends on the total too; stores other values; only locks; or takes any row."""
 Cause = Use | Literal["serializable", "table", "advisory"]
 
 SERIALIZABLE = "serializable transactions"
 """Stands for a key where no row is to blame."""
 
+_FALLS_PER_RISE = 9
 _NAME_ROWS = (
     "Set log_parameter_max_length_on_error = 256, or log_min_duration_statement = 0 for a while, to log parameters."
 )
@@ -47,7 +48,7 @@ class Evidence:
 
     def names(self, key: str) -> bool:
         """An application's log may be read beside this one, with keys of its own."""
-        return any(self.causes[key, cause] for cause in ("adds", "serializable", *_OBJECTIONS))
+        return any(self.causes[key, cause] for cause in ("adds", "subtracts", "serializable", *_OBJECTIONS))
 
     def objection(self, key: str) -> Verdict | None:
         """None for a row that is only ever added to."""
@@ -59,7 +60,13 @@ class Evidence:
                 "an index; declare transactions READ ONLY where they are; or use READ COMMITTED with updates that are "
                 "one statement.",
             )
-        return next((Verdict("none", why) for cause, why in _OBJECTIONS.items() if self.causes[key, cause]), None)
+        why = next((why for cause, why in _OBJECTIONS.items() if self.causes[key, cause]), None)
+        if why is None and self.causes[key, "subtracts"] > _FALLS_PER_RISE * self.causes[key, "adds"]:
+            why = (
+                "It almost only falls, as a budget or a stock does, and shards can't hold a floor, such as a CHECK's. "
+                "Commit as soon as it is updated, or have each writer reserve a batch at a time."
+            )
+        return Verdict("none", why) if why else None
 
     def doubts(self) -> Iterator[str]:
         """Why collisions per write can't be told."""

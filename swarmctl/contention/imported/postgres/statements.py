@@ -24,6 +24,7 @@ _STRING = r"'(?:[^']|'')*+'"
 _PARAMETER = re.compile(rf"\$(\d+) = ({_STRING})")
 # What must be passed over whole, or else a literal where a parameter could stand.
 _LITERAL = re.compile(rf"""--.*|/\*(?s:.*?)(?:\*/|$)|"[^"]*"|{_STRING}|([=+(,]\s*)({_STRING}|\d++(?![.\w]))""")
+_NUMBER = re.compile(r"\s*[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?\s*", re.IGNORECASE)
 _LIFTED = 100_000
 """Above the number of any real parameter."""
 
@@ -38,12 +39,21 @@ class Row(NamedTuple):
     """Its WHERE tests a column that it sets, so it can fail by matching nothing, which no log shows."""
 
 
+class _Step(NamedTuple):
+    """What is added to a column, or taken from it."""
+
+    is_taken: bool
+    amount: str | int | None
+    """A literal, the number of a parameter, or None if it is worked out."""
+
+
 class _Shape(NamedTuple):
     table: str
     columns: dict[str, str | int]
     """Each with its literal, or the number of its parameter."""
     use: Use
     versioned: bool
+    steps: list[_Step]
 
 
 def parameters_in(text: str) -> dict[int, str]:
@@ -72,7 +82,18 @@ def _row(shape: _Shape, values: Mapping[int, str]) -> Row:
     known = {name: each if isinstance(each, str) else values.get(each) for name, each in shape.columns.items()}
     inside = ", ".join(f"{name}={_shown(value)}" for name, value in sorted(known.items())) or "?"
     use = shape.use if shape.use == "picks" or (known and None not in known.values()) else "unnamed"
+    if use == "adds":
+        use = _use_of_steps(shape.steps, values)
     return Row(f"{shape.table}({inside})", use, shape.use not in ("locks", "picks"), shape.versioned)
+
+
+def _use_of_steps(steps: list[_Step], values: Mapping[int, str]) -> Use:
+    """`+` and `-` work on dates, ranges and jsonb too."""
+    amounts = [(values.get(amount) if isinstance(amount, int) else amount) or "1" for _, amount in steps]
+    if not all(map(_NUMBER.fullmatch, amounts)):
+        return "sets"
+    falls = any(step.is_taken != (float(amount) < 0) for step, amount in zip(steps, amounts, strict=True))
+    return "subtracts" if falls else "adds"
 
 
 def _shown(value: str | None) -> str:
@@ -113,6 +134,7 @@ def _shape(node: exp.Expression) -> _Shape | None:
     tested = {_name(column) for condition in conditions for column in condition.find_all(exp.Column)}
     # A column that the statement sets, such as a version, says when and not which.
     picked = {name: value for name, value in columns.items() if name not in assigned} or columns
+    steps = _steps(assigned)
     use: Use
     if (
         any(each.args.get("locks") and each.args.get("limit") for each in node.find_all(exp.Select))
@@ -121,12 +143,12 @@ def _shape(node: exp.Expression) -> _Shape | None:
         use = "picks"
     elif isinstance(node, exp.Select):
         use = "locks"
-    elif not _only_adds(assigned):
+    elif not steps:
         use = "sets"
     else:
         use = "checks" if tested & assigned.keys() or node.args.get("returning") else "adds"
     name = _name(table) if table.db in ("", "public") else f"{table.db}.{_name(table)}"
-    return _Shape(name, picked, use, picked.keys() != columns.keys())
+    return _Shape(name, picked, use, picked.keys() != columns.keys(), steps)
 
 
 def _conditions(node: exp.Expression) -> Iterator[exp.Expression]:
@@ -171,20 +193,26 @@ def _value(node: exp.Expression) -> str | int | None:
     return node.name if isinstance(node, exp.Literal) else None
 
 
-def _only_adds(assigned: Mapping[str, exp.Expression]) -> bool:
-    """Setting a column to the present time beside a sum does no harm."""
+def _steps(assigned: Mapping[str, exp.Expression]) -> list[_Step]:
+    """None at all unless every column gets one. Setting a column to the present time beside a sum does no harm."""
     sums = {name: value for name, value in assigned.items() if not isinstance(value, exp.CurrentTimestamp)}
-    return bool(sums) and all(
-        _adds(name, value.this if isinstance(value, exp.Paren) else value) for name, value in sums.items()
-    )
+    steps = [step for name, value in sums.items() if (step := _step(name, value))]
+    return steps if len(steps) == len(sums) else []
 
 
-def _adds(name: str, value: exp.Expression) -> bool:
+def _step(name: str, value: exp.Expression) -> _Step | None:
+    value = value.this if isinstance(value, exp.Paren) else value
     old = [each for each in value.find_all(exp.Column) if each.table.lower() != "excluded"]
     if not isinstance(value, exp.Add | exp.Sub) or [_name(each) for each in old] != [name]:
-        return False
-    sides = (value.this, value.expression) if isinstance(value, exp.Add) else (value.this,)
-    return any((side.this if isinstance(side, exp.Coalesce) else side) is old[0] for side in sides)
+        return None
+    casts_to_numbers = all(each.is_type(*exp.DataType.NUMERIC_TYPES) for each in value.find_all(exp.Cast))
+    if value.find(exp.Interval, exp.MakeInterval) or not casts_to_numbers:
+        return None
+    is_taken, sides = isinstance(value, exp.Sub), [(value.this, value.expression), (value.expression, value.this)]
+    for side, amount in sides[:1] if is_taken else sides:
+        if (side.this if isinstance(side, exp.Coalesce) else side) is old[0]:
+            return _Step(is_taken, _value(amount))
+    return None
 
 
 def _name(node: exp.Expression) -> str:

@@ -9,7 +9,13 @@ PARAMETERS = parameters_in("unnamed portal with parameters: $1 = '7', $2 = 'it''
     ("sql", "name", "use"),
     [
         ("update Counters set N = n + 1 where ID = 7", "counters(id=7)", "adds"),
-        ('UPDATE public."Counters" c SET n = c.n - $3, at = now() WHERE c.id = $1::int', "Counters(id=7)", "adds"),
+        ('UPDATE public."Counters" c SET n = c.n - $3, at = now() WHERE c.id = $1::int', "Counters(id=7)", "subtracts"),
+        ("UPDATE t SET n = n + -2.5 WHERE id = 7", "t(id=7)", "subtracts"),
+        ("UPDATE t SET n = n - '-2'::numeric, m = m + $1 WHERE id = 7", "t(id=7)", "adds"),
+        ("UPDATE t SET due = due + interval '1 hour' WHERE id = 7", "t(id=7)", "sets"),
+        ("UPDATE t SET due = due + $3::interval WHERE id = 7", "t(id=7)", "sets"),
+        ("UPDATE t SET due = due + '1 hour' WHERE id = 7", "t(id=7)", "sets"),
+        ("UPDATE t SET tags = tags - $2 WHERE id = 7", "t(id=7)", "sets"),
         (
             "UPDATE a.t SET n = (COALESCE(n, 0) + 0.5) WHERE (k = 'x' AND -3 = b) /* k = 9 */",
             "a.t(b=-3, k='x')",
