@@ -26,6 +26,7 @@ SENTENCES = {
     "server-down": "No answer from {names}. Meanwhile `swarmctl up --skip {first}` changes the other servers.",
     "drill": "A drill has cut off {names}.",
     "replica-down": "Down: the replica of {names}.",
+    "replica-hung": "Running, but not answering: the replica of {names}.",
     "cut-off": "Out of reach of {names}: {peers}.",
     "cannot-store": "{names} cannot store writes: {detail}",
     "replica-crash-loop": "Crashing again and again: the replica of {names}.",

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from swarmctl.fleet.access import SwarmAccess
+from swarmctl.fleet.facts import Facts
 from swarmctl.fleet.observe.agent_states import AgentState
 from swarmctl.model.frozen import frozen
 from swarmctl.model.status import CLOCK_TOLERANCE
@@ -31,6 +32,7 @@ def find_problems(
     servers: list[ServerHealth],
     replicas: list[ReplicaHealth],
     agents: list[AgentState],
+    facts: Mapping[str, Facts],
 ) -> Iterator[Problem]:
     """The gravest first. What follows from a server being away, or from a drill, is not said again."""
     away = [server.name for server in servers if not server.answers]
@@ -40,7 +42,10 @@ def find_problems(
         yield Problem("no-majority", [server.name for server in servers if not server.decides], f"swarmctl {cure}")
     yield from _some("server-down", away, "doctor")
     yield from _some("drill", swarm.cut, "drill heal")
-    yield from _some("replica-down", (replica.name for replica in replicas if replica.pid is None), "up")
+    silent = [replica for replica in replicas if replica.pid is None]
+    hung = [r.name for r in silent if r.server in facts and facts[r.server].replicas.get(r.name)]
+    yield from _some("replica-down", (replica.name for replica in silent if replica.name not in hung), "up")
+    yield from _some("replica-hung", hung, "restart {} --only replicas")
     if not swarm.cut:
         yield from _by_detail(
             "cut-off", {replica.name: " ".join(replica.cannot_reach) for replica in replicas}, "doctor"

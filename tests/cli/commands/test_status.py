@@ -29,6 +29,13 @@ def cures(status):
     return {problem["kind"]: problem["cure"] for problem in status["problems"]}
 
 
+def test_the_cure_for_a_hung_replica_works(swarm):
+    swarm.kill("agent-3", signal=signal.SIGSTOP)
+    cure = cures(swarm.json("status", status=3))["replica-hung"]
+    swarm.cli(*cure.split()[1:])
+    status_once(swarm, lambda status: status["healthy"], "the cure to work")
+
+
 def test_it_says_how_many_servers_can_be_lost_and_remembers_a_kill(swarm):
     status = status_once(swarm, lambda status: status["healthy"], "a healthy swarm")
     assert (status["tolerates"], status["problems"]) == (1, [])
