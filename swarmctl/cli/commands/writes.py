@@ -98,7 +98,7 @@ def _number(typed: str) -> float:
     for kind in (int, float):
         with suppress(ValueError):
             return kind(typed)
-    raise InvalidInput(f"{typed!r} is no number that a counter can move by. Give one such as 512, -1 or 0.25.")
+    raise typer.BadParameter(f"{typed!r} is no number that a counter can move by. Give one such as 512, -1 or 0.25.")
 
 
 def incr(
