@@ -47,6 +47,10 @@ class _Reading(NamedTuple):
     def offset(self) -> float:
         return (self.low + self.high) / 2
 
+    @property
+    def width(self) -> float:
+        return self.high - self.low
+
     def aged(self, now: float) -> _Reading:
         drift = _DRIFT * (now - self.taken)
         return _Reading(self.low - drift, self.high + drift, now)
@@ -171,8 +175,12 @@ class Timekeeper:
             return
         (wall, swarm_time), server = answer.value, env.server_of(peer)
         if server != env.server:
-            reading = _Reading(wall - now, wall - asked_at, now)
-            self._readings[server] = reading.narrowed_by(self._readings.get(server, reading))
+            reading, earlier = _Reading(wall - now, wall - asked_at, now), self._readings.get(server)
+            self._readings[server] = reading.narrowed_by(earlier or reading)
+            # A first answer waits for its connection. Where our own clock is no guide, ask on while that pays.
+            is_far = abs(reading.offset - self._own_offset) > CLOCK_TOLERANCE
+            if is_far and (earlier is None or 2 * reading.width < earlier.width):
+                self._ask(peer)
         if swarm_time is not None and not self._time.is_sure:
             self._offset, self._time.is_sure = swarm_time - (asked_at + now) / 2, True
         self.review()

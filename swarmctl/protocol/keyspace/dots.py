@@ -96,7 +96,7 @@ class Author:
         expires: float | None = None,
     ) -> Version:
         """Replace everything in `slot`, as the store has it now, but `siblings`."""
-        store, actor, time = self._store, self.actor(), self._env.time.now
+        store, actor, time = self._store, self.actor(), self._env.time.next_stamp()
         if time > store.state.last_time:
             store.state.last_time = time
         counter = store.progress.get(actor, 0) + 1

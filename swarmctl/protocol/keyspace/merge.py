@@ -149,6 +149,8 @@ class Merger:
         if self.taken is not None:
             self.taken.add((key, slot_id))
         self._store.put(key, slot_id, slot)
+        if slot.versions:
+            self._env.time.note_stamp(slot.versions[-1].time)
         if (tag := slot_id[:1]) in kinds.CHAINED:
             self._env.counters["depth_gained"] += self._collector.depth_gained(before, slot)
         elif tag == kinds.FLOOR:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,10 +15,13 @@ from swarmctl.protocol.runtime.network import Network
 from swarmctl.protocol.runtime.scheduler import Scheduler
 from swarmctl.protocol.runtime.storage import Storage
 
+_MOST_LEAD = 0.5
+"""A stamp that is further ahead comes from a wrong clock, and is not followed."""
+
 
 @dataclass
 class SwarmTime:
-    """In seconds since the epoch. Only `swarm_time.Timekeeper` assigns to it."""
+    """In seconds since the epoch. `swarm_time.Timekeeper` keeps it."""
 
     now: float = 0.0
     is_agreed: bool = False
@@ -26,6 +30,16 @@ class SwarmTime:
     """They did, and it has run unbroken since, here or on the peer that told us. If not, it may be far behind."""
     latest: float = 0.0
     """`now`, or while that is not sure, our own clock if it is later: what to count a lifetime from."""
+    _newest_held: float = 0.0
+
+    def note_stamp(self, stamp: float) -> None:
+        """Of a peer's write. Clocks compare only roughly, and what we write once we hold it must rank as later."""
+        if self.now <= stamp <= self.now + _MOST_LEAD:
+            self._newest_held = max(stamp, self.next_stamp())
+
+    def next_stamp(self) -> float:
+        is_behind = self.now <= self._newest_held <= self.now + _MOST_LEAD
+        return math.nextafter(self._newest_held, math.inf) if is_behind else self.now
 
 
 @dataclass

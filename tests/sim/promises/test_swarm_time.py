@@ -3,6 +3,8 @@
 import pytest
 
 from swarmctl.model.config import RollupRule
+from swarmctl.model.packing import pack
+from swarmctl.protocol.wire.messages import Span
 from swarmctl.protocol.wire.requests import RollUp
 
 MONTH = 30 * 86400
@@ -85,6 +87,39 @@ def test_a_server_that_boots_cut_off_with_a_wrong_clock_hides_nothing_and_loses_
     cluster.skip(KEEP + 10)
     roll_up_everywhere(cluster)
     assert entries(cluster) == []
+
+
+@either_way
+def test_a_server_with_a_wrong_clock_does_not_go_by_its_first_slow_readings(simulate, skew):
+    cluster = simulate(3, servers=3)
+    connected_at = cluster.now + 0.1
+
+    def hold_until_connected(sender, peer, message):
+        if is_held := sender == "r2" and cluster.now < connected_at:
+            cluster.later(connected_at - cluster.now, cluster.deliver, sender, peer, pack(message))
+        return is_held
+
+    cluster.intercept = hold_until_connected
+    reboot(cluster["r2"], skew)
+    cluster.run(0.15)
+    assert cluster["r2"].node.describe().clock_offset == pytest.approx(skew, abs=0.002)
+
+
+def test_a_write_ranks_after_those_that_its_replica_holds_though_answers_come_slower_than_questions_go(simulate):
+    cluster = simulate(3, servers=3)
+
+    def slow_to_r2(sender, peer, message):
+        if peer == "r2":
+            cluster.later(0.001 if type(message) is Span else 0.2, cluster.deliver, sender, peer, pack(message))
+        return peer == "r2"
+
+    cluster.intercept = slow_to_r2
+    reboot(cluster["r2"], MONTH)
+    cluster.run(3)
+    for number in range(3):
+        for name in ("r1", "r2"):
+            cluster.client(name).put("k", (number, name), context="", w="all")
+        assert cluster.client("r2").get("k", r=1).value == [number, "r2"]
 
 
 def test_a_summary_made_without_the_time_does_not_date_entries(simulate):
