@@ -16,6 +16,7 @@ from functools import wraps
 from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, TypeVar, cast, overload
 
 from swarmctl.model.clock import Clock
+from swarmctl.model.read import Read
 from swarmctl.model.write import Ticket, Write
 from swarmctl.protocol.wire.requests import Request
 
@@ -85,9 +86,10 @@ class Agent:
         self._process = os.getpid()
         self._last_gets: OrderedDict[str, Clock] = OrderedDict()
 
-    def _note_get(self, key: str, shown: Clock) -> None:
-        self._last_gets.pop(key, None)
-        self._last_gets[key] = shown
+    def _note_get(self, read: Read) -> None:
+        """Or a read that came from `scan` or `watch`."""
+        self._last_gets.pop(read.key, None)
+        self._last_gets[read.key] = read.register_clock()
         if len(self._last_gets) > _GETS_REMEMBERED:
             with suppress(KeyError):  # other threads may have emptied it
                 self._last_gets.popitem(last=False)

@@ -58,7 +58,7 @@ class Reads(Agent):
     @operation
     def get(self, key: str, *, r: QuorumSize | None = None, fresh: bool = False) -> Plan[Read]:
         read = yield from read_key(check_text(key), whom_to_ask(r, fresh), self._largest_key)
-        self._note_get(key, read.register_clock())
+        self._note_get(read)
         return read
 
     @operation
@@ -93,7 +93,7 @@ class Reads(Agent):
             keys = [each.key for each in listed]
             while keys:
                 reads = yield from read_keys(keys, r)
-                yield Emit([read for read in reads if read.exists])
+                yield from _shown(self, [read for read in reads if read.exists])
                 del keys[: len(reads)]
 
     @stream[Read]()
@@ -105,7 +105,7 @@ class Reads(Agent):
         It ends `timeout` seconds after it began. If the replica is away then, or for a minute, it raises Unavailable;
         or tells `on_absence` of that, and waits on.
         """
-        news, left = _News(), countdown(self._now, timeout)
+        news, left = _News(self), countdown(self._now, timeout)
         while True:
             try:
                 return (yield from follow(prefix, news, left))
@@ -250,7 +250,8 @@ def read_summary(key: str, all_rules: bool, r: QuorumSize | None, largest: float
 class _News(Follower):
     """Emits each key that differs from when it was last emitted, and finds those deleted during a gap."""
 
-    def __init__(self) -> None:
+    def __init__(self, client: Agent) -> None:
+        self._client = client
         self._given: dict[str, int] = {}  # a fingerprint for each key that exists
         self._not_scanned: set[str] = set()
         self._logs: dict[str, LogCopy] = {}  # of those that have changed, the latest last
@@ -277,7 +278,7 @@ class _News(Follower):
                 self._logs[read.key] = LogCopy(read)
                 if len(self._logs) > _MOST_LOGS:
                     del self._logs[next(iter(self._logs))]
-            yield Emit([read for read in reads if self._is_news(read, read.fingerprint())])
+            yield from _shown(self._client, [read for read in reads if self._is_news(read, read.fingerprint())])
             del keys[: len(reads)]
 
     def _is_news(self, read: Read, fingerprint: int) -> bool:
@@ -285,6 +286,13 @@ class _News(Follower):
             return self._given.pop(read.key, None) is not None
         before, self._given[read.key] = self._given.get(read.key), fingerprint
         return before != fingerprint
+
+
+def _shown(client: Agent, reads: list[Read]) -> Plan[None]:
+    """One at a time, as a page can hold more keys than the client remembers."""
+    for read in reads:
+        client._note_get(read)
+        yield Emit([read])
 
 
 def _position(key: str, cursor: str | None) -> Clock:

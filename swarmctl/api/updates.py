@@ -6,7 +6,7 @@ from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
-from swarmctl.api.plan import Agent, Apply, Call, Plan
+from swarmctl.api.plan import Agent, Apply, Call, Plan, ask
 from swarmctl.api.reads import read_key
 from swarmctl.api.receipts import send_write
 from swarmctl.model.config import QuorumSize
@@ -16,7 +16,7 @@ from swarmctl.model.sharding import ABSENT, COMMUTING, Change, basis_of, change_
 from swarmctl.model.values import decode, encode
 from swarmctl.model.write import Outcome, Write, check_wait
 from swarmctl.protocol.keyspace.queries import FRESH
-from swarmctl.protocol.wire.requests import Attempted, TryUpdate
+from swarmctl.protocol.wire.requests import Attempted, FindWrite, TryUpdate
 
 Merge = Callable[[list[Any]], Any]
 
@@ -49,13 +49,15 @@ def update(
         try:
             value, change = yield from _next_value(read, function, merge, default)
         except Exception as error:
-            if is_fresh or read.sharded:
-                raise
-            stale, read, is_fresh = read, (yield from read_key(key, FRESH)), True
-            if preview is None and read.fingerprint() == stale.fingerprint():
-                raise error
-            preview = None
-            continue
+            if not is_fresh and read.sharded not in COMMUTING:
+                stale, read, is_fresh = read, (yield from read_key(key, FRESH)), True
+                if preview is not None or read.fingerprint() != stale.fingerprint():
+                    preview = None
+                    continue
+            # The function may be refusing the very result of this update's first try.
+            if request.op_id is not None and (outcome := (yield from ask(FindWrite(request)))):
+                return outcome, (yield from _stored_earlier(key, outcome))
+            raise error
         seconds, patience = client._now() - began, max(0.0, ends_at - client._now())
         write = request._replace(
             value=value, context=read.seen(), conditional=True, change=change, seconds=seconds, preview=preview
@@ -89,28 +91,39 @@ def _attempt(client: Agent, write: Write, read: Read, turn: bytes, patience: flo
 def _next_value(
     read: Read, function: Callable[[Any], Any], merge: Merge | None, default: Any
 ) -> Plan[tuple[bytes, Change]]:
-    if not read.exists:
-        current = deepcopy(default)
-    elif len(read.siblings) == 1:
-        current = read.value
-    elif merge:
-        current = yield Apply(merge, read.siblings)
-    else:
-        raise Conflict(
-            f"{read.key!r} has {len(read.siblings)} siblings, from plain writes that did not see each other. Give "
-            "`update` a `merge`, such as `swarmctl.latest`, or settle them with `swarmctl resolve`."
-        )
+    current = (yield from _merged(read.key, read.siblings, merge)) if read.exists else deepcopy(default)
     is_a_step = read.exists or (read.sharded in COMMUTING and current in (0, []))
     basis = basis_of(current) if is_a_step else ABSENT  # before the function, which may change it in place
+    change = change_from(basis, encoded := (yield from _applied(read.key, function, current)))
+    if len(change.fields) == 1 and len(siblings := read.siblings_by_field(change.fields[0])) > 1:
+        current = yield from _merged(read.key, siblings, merge)
+        change = change_from(basis, encoded := (yield from _applied(read.key, function, current)))
+    return encoded, change
+
+
+def _merged(key: str, siblings: list[Any], merge: Merge | None) -> Plan[Any]:
+    if len(siblings) == 1:
+        return siblings[0]
+    if merge is None:
+        raise Conflict(
+            f"{key!r} has {len(siblings)} siblings, from plain writes that did not see each other. Give "
+            "`update` a `merge`, such as `swarmctl.latest`, or settle them with `swarmctl resolve`."
+        )
+    return (yield Apply(merge, siblings))
+
+
+def _applied(key: str, function: Callable[[Any], Any], current: Any) -> Plan[bytes]:
     if (value := (yield Apply(function, current))) is None:
         raise InvalidInput(
-            f"The function that updates {read.key!r} returned None, so nothing was written. Have it return the new "
+            f"The function that updates {key!r} returned None, so nothing was written. Have it return the new "
             "value. To store None, use `put` with `if_match`."
         )
-    return (encoded := encode(value)), change_from(basis, encoded)
+    return encode(value)
 
 
 def _stored_earlier(key: str, outcome: Outcome) -> Plan[Any]:
-    """What the first `update` with an `op_id` stored; None once that has been overwritten."""
-    versions = (yield from read_key(key, 1)).versions
-    return next((each.value for each in versions if (each.actor, each.counter) == outcome[:2] and not each.field), None)
+    """What the first `update` with an `op_id` stored in a register; None once that has been overwritten."""
+    read = yield from read_key(key, 1)
+    dot = (outcome.actor, outcome.counter - 1)  # the last is that of the `op_id`'s record
+    versions = read.versions if read.kind == "register" else []
+    return next((each.value for each in versions if (each.actor, each.counter) == dot), None)

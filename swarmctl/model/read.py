@@ -112,6 +112,13 @@ class Read:
             for version in slot.versions
         ]
 
+    def siblings_by_field(self, name: str) -> list[Any]:
+        """A map as it would be with each of the concurrent values of one field, oldest first."""
+        values = self._slots.get(kinds.named(kinds.FIELD, name), EMPTY).values if self.kind == "map" else []
+        if len(values := list(filter(None, values))) < 2:
+            return []
+        return [fold(self.key, self._slots).value | {name: decode(value)} for value in values]
+
     def register_clock(self) -> Clock:
         return self._slots.get(kinds.REGISTER, EMPTY).clock
 

@@ -115,6 +115,7 @@ def _narrowed_changes(scope: Scope, reply: object) -> object:
 
 _declare(requests.MakeWrite, lambda it: _of_writes([it.write]))
 _declare(requests.TryUpdate, lambda it: _of_writes([it.write._replace(conditional=True)]))
+_declare(requests.FindWrite, lambda it: _of_writes([it.write]))
 _declare(requests.MakeBatch, lambda it: _of_writes(it.writes))
 _declare(requests.Confirm, lambda _: Touches())
 _declare(requests.Claim, lambda it: Touches(writes=[it.key]))

@@ -62,6 +62,48 @@ def test_update_merges_siblings_oldest_first(a, key):
     assert a.get(key).siblings == ["XY"]
 
 
+def test_update_of_a_field_merges_its_siblings_as_a_registers(a, b, apart, key):
+    def add_one(counts):
+        return counts | {"n": counts["n"] + 1}
+
+    a.set_field(key, "other", 0)
+    with apart():
+        a.set_field(key, "n", 500, w=1)
+        b.set_field(key, "n", 10)
+    with pytest.raises(swarmctl.Conflict, match="2 siblings"):
+        a.update(key, add_one)
+    assert a.update(key, lambda counts: counts | {"other": 1}).value == {"n": 10, "other": 1}
+    a.update(key, add_one, merge=lambda maps: max(maps, key=lambda counts: counts["n"]))
+    assert a.update(key, add_one).value == {"n": 502, "other": 1}
+
+
+def test_a_repeated_update_gives_what_it_stored_though_its_function_would_now_raise(a, key):
+    def spend(left):
+        if left < 25:
+            raise LookupError("spent")
+        return left - 25
+
+    for op_id, left in (("first", 25), ("second", 0)):
+        receipts = [a.update(key, spend, default=50, op_id=op_id) for _ in range(2)]
+        assert [(each.value, each.repeated) for each in receipts] == [(left, False), (left, True)]
+    assert a.update(key, spend, op_id="first").value is None
+    with pytest.raises(LookupError):
+        a.update(key, spend, op_id="third")
+
+
+@pytest.mark.parametrize(("kind", "seed"), [("counter", 0), ("log", []), ("map", {"a": 1})])
+@pytest.mark.parametrize("options", [{}, {"if_absent": True}], ids=["put", "if_absent"])
+def test_a_sharded_key_that_was_deleted_can_be_seeded_once(a, key, kind, seed, options):
+    a.put(key, seed)
+    a.shard(key, kind)
+    a.update(key, {"counter": lambda n: n + 1, "log": lambda items: [*items, 1], "map": lambda _: {"a": 2}}[kind])
+    a.delete(key, w="all")
+    a.put(key, seed, **options)
+    assert (a.get(key).kind, a.get(key).value) == (kind, seed)
+    with pytest.raises(swarmctl.Conflict if options else swarmctl.NotShardable):
+        a.put(key, seed, **options)
+
+
 def test_update_gives_up_at_its_deadline(a, replicas, key):
     rival = replicas.connect("a2")
     with pytest.raises(swarmctl.Conflict, match="contention-report"):

@@ -35,6 +35,27 @@ def test_the_last_entries_and_those_since_a_time_are_the_end_of_the_log(replicas
     assert [values(a.entries(key, cursor=page.cursor)) for page in (tail, nothing)] == [["later"]] * 2
 
 
+@pytest.mark.parametrize("later", [[], [3, 4]])
+def test_a_list_that_was_sharded_as_a_log_gives_its_earlier_items_first(a, key, later):
+    a.put(key, [0, 1, 2])
+    a.shard(key, "log")
+    for item in later:
+        a.append(key, item)
+    whole = a.get(key).value
+    assert whole == [0, 1, 2, *later] == values(a.entries(key))
+
+    pages = [a.entries(key, limit=2)]
+    while pages[-1].more:
+        pages.append(a.entries(key, limit=2, cursor=pages[-1].cursor))
+    assert [values(page) for page in pages] == [whole[at : at + 2] for at in range(0, len(whole), 2)]
+    for last in (1, 3, 9):
+        assert values(a.entries(key, last=last)) == whole[-last:]
+
+    ends = [pages[-1], a.entries(key, last=1), a.entries(key, since=time.time() + 60)]
+    a.append(key, "next")
+    assert [values(a.entries(key, cursor=page.cursor)) for page in ends] == [["next"]] * 3
+
+
 def test_a_log_that_is_not_there_has_no_last_entries(a, key):
     assert a.entries(key, last=3).entries == a.entries(key, since=0).entries == []
 

@@ -85,6 +85,7 @@ class Trio:
         asked = [
             *(requests.MakeWrite(TICKET, write) for write in writes),
             requests.TryUpdate(TICKET, put("as map", {"a": 3}, if_match=context("as map")), b"turn", 0.01),
+            requests.FindWrite(Write("put", "absent", op_id="op")),
             requests.MakeBatch(TICKET, PLAIN[2:3]),
             requests.Claim("lease", b"claim", 0.01, 0.0),
             queues.PutTasks("queue", [NewTask("task", b"\1", backoff=0.0)], 1),

@@ -10,6 +10,7 @@ from swarmctl.model.packing import pack
 from swarmctl.model.read import fold
 from swarmctl.model.retirement import is_generation
 from swarmctl.model.slot import age_order, as_of
+from swarmctl.protocol.keyspace import log_base
 from swarmctl.protocol.keyspace.queries import ReadEntries, ReadKey, ReadKeys, ReadLastEntries
 from tests.sim.ledger import Violation, visible
 
@@ -77,6 +78,13 @@ class Retirement:
         entries = [slot.versions[0] for i, slot in held.items() if i[:1] == kinds.ENTRY]
         entries = sorted([each for each in entries if each[:2] not in hidden], key=age_order)
         passed = self._passed.get((key, pack(sorted(query.after.items()))), {})
+        if of_base := [each for each in page.entries if each.actor == log_base.ACTOR]:
+            whole = fold(key, held).value
+            if any(each.value != pack(whole[each.counter - 1]) for each in of_base):
+                raise Violation(19, f"{replica.name} answers {query} with {page}, and the log is {whole}")
+            if type(query) is ReadEntries:
+                return
+            page = page._replace(entries=page.entries[: -len(of_base)])
         new = [each for each in entries if not each.is_covered_by(passed)]
         due = [each for each in new if each.time >= (query.since or 0)]
         is_last = type(query) is ReadLastEntries

@@ -20,7 +20,7 @@ from swarmctl.model.packing import pack
 from swarmctl.model.read import KeyInfo
 from swarmctl.model.slot import Slot, Version, as_of
 from swarmctl.model.values import Key
-from swarmctl.protocol.keyspace import counters, key_view, logs
+from swarmctl.protocol.keyspace import counters, key_view, log_base, logs
 from swarmctl.protocol.keyspace.generations import stand_in_for
 from swarmctl.protocol.keyspace.sharded_slots import both_halves, has_marker
 from swarmctl.protocol.wire.requests import Request
@@ -159,6 +159,13 @@ class ReadEntries(Query[EntryPage]):
     def answer(self, env: Environment) -> EntryPage:
         store, key, start = env.store, self.key, self.after
         _check_is_log(store, key)
+        items = log_base.items_after(store, key, start)
+        if items and items[0].time < (self.since or 0):
+            start = {log_base.ACTOR: items[-1].counter}
+        elif items:
+            page = items[: self.limit]
+            more = len(items) > len(page) or bool(logs.end_of(store, key))
+            return EntryPage(page, more, {log_base.ACTOR: page[-1].counter} if page else start)
         if self.since is not None:
             start = logs.abridged(store, key, join(start, logs.position_at(store, key, self.since)))
         entries, more = logs.entries_after(store, key, start, self.limit)
@@ -181,7 +188,12 @@ class ReadLastEntries(Query[EntryPage]):
         _check_is_log(store, key)
         if through is None:
             through = logs.abridged(store, key, join(self.after, logs.end_of(store, key)))
-        return EntryPage(*logs.last_entries(store, key, self.after, through, self.since, self.limit), through)
+        entries, more = logs.last_entries(store, key, self.after, through, self.since, self.limit)
+        if not more and (items := log_base.items_after(store, key, self.after)):
+            through = {log_base.ACTOR: items[-1].counter} | through
+            if items[0].time >= (self.since or 0):
+                entries += [item for item in reversed(items) if item.is_covered_by(through)]
+        return EntryPage(entries[: self.limit], more or len(entries) > self.limit, through)
 
 
 class LogTail(NamedTuple):

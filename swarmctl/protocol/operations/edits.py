@@ -100,7 +100,11 @@ class Edits:
             self._follow_rule(key, "per-agent", writer)
         marker = self._check_kind(key, "register")
         if marker and marker.active:
-            self._put_sharded(write, writer, marker.kind)
+            if self._is_seed(write, marker.kind):
+                self._author.replace(key, kinds.REGISTER, value, writer)
+                self._observe(write, writer, marker.kind, change=_CREATE)
+            else:
+                self._put_sharded(write, writer, marker.kind)
             return
         seen = self._seen(write, writer, kinds.REGISTER, "register")
         change = self._change_made(write, value) if seen else self._blind_change(key, value)
@@ -119,13 +123,19 @@ class Edits:
         if ruled and write.conditional and change and sharding.suits(ruled, change):
             self._follow_rule(key, ruled, writer)  # in the same decision, so no later `update` lands on the base
 
+    def _is_seed(self, write: Write, kind: str) -> bool:
+        """A delete leaves the key sharded. A value that makes it anew is its base, as that of a first one was."""
+        is_whole = write.ttl is None and (write.context is None or write.if_absent)
+        fits = is_whole and type(decode(cast(bytes, write.value))) in sharding.BASE_TYPES.get(kind, ())
+        return fits and key_view.kind_of(self._store, write.key) is None
+
     def _put_sharded(self, write: Write, writer: str, kind: str) -> None:
         key, encoded = write.key, check_encoded(write.value)
         if write.ttl is not None:
             raise NotShardable(f"{key!r} is sharded as {kind}, or is a map, and only a whole value can have a `ttl`.")
         if (change := self._change_made(write, encoded)) is not write.change:
             write = write._replace(change=change)
-        if write.conditional and (kind == "per-agent" or write.if_absent):
+        if write.conditional and kind == "per-agent":
             raise NotShardable(
                 f"{key!r} is sharded as {kind}, where this write could not be atomic. Write it with a plain `put`, "
                 "or undo the sharding first: `swarmctl shard KEY --undo`."

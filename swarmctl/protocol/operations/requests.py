@@ -57,6 +57,7 @@ class Requests:
         on(requests.MakeBatch, lambda agent, it: spawn(writer.batch(agent, it.ticket, it.writes)))
         on(requests.Confirm, lambda _, it: quorum.confirm(it.actor, it.counter, env.config.copies_for(it.w)))
         on(requests.TryUpdate, lambda agent, it: spawn(writer.update(agent, it)))
+        on(requests.FindWrite, lambda agent, it: spawn(writer.find(agent, it.write)))
         on(requests.Claim, lambda agent, it: spawn(claims.claim(agent, it)))
         on(requests.Renew, lambda agent, it: spawn(claims.renew(agent, it)))
         on(requests.Release, lambda agent, it: spawn(claims.release(agent, it)))

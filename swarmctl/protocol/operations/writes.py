@@ -87,9 +87,7 @@ class Writer:
         name, sequence = ticket.lane, ticket.sequence
         if write.op_id is not None:
             name, sequence = op_ids.name_of(agent, write), 0
-        done = store.operation(name)
-        if write.op_id is not None and done in (None, _ASKED, _NOT_MADE):
-            done = op_ids.recall(self._env, name) or done
+        done = store.operation(name) if write.op_id is None else self._recall(name)
         if done and done.sequence >= sequence:
             self._env.counters["repeats"] += 1
             return self._env.scheduler.spawn(self._confirm(write, done, w))
@@ -136,6 +134,16 @@ class Writer:
         except Conflict:
             slots, more = key_view.page_of(key_view.readable(self._store, request.write.key))
             return Attempted(None, None if more else slots)
+
+    async def find(self, agent: str, write: Write) -> Outcome | None:
+        done = self._recall(op_ids.name_of(agent, write))
+        if done is None or done.sequence < 0:
+            return None
+        return await self._confirm(write, done, self._env.config.copies_for(write.w))
+
+    def _recall(self, name: bytes) -> Operation | None:
+        done = self._store.operation(name)
+        return op_ids.recall(self._env, name) or done if done in (None, _ASKED, _NOT_MADE) else done
 
     async def _decide(self, command: WriteIf, w: int, was_sent: bool) -> Outcome:
         write = command.write

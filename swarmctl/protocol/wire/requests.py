@@ -96,6 +96,13 @@ class TryUpdate(AgentRequest[Attempted]):
     patience: Annotated[float, check_wait]
 
 
+@frozen
+class FindWrite(AgentRequest[Outcome | None]):
+    """Whether a write with this key and `op_id` was made."""
+
+    write: Write
+
+
 class BatchOutcome(NamedTuple):
     outcomes: list[Outcome]
     refusal: Failure | None
