@@ -109,7 +109,7 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "if all(each.actor != actor for each in record[2].versions):\n                continue\n            if room <= 0:",
      ("register",)),
     ("forgetting: a short pull is taken during a purge", Pulls._pull,
-     " and self._merger.fence is None", "", (), "test_the_promises_hold_in_states and purged"),
+     " and self._merger.fence is None", "", (), "test_a_pull_during_a_purge"),
     ("gossip: progress is adopted after the first page", Pulls._pull,
      "if first.rest is None and", "if True and", ("small pages",)),
     ("gossip: progress is adopted from a peer that restarted meanwhile", Pulls._finish,

@@ -182,6 +182,32 @@ def test_a_value_that_arrives_from_another_old_store_during_a_purge_is_dropped_t
         assert list(values(cluster["r3"])) == list("bcdef")
 
 
+def test_a_pull_during_a_purge_takes_on_no_progress_over_what_it_left_out(simulate):
+    cluster = simulate(3)
+    client = cluster.client("r1")
+    client.put("a", 1, w="all")
+    oldest = cluster["r3"].copy_disk()
+    client.put("b", 1, w="all")
+    older, with_b = cluster["r2"].copy_disk(), dict(cluster["r2"].store.progress)
+    client.delete("a")
+    client.delete("b")
+    collect(cluster)
+
+    cluster.intercept = lambda a, b, message: kind_of(message) in ("showslots", "span") or {a, b} == {"r1", "r2"}
+    cluster["r2"].put_back(older)
+    cluster["r3"].put_back(oldest)
+    cluster["r3"].start()
+    cluster.run_until(lambda: cluster["r3"].node._merger.fence, "the purge")
+    cluster["r2"].start()
+    cluster["r3"].node._pulls.pull("r2")
+    cluster.run(3)
+    assert not cluster["r3"].slots("b") and not covers(cluster["r3"].store.progress, with_b)
+
+    cluster.intercept = None
+    cluster.converge()
+    assert [values(replica) for replica in cluster] == [{}] * 3
+
+
 def test_a_transfer_goes_on_if_the_point_passes_it_meanwhile(simulate):
     with knobs.turned("small pages", "eager collection"):
         cluster = simulate(3, write=2)
