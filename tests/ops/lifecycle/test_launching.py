@@ -175,7 +175,7 @@ def test_groups_are_named_in_commands_and_the_operator_is_outside_their_scopes(m
     assert [key["key"] for key in swarm.json("contention-report", "--group", "b")["busiest"]] == ["b-1", "b-2"]
     before = agent_pids(swarm)
     swarm.cli("restart", "b")
-    assert [name for name, pid in agent_pids(swarm).items() if pid != before[name]] == ["b-1", "b-2"]
+    assert {name for name, pid in agent_pids(swarm).items() if pid != before[name]} == {"b-1", "b-2"}
 
     (copy,) = swarm.home.glob("swarms/*/servers/*/data/_agents/builds/*.a/n")
     for _ in range(2):
