@@ -189,12 +189,14 @@ def test_a_resend_after_a_failover_finds_its_write(simulate, op_id):
 
 
 @pytest.mark.parametrize("op_id", [None, "once"])
-def test_a_write_in_doubt_is_not_made_again_as_a_plain_one_after_sharding(simulate, op_id):
+@pytest.mark.parametrize("exists", [False, True], ids=["new key", "existing key"])
+def test_a_write_in_doubt_is_not_made_again_as_a_plain_one_after_sharding(simulate, op_id, exists):
     cluster = simulate(6)
     client = cluster.client("r5")
-    client.put("k", 0, w="all")  # an update that creates its key never becomes plain
+    if exists:
+        client.put("k", 0, w="all")
     before = cluster["r5"].slots("k")
-    task = client.spawn(client.plans.update("k", step, op_id=op_id))
+    task = client.spawn(client.plans.update("k", step, default=0, op_id=op_id))
     cluster.run_until(lambda: any(each.slots("k") != before for each in cluster), "the decision", every=0.0002)
     client.home = "nowhere for now"
     cluster["r5"].restart()
