@@ -52,9 +52,9 @@ def main() -> None:
     atexit.register(gc.freeze)
     interrupts.install()
     for stream in (sys.stdout, sys.stderr):
-        # A key may hold characters that the locale lacks.
+        # Only a terminal shows text in the locale's encoding, which may lack a key's characters. Files are UTF-8.
         if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="backslashreplace")
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
     try:
         try:
             typer.main.get_command(app).main(prog_name="swarmctl")

@@ -91,3 +91,13 @@ def test_memory_is_bounded_and_ctrl_c_ends_an_endless_query(swarm):
     assert process.stdout.readline() == "i\n"
     process.send_signal(signal.SIGINT)
     assert (process.communicate(timeout=30)[1], process.returncode) == ("", 130)
+
+
+@pytest.mark.parametrize(
+    "command", [("query", "select key, value from keys", "--csv", "--prefix", "names/"), ("keys", "names/")]
+)
+def test_what_goes_to_a_file_is_utf_8_whatever_the_locale(swarm, command):
+    swarm.connect().put("names/Mië", "Mië")
+    ascii_only = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    written = swarm.cli.spawn(*command, env=ascii_only, text=False).communicate(timeout=60)[0]
+    assert "names/Mië".encode() in written and b"\\" not in written
