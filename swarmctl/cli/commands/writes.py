@@ -154,6 +154,7 @@ def delete(
     prefix: Annotated[
         bool, typer.Option("--prefix", help="Delete every key that starts with KEY, after asking.")
     ] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Delete every key of the swarm, after asking.")] = False,
     context: ContextOption = None,
     if_match: IfMatchOption = None,
     dry_run: DryRunOption = False,
@@ -173,6 +174,12 @@ def delete(
         swarmctl keys tasks/ | grep -v urgent | swarmctl delete --yes
     """
     keys, writer = list(map(unspelt, typed or ())), Writer(agent, quorum(write), op_id)
+    if prefix and keys == [""]:  # far more often an unset variable than a wish
+        raise InvalidInput("The prefix is empty. Give at least one character, or --all to delete every key.")
+    if everything:
+        if keys or prefix:
+            raise InvalidInput("--all deletes every key. Give it with no key and no --prefix.")
+        keys, prefix = [""], True
     if (context, if_match) != (None, None) and (prefix or len(keys) != 1):
         raise InvalidInput("A context belongs to one key. Name just that key, without --prefix.")
     if len(keys) != 1 if prefix else not keys and sys.stdin.isatty():

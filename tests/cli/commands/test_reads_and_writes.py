@@ -90,6 +90,17 @@ def test_a_prefix_is_listed_in_pages_and_deleted_only_with_consent(swarm):
     assert [info.key for info in client.keys("many")] == ["many0"]
 
 
+def test_an_empty_prefix_is_refused_and_everything_has_a_flag_of_its_own(make_swarm):
+    swarm = make_swarm(1, servers=1)
+    (client := swarm.connect()).put("precious", 1)
+    assert "--all" in swarm.cli("delete", "--prefix", "", "--yes", status=2).stderr
+    assert "no key" in swarm.cli("delete", "--all", "other", "--yes", status=2).stderr
+    assert "--yes" in swarm.cli("delete", "--all", status=2).stderr
+    assert client.get("precious").exists
+    assert swarm.cli("delete", "--all", "--yes").stdout == "Deleted 1 key.\n"
+    assert client.keys() == []
+
+
 @pytest.mark.parametrize(("answer", "status", "survives"), [(b"\n", 1, True), (b"y\n", 0, False)])
 def test_on_a_terminal_it_asks(swarm, answer, status, survives):
     swarm.connect().put("asked/1", 1)
