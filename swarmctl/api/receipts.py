@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,7 +11,7 @@ from swarmctl.api.plan import Agent, Call, Pause, Plan, ask, operation
 from swarmctl.model import limits
 from swarmctl.model.config import QuorumSize
 from swarmctl.model.errors import LimitExceeded, OutcomeUnknown, SwarmError, Unavailable
-from swarmctl.model.write import Outcome, Write
+from swarmctl.model.write import Outcome, Write, check_wait
 from swarmctl.protocol.wire.requests import Confirm, MakeBatch, MakeWrite
 
 
@@ -56,18 +56,35 @@ class Written:
     @operation
     def wait(self, timeout: float | None = None) -> Plan[bool]:
         """Wait for the write to commit, and say whether it has."""
-        now = self._client._now
-        deadline = now() + (math.inf if timeout is None else timeout)
-        while not self.committed:
-            with suppress(Unavailable):  # it is still pending while the replica is away
-                patience = min(max(deadline - now(), 1.0), 30.0)
-                before = self._outcome
-                after = yield from ask(Confirm(before.actor, before.counter, self._w), patience)
-                self._outcome = after._replace(majority=before.majority or after.majority, repeated=before.repeated)
-            if self.committed or (left := deadline - now()) <= 0:
-                break
-            yield Pause(min(left, 0.1))
+        client, before = self._client, self._outcome
+        deadline = client._now() + (math.inf if timeout is None else check_wait(timeout))
+        request = Confirm(before.actor, before.counter, self._w)
+        after = yield from _confirm_until(client, request, before, lambda outcome: outcome.committed, deadline)
+        self._outcome = after._replace(majority=before.majority or after.majority, repeated=before.repeated)
         return self.committed
+
+
+def reach_majority(client: Agent, receipts: Sequence[Written], timeout: float) -> Plan[bool]:
+    """Wait until a majority of the deciders has these writes, given in the order in which they were made."""
+    deadline = client._now() + timeout
+    # Whoever holds an actor's write holds its earlier ones.
+    for last in {each._outcome.actor: each._outcome for each in receipts if not each.majority}.values():
+        request = Confirm(last.actor, last.counter, None, of_deciders=True)
+        if not (yield from _confirm_until(client, request, last, lambda outcome: outcome.majority, deadline)).majority:
+            return False
+    return True
+
+
+def _confirm_until(
+    client: Agent, request: Confirm, outcome: Outcome, is_enough: Callable[[Outcome], bool], deadline: float
+) -> Plan[Outcome]:
+    while not is_enough(outcome):
+        with suppress(Unavailable):  # it is still pending while the replica is away
+            outcome = yield from ask(request, min(max(deadline - client._now(), 1.0), 30.0))
+        if is_enough(outcome) or (left := deadline - client._now()) <= 0:
+            break
+        yield Pause(min(left, 0.1))
+    return outcome
 
 
 def send_write(client: Agent, write: Write) -> Plan[Outcome]:

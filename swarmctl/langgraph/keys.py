@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from urllib.parse import quote
 
-from swarmctl.client.blocking import Receipt, Swarm
+from swarmctl.api.receipts import reach_majority
+from swarmctl.client.blocking import Batch, Swarm
 from swarmctl.model.errors import InvalidInput, LimitExceeded, OutcomeUnknown
 
-_PATIENCE = 30.0
+PATIENCE = 30.0
 _KEYS_AT_ONCE = 1000
 
 
@@ -25,26 +24,12 @@ def folder(*parts: object) -> str:
     return "".join(quote(str(part), safe=":") + "/" for part in parts)
 
 
-def to_majority(send: Callable[[], Sequence[Receipt]]) -> None:
-    """`send` must be safe to repeat."""
-    deadline = time.monotonic() + _PATIENCE
-    while not all(receipt.majority for receipt in send()):
-        if time.monotonic() > deadline:
-            raise OutcomeUnknown(
-                "No majority of the servers took the write in time. It is stored here, and spreads when they answer."
-            )
-        time.sleep(0.5)
-
-
 def put_all(swarm: Swarm, values: dict[str, object]) -> None:
-    def send() -> list[Receipt]:
-        batch = swarm.batch()
-        for key, value in values.items():
-            batch.put(key, value)
-        return batch.send()
-
+    batch = swarm.batch()
+    for key, value in values.items():
+        batch.put(key, value)
     try:
-        to_majority(send)
+        _send_to_majority(swarm, batch)
     except LimitExceeded:  # they may fit one at a time
         if len(values) == 1:
             raise
@@ -53,16 +38,20 @@ def put_all(swarm: Swarm, values: dict[str, object]) -> None:
 
 
 def delete_keys(swarm: Swarm, keys: Sequence[str]) -> None:
-    def send(page: Sequence[str]) -> list[Receipt]:
-        batch = swarm.batch()
-        for key in page:
-            batch.delete(key)
-        return batch.send()
-
     for start in range(0, len(keys), _KEYS_AT_ONCE):
-        to_majority(partial(send, keys[start : start + _KEYS_AT_ONCE]))
+        batch = swarm.batch()
+        for key in keys[start : start + _KEYS_AT_ONCE]:
+            batch.delete(key)
+        _send_to_majority(swarm, batch)
 
 
 def delete_all(swarm: Swarm, prefix: str) -> None:
     while page := swarm.keys(prefix, limit=_KEYS_AT_ONCE, fresh=True):
         delete_keys(swarm, [each.key for each in page])
+
+
+def _send_to_majority(swarm: Swarm, batch: Batch) -> None:
+    if not swarm._run(reach_majority(swarm, batch.send(), PATIENCE)):
+        raise OutcomeUnknown(
+            "No majority of the servers took the write in time. It is stored here, and spreads when they answer."
+        )

@@ -1,4 +1,8 @@
-"""Long-term memory as keys: an item is PREFIX/NAMESPACE.../@KEY/."""
+"""Long-term memory as keys: an item is PREFIX/NAMESPACE.../@KEY/.
+
+A read that refreshes a `ttl` writes the item again. So every write is conditional, which puts them all in one order:
+a plain put or delete would be concurrent with the refresh, and the old value would outlive it.
+"""
 
 from __future__ import annotations
 
@@ -27,8 +31,8 @@ from langgraph.store.base import (
 )
 
 from swarmctl.client.blocking import Swarm
-from swarmctl.langgraph.keys import checked, folder, to_majority
-from swarmctl.model.errors import Conflict, InvalidInput
+from swarmctl.langgraph.keys import PATIENCE, checked, folder
+from swarmctl.model.errors import AccessDenied, Conflict, InvalidInput
 from swarmctl.model.read import Read
 
 _ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
@@ -54,20 +58,28 @@ class SwarmStore(BaseStore):
             return self._search(op)
         if isinstance(op, ListNamespacesOp):
             return self._namespaces(op)
-        read = self._swarm.get(self._prefix + folder(*op.namespace) + "@" + folder(op.key), fresh=True)
+        key = self._prefix + folder(*op.namespace) + "@" + folder(op.key)
         if isinstance(op, GetOp):
+            read = self._swarm.get(key, fresh=True)
             return self._item(read, op.refresh_ttl) if read.exists else None
-        self._put(read, op)
-        return None
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            try:
+                self._replace(self._swarm.get(key, fresh=True), op)
+            except Conflict:
+                if time.monotonic() > deadline:
+                    raise Conflict(f"Others kept changing {key!r} for {PATIENCE:g} s. Try again.") from None
+            else:
+                return None
 
-    def _put(self, before: Read, op: PutOp) -> None:
-        if op.value is None:
-            to_majority(lambda: [self._swarm.delete(before.key)])
-            return
-        now, ttl = time.time(), None if op.ttl is None else 60 * op.ttl
-        created = before.value["created"] if before.exists else now
-        stored = {"value": dict(op.value), "created": created, "updated": now, "ttl": ttl}
-        to_majority(lambda: [self._swarm.put(before.key, stored, ttl=ttl)])
+    def _replace(self, before: Read, op: PutOp) -> None:
+        if op.value is not None:
+            now, ttl = time.time(), None if op.ttl is None else 60 * op.ttl
+            created = before.value["created"] if before.exists else now
+            stored = {"value": dict(op.value), "created": created, "updated": now, "ttl": ttl}
+            self._swarm.put(before.key, stored, if_match=before.context, ttl=ttl)
+        elif before.exists:
+            self._swarm.delete(before.key, if_match=before.context)
 
     def _search(self, op: SearchOp) -> list[SearchItem]:
         if op.query:
@@ -86,7 +98,8 @@ class SwarmStore(BaseStore):
     def _item(self, read: Read, refresh: bool) -> Item:
         stored, names = read.value, self._names(read.key)
         if refresh and stored["ttl"]:
-            with suppress(Conflict):  # a newer value has a lifetime of its own
+            # A newer value has a lifetime of its own, and an agent that may only read changes none.
+            with suppress(Conflict, AccessDenied):
                 self._swarm.put(read.key, stored, if_match=read.context, ttl=stored["ttl"])
         created, updated = (datetime.fromtimestamp(stored[name], timezone.utc) for name in ("created", "updated"))
         return Item(

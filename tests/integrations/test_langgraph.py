@@ -3,6 +3,7 @@ import operator
 import re
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Annotated, TypedDict
 
@@ -12,6 +13,7 @@ from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.conformance.capabilities import ALL_CAPABILITIES
 from langgraph.graph import START, StateGraph
+from langgraph.store.base import PutOp
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command, interrupt
 
@@ -171,6 +173,45 @@ def test_an_item_expires_and_a_read_puts_that_off(swarm):
     wait_for(lambda: store.get(("a",), "gone", refresh_ttl=False) is None, "the item to expire")
     assert store.get(("a",), "kept").value == {}
     assert client.get("brief/a/@kept/", fresh=True).expires > expires
+
+
+@pytest.mark.parametrize("change", [None, {"n": "new"}])
+def test_a_read_that_refreshes_an_item_undoes_no_delete_and_no_put(swarm, change):
+    writer, reader = (SwarmStore(swarm.connect(agent), prefix="raced/") for agent in ("agent-2", "agent-6"))
+    with ThreadPoolExecutor(1) as thread:
+        for key in map(str, range(40)):
+            writer.put(("a",), key, {"n": "old"}, ttl=60)
+            reading = thread.submit(lambda key=key: [reader.get(("a",), key) for _ in range(3)])
+            writer.batch([PutOp(("a",), key, change)])
+            reading.result()
+    left = [[each["value"] for each in read.siblings] for read in swarm.connect().scan("raced/", r="all")]
+    assert left == ([[change]] * 40 if change else [])
+
+
+def test_an_agent_that_may_only_read_gets_an_item_with_a_ttl_and_one_copy_still_reaches_a_majority(make_swarm):
+    groups = {"writer": {"count": 3}, "reader": {"count": 3, "write": []}}
+    swarm = make_swarm({"groups": groups}, quorum={"write": 1})
+    SwarmStore(swarm.connect("writer-1")).put(("a",), "k", {"n": 1}, ttl=60)
+    store = SwarmStore(swarm.connect("reader-2"))
+    assert store.get(("a",), "k").value == store.search(("a",))[0].value == {"n": 1}
+    config, checkpoint = {"configurable": {"thread_id": "t", "checkpoint_ns": ""}}, empty_checkpoint()
+    SwarmSaver(swarm.connect("writer-2")).put(config, checkpoint, {}, {})
+    assert SwarmSaver(swarm.connect("reader-3")).get(config)["id"] == checkpoint["id"]
+
+
+def test_a_pending_checkpoint_is_written_once_and_waited_for(swarm):
+    config, client = {"configurable": {"thread_id": "pending", "checkpoint_ns": ""}}, swarm.connect("agent-1")
+    key = "langgraph/threads/pending/latest//"
+    swarm.cut("s1")
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            saving = thread.submit(SwarmSaver(client).put, config, empty_checkpoint(), {}, {})
+            first = wait_for(lambda: client.get(key).versions, "the write")
+            assert not wait([saving], timeout=1.5).done
+        finally:
+            swarm.heal()
+        saving.result()
+    assert client.get(key, fresh=True).versions == first
 
 
 def test_the_manuals_example_runs_as_a_launched_agent(make_swarm):

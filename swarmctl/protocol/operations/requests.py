@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import TypeVar, cast
 
 from swarmctl.model.errors import AccessDenied, InvalidInput, Unavailable
+from swarmctl.protocol.consensus.acceptor import majority_of
 from swarmctl.protocol.consensus.deciders import Deciders
 from swarmctl.protocol.keyspace.changes import ChangeFeed
 from swarmctl.protocol.keyspace.merge import Merger
@@ -55,7 +56,7 @@ class Requests:
         on, spawn = self.on, env.scheduler.spawn
         on(requests.MakeWrite, writer.single)
         on(requests.MakeBatch, lambda agent, it: spawn(writer.batch(agent, it.ticket, it.writes)))
-        on(requests.Confirm, lambda _, it: quorum.confirm(it.actor, it.counter, env.config.copies_for(it.w)))
+        on(requests.Confirm, lambda _, it: quorum.confirm(it.actor, it.counter, self._copies_wanted(it)))
         on(requests.TryUpdate, lambda agent, it: spawn(writer.update(agent, it)))
         on(requests.FindWrite, lambda agent, it: spawn(writer.find(agent, it.write)))
         on(requests.Claim, lambda agent, it: spawn(claims.claim(agent, it)))
@@ -112,6 +113,12 @@ class Requests:
             return env.scheduler.spawn(after(self._deciders.read()))
         r = env.config.replicas_for(env.config.quorum.read if query.r is None else query.r)
         return env.scheduler.spawn(after(self._quorum_reads.read(r))) if self._quorum_reads.is_needed(r) else answer()
+
+    def _copies_wanted(self, confirm: requests.Confirm) -> int:
+        config = self._env.config
+        if not confirm.of_deciders:
+            return config.copies_for(confirm.w)
+        return majority_of(len(config.voters)) + (self._env.name not in config.voters)  # deciders are asked first
 
     async def _raise_tokens(self) -> None:
         await self._deciders.settle(raises_tokens=True)

@@ -131,6 +131,8 @@ class Confirm(Request[Outcome]):
     actor: str
     counter: CheckedCounter
     w: QuorumSize | None
+    of_deciders: bool = False
+    """In place of `w`: have it copied to a majority of the deciders."""
 
 
 # Claims
