@@ -23,6 +23,7 @@ from pathlib import Path
 from swarmctl.fleet.supervisor.confined.history import History
 from swarmctl.fleet.supervisor.folders import Folders, replace_file
 from swarmctl.fleet.supervisor.launch import AgentLaunch
+from swarmctl.fleet.supervisor.orders import MaskedLines
 from swarmctl.model.frozen import frozen
 from swarmctl.model.records import decode_as
 
@@ -102,10 +103,12 @@ def _run_setup(request: BuildRequest, command: tuple[str, ...], cwd: Path | None
         except OSError as error:
             raise SystemExit(f"{request.called} can't start {command[0]}: {error.strerror}.") from None
     last_lines: deque[str] = deque(maxlen=15)
+    lines, chunk = MaskedLines(request.setup.orders), b"more"
     with process:
-        while process.stdout and (line := process.stdout.readline(1 << 20)):
-            last_lines.append(request.setup.orders.mask(line.decode(errors="replace").rstrip())[:500])
-            print(last_lines[-1], flush=True)
+        while process.stdout and chunk:
+            for line in lines.feed(chunk := os.read(process.stdout.fileno(), 65536)):
+                last_lines.append(line.rstrip()[:500])
+                print(last_lines[-1], flush=True)
     if process.returncode:
         raise SystemExit("\n  ".join([f"{request.called} failed with exit status {process.returncode}.", *last_lines]))
 

@@ -5,12 +5,15 @@ Every start of every agent loads this, so it imports little: pathlib and datacla
 
 from __future__ import annotations
 
+import codecs
 import json
 import os
+import re
 import socket
 from typing import NamedTuple
 
-MAX_LINE_BYTES = 256 * 1024
+MAX_LINE_CHARACTERS = 256 * 1024
+"""A line that has not ended by then is logged in parts."""
 SETUP_HOME = ".home"
 """Within a build, on servers."""
 _SHIM = os.path.join(os.path.dirname(os.path.realpath(__file__)), "shim")
@@ -47,27 +50,28 @@ class Orders(NamedTuple):
             probe.settimeout(0.1)
             return probe.connect_ex((self.host, self.port)) == 0
 
-    def mask(self, text: str) -> str:
-        for secret, name in self.masks.items():
-            text = text.replace(secret, name)
-        return text
-
 
 class MaskedLines:
-    """A program's output as lines of text."""
+    """A program's output as lines of text, with a name in place of each secret."""
 
     def __init__(self, orders: Orders) -> None:
-        self._orders = orders
-        self._unended = b""
+        self._masks = orders.masks
+        self._secrets = re.compile("|".join(map(re.escape, orders.masks)) or "(?!)")
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._unended = ""
 
     def feed(self, chunk: bytes) -> list[str]:
         """The lines that this completes. An empty chunk is the end."""
-        *lines, self._unended = (self._unended + chunk).split(b"\n")
-        if self._unended and (not chunk or len(self._unended) > MAX_LINE_BYTES):
-            lines.append(self._unended)
-            self._unended = b""
-        text = b"\n".join(line.rstrip(b"\r") for line in lines).decode(errors="replace")
-        return self._orders.mask(text).split("\n") if lines else []
+        *lines, rest = (self._unended + self._decoder.decode(chunk, final=not chunk)).split("\n")
+        cut = len(rest) if not chunk else self._safe_cut(rest) if len(rest) > MAX_LINE_CHARACTERS else 0
+        lines += [rest[:cut]] if cut else []
+        self._unended = rest[cut:]
+        return [self._secrets.sub(lambda found: self._masks[found[0]], line.rstrip("\r")) for line in lines]
+
+    def _safe_cut(self, text: str) -> int:
+        """Where to split a line that goes on: outside any whole secret, and before any that is still arriving."""
+        cut = max(len(text) - max(map(len, self._masks), default=0), 0)
+        return max([cut, *(found.end() for found in self._secrets.finditer(text) if found.start() < cut)])
 
 
 def link_build(build: str, folder: str) -> None:
