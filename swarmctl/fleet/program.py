@@ -14,6 +14,7 @@ from pathlib import Path
 
 from swarmctl.fleet.home import state_home
 from swarmctl.fleet.inventory.environment import read_env_file
+from swarmctl.fleet.inventory.own_outputs import kind_of_output
 from swarmctl.fleet.inventory.records import Group, Inventory
 from swarmctl.model.errors import InvalidInput, LimitExceeded
 from swarmctl.model.frozen import frozen
@@ -38,6 +39,8 @@ class Program:
     files: tuple[SourceFile, ...] = field(default=(), repr=False)
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The env_file."""
+    withheld: Mapping[str, str] = field(default_factory=dict)
+    """The files in its source that swarmctl itself wrote, each with what it is."""
 
     def archive(self) -> bytes:
         packed = io.BytesIO()
@@ -57,13 +60,13 @@ def load_programs(inventory: Inventory) -> dict[str, Program]:
 def _load(inventory: Inventory, group: Group) -> Program:
     if group.source is None:
         _check_needs_no_source(inventory, group)
-    files = tuple(_read_source(inventory, group, group.source)) if group.source else ()
+    files, withheld = _read_source(inventory, group, group.source) if group.source else ((), {})
     digest = blake2b(json.dumps(group.setup).encode(), digest_size=6)
     for file in files:
         digest.update(json.dumps([file.name, file.executable, len(file.content)]).encode() + file.content)
     # Groups share no build, because `setup` may leave one group's secrets in it.
     build = f"{digest.hexdigest()}.{group.name}"
-    return Program(build, files, read_env_file(group.env_file) if group.env_file else {})
+    return Program(build, files, read_env_file(group.env_file) if group.env_file else {}, withheld)
 
 
 def _check_needs_no_source(inventory: Inventory, group: Group) -> None:
@@ -75,7 +78,8 @@ def _check_needs_no_source(inventory: Inventory, group: Group) -> None:
             )
 
 
-def _read_source(inventory: Inventory, group: Group, source: Path) -> Iterator[SourceFile]:
+def _read_source(inventory: Inventory, group: Group, source: Path) -> tuple[tuple[SourceFile, ...], dict[str, str]]:
+    """The files to ship, and those that are withheld."""
     field_name = group.field_name("source")
     if not source.is_dir():
         raise InvalidInput(f"{field_name} must be a folder, and {source} is none. It is relative to the inventory.")
@@ -86,16 +90,20 @@ def _read_source(inventory: Inventory, group: Group, source: Path) -> Iterator[S
     cure = "List what the agents don't need in agents.exclude, and fetch big files in agents.setup."
     try:
         found: dict[str, Path] = {}
+        withheld: dict[str, str] = {}
         size = 0
         for name, path in _walk(source.resolve(), "", globs, apart):
+            if kind := kind_of_output(path):
+                withheld[name] = kind
+                continue
+            name.encode()
             found[name] = path
             size += path.stat().st_size
             if size > MAX_BYTES or len(found) > MAX_FILES:
                 limits = f"{MAX_BYTES >> 20} MiB or {MAX_FILES:,} files"
                 raise LimitExceeded(f"{field_name} passes {limits} at {path}. {cure}")
-        for name, path in found.items():
-            name.encode()
-            yield SourceFile(name, bool(path.stat().st_mode & 0o100), path.read_bytes())
+        files = (SourceFile(name, bool(path.stat().st_mode & 0o100), path.read_bytes()) for name, path in found.items())
+        return tuple(files), withheld
     except OSError as error:
         raise InvalidInput(f"Can't read {error.filename} in {field_name}: {error.strerror}. {cure}") from error
     except UnicodeEncodeError as error:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from swarmctl.fleet.inventory.records import Inventory
 from swarmctl.fleet.observe.survey import Survey
 from swarmctl.fleet.plan.placement import place_agents
-from swarmctl.fleet.plan.steps import Plan
+from swarmctl.fleet.plan.steps import Build, Plan
+from swarmctl.fleet.program import Program
 
 
 def notes_on(inventory: Inventory, survey: Survey, plan: Plan) -> tuple[str, ...]:
@@ -21,11 +24,20 @@ def notes_on(inventory: Inventory, survey: Survey, plan: Plan) -> tuple[str, ...
         )
     if inventory.is_local and any(change.kind == "agent" and change.action != "remove" for change in plan.changes):
         notes += _local_notes(inventory)
+    notes += _withheld([step.program for step in plan.steps if isinstance(step, Build)])
     if cut := survey.deployment.cut:
         notes.append(f"A drill still cuts off {', '.join(cut)}. End it with `swarmctl drill heal`.")
     if len(survey.deployment.secrets) > 1:
         notes.append("A rotation was cut short, and the old secret still works. Run `swarmctl rotate-secret`.")
     return tuple(notes)
+
+
+def _withheld(programs: Sequence[Program]) -> list[str]:
+    files = sorted({f"{name} ({kind})" for program in programs for name, kind in program.withheld.items()})
+    if not files:
+        return []
+    more = f" and {len(files) - 3} more" if files[3:] else ""
+    return [f"swarmctl's own outputs are left out of the agents' source: {', '.join(files[:3])}{more}."]
 
 
 def _local_notes(inventory: Inventory) -> list[str]:
