@@ -104,7 +104,11 @@ _HOMES = (
 def connect(
     agent: str | None = None, inventory: str | os.PathLike[str] | None = None, *, timeout: float = 30.0
 ) -> Swarm:
-    """A launched agent needs no arguments. Elsewhere the inventory is found as the command line finds it."""
+    """A launched agent needs no arguments. Elsewhere the inventory is found as the command line finds it.
+
+    Real servers are reached only if an agent or an inventory is named: here, or in `SWARMCTL_AGENT` or
+    `SWARMCTL_INVENTORY`.
+    """
     from swarmctl.client.blocking import Swarm
 
     name, locate, close = _find(agent, inventory)

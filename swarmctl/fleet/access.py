@@ -78,7 +78,7 @@ class SwarmAccess(Replicas):
     async def relocate(self, agent: str) -> Endpoint:
         """The endpoint as the servers give it now."""
         await self.refresh()
-        return await self.endpoint(agent)
+        return replace(await self.endpoint(agent), may_be_stale=True)
 
     def agent(self, name: str | None) -> str:
         """The name if it is an agent's; the first agent for None."""
@@ -147,4 +147,10 @@ def locate_agent(agent: str | None, inventory: str | os.PathLike[str] | None) ->
     from swarmctl.fleet.locator import AgentLocator
 
     loaded = load_inventory(inventory)
+    # A unit test that happens to run beside swarm.yaml must not write to production.
+    if not (loaded.is_local or agent or inventory or os.environ.get("SWARMCTL_INVENTORY")):
+        raise InvalidInput(
+            f"{loaded.path} describes real servers, and a bare `connect()` reaches only a local swarm. To reach "
+            f"{loaded.name!r}, say so: `connect(agent=..., inventory=...)`, with either or both."
+        )
     return AgentLocator(agent, loaded, lambda: open_swarm(loaded))

@@ -12,11 +12,25 @@ if TYPE_CHECKING:
     import asyncio
 
 from swarmctl.model import limits
-from swarmctl.model.errors import LimitExceeded, Unavailable
+from swarmctl.model.errors import AccessDenied, LimitExceeded, Unavailable
 from swarmctl.model.records import decoder
 from swarmctl.protocol.wire.frames import Frame, checked, frame
 from swarmctl.protocol.wire.handshake import AGENT, DEPUTY, NONCE_BYTES, OPERATOR, Caller, http_token, raise_if_refused
 from swarmctl.protocol.wire.requests import Reply, Request
+
+
+class _PatientCaller(Caller):
+    """Takes a refusal at the handshake for a replica that is away, so that the client looks it up and tries again.
+
+    While an agent moves or the secret changes, a server's files and its replicas disagree for a moment, either way
+    round. Nothing has been sent yet, so trying again is safe. A refusal that lasts is raised at the client's timeout.
+    """
+
+    def accept(self, message: Frame) -> bytes:
+        try:
+            return super().accept(message)
+        except AccessDenied as refusal:
+            raise Unavailable(str(refusal)) from None
 
 
 @frozen
@@ -32,11 +46,14 @@ class Endpoint:
     """The operator only borrows the agent's name, and is not bound by its scope."""
     socket_file: str | None = None
     """Its Unix socket, if it is on this machine."""
+    may_be_stale: bool = False
+    """It was read from the servers' configuration, which `up` may be changing, and is read anew at each attempt."""
 
     def caller(self, agent: str | None) -> Caller:
         role = OPERATOR if agent is None else DEPUTY if self.as_deputy else AGENT
         key = http_token(self.secret, agent) if agent and role == AGENT and not self.is_token else self.secret
-        return Caller(self.swarm_id, role, agent or "", self.replica, key, os.urandom(NONCE_BYTES))
+        kind = _PatientCaller if self.may_be_stale else Caller
+        return kind(self.swarm_id, role, agent or "", self.replica, key, os.urandom(NONCE_BYTES))
 
     def connect_locally(self) -> socket.socket | None:
         """None if the port must do, which takes a fifth longer for each request."""

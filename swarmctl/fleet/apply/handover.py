@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
+from swarmctl.fleet.apply.rollout import roll_out
 from swarmctl.fleet.apply.switch import tend_stores
 from swarmctl.fleet.change import Progress
 from swarmctl.fleet.concurrency import on_each
 from swarmctl.fleet.host import Host
 from swarmctl.fleet.observe.deployment import HOLD_FILE
-from swarmctl.fleet.plan.steps import ExpectedState, Handover, Salvage
+from swarmctl.fleet.plan.steps import ExpectedState, Handover, MoveAgents, Salvage
 from swarmctl.fleet.replicas import Replicas
 from swarmctl.model.errors import SwarmError
 from swarmctl.protocol.wire.messages import Dump
@@ -37,6 +38,18 @@ async def hand_over(hosts: Mapping[str, Host], step: Handover, progress: Progres
             if not isinstance(failure, SwarmError):
                 raise
             raise SwarmError(f"Draining failed, so no store was deleted: {failure}") from failure
+
+
+async def move_agents(hosts: Mapping[str, Host], step: MoveAgents, progress: Progress) -> None:
+    async with Replicas(hosts, step.handover.expected.config, step.handover.expected.secret) as replicas:
+        try:
+            await _set_draining(replicas, step.sources, True)
+            await hand_over(hosts, step.handover, progress)
+            await roll_out(hosts, step.rollout, progress)
+        except BaseException:
+            await replicas.ask_all(lambda admin: admin.drain(False), step.sources)
+            raise
+        await _set_draining(replicas, step.sources, False)
 
 
 async def salvage(hosts: Mapping[str, Host], step: Salvage, progress: Progress) -> None:

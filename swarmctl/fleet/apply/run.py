@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import assert_never
 
 from swarmctl.fleet.apply.agents import build, roll_out_agents
-from swarmctl.fleet.apply.handover import hand_over, salvage, undrain
+from swarmctl.fleet.apply.handover import hand_over, move_agents, salvage, undrain
 from swarmctl.fleet.apply.health import await_votes
 from swarmctl.fleet.apply.rollout import RolledBack, roll_out
 from swarmctl.fleet.apply.switch import commit, halt, switch
@@ -24,7 +24,7 @@ async def apply_plan(site: Site, survey: Survey, plan: steps.Plan, progress: Pro
     hosts = {name: site.host(server) for name, server in survey.servers.items()}
     crashed: dict[str, str] = {}
     # Only these steps can leave something undone that the facts would not show.
-    delicate = (steps.Rollout, steps.Handover, steps.Undrain, steps.Commit, steps.AgentRollout)
+    delicate = (steps.Rollout, steps.Handover, steps.MoveAgents, steps.Undrain, steps.Commit, steps.AgentRollout)
     marked = False
     try:
         for index, step in enumerate(plan.steps):
@@ -68,6 +68,8 @@ def _title(step: steps.Step) -> str | None:
             return f"salvaging {server}"
         case steps.Handover(_, leavers) if leavers:
             return f"draining {len(leavers)} of the replicas"
+        case steps.MoveAgents():
+            return "moving agents to other replicas"
         case steps.Erase():
             return "deleting drained stores"
         case steps.Purge(servers):
@@ -121,6 +123,8 @@ async def _run_step(
             await undrain(hosts, expected)
         case steps.Handover():
             await hand_over(hosts, step, progress)
+        case steps.MoveAgents():
+            await move_agents(hosts, step, progress)
         case steps.Erase(replicas):
             await on_each(replicas, lambda name: hosts[name].erase_replicas(replicas[name]))
         case steps.Purge(servers, roster):

@@ -126,6 +126,9 @@ class PlanBuilder:
         )
 
     def publish(self, subject: str, stop: Collection[Member] = (), start: Collection[Member] = ()) -> None:
+        self.steps.append(self.publication(subject, stop, start))
+
+    def publication(self, subject: str, stop: Collection[Member] = (), start: Collection[Member] = ()) -> Rollout:
         """New members or deciders go to all servers at once."""
         if cut := self.survey.deployment.cut:
             raise SwarmError(
@@ -139,4 +142,4 @@ class PlanBuilder:
             )
             for server in self.survey.servers
         }
-        self.steps.append(Rollout(subject, (self.wave(planned),)))
+        return Rollout(subject, (self.wave(planned),))

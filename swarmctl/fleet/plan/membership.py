@@ -8,7 +8,7 @@ from dataclasses import replace
 from swarmctl.fleet.plan.agents import plan_dismissal
 from swarmctl.fleet.plan.builder import PlanBuilder
 from swarmctl.fleet.plan.deciders import await_votes, change_decider, plan_deciders, stays
-from swarmctl.fleet.plan.steps import Handover
+from swarmctl.fleet.plan.steps import Handover, MoveAgents
 from swarmctl.model.config import Member, SwarmConfig
 from swarmctl.model.errors import InvalidInput
 
@@ -111,9 +111,10 @@ def _plan_reseating(builder: PlanBuilder, target: SwarmConfig) -> None:
         for agent in moved:
             builder.note(target.by_agent[agent].server, "move", agent, f"from {homes[agent].server}", kind="agent")
         plan_dismissal(builder, moved)
-        builder.steps.append(Handover(builder.expected))
+        handover, sources = Handover(builder.expected), tuple(sorted({homes[agent].name for agent in moved}))
         builder.revise(replace(builder.config, members=target.members))
-        builder.publish("the agents' new places")
+        # The first handover does the bulk while all still write, so that the pause for the second is short.
+        builder.steps += [handover, MoveAgents(handover, sources, builder.publication("the agents' new places"))]
 
 
 def _seat_agents(members: list[Member], old: SwarmConfig, target: SwarmConfig) -> tuple[Member, ...]:

@@ -139,6 +139,19 @@ class Handover:
 
 
 @frozen
+class MoveAgents:
+    """Agents change replicas, and find their own writes on the new ones.
+
+    Those that swarmctl did not launch can't be stopped. So the replicas that they leave refuse writes, which clients
+    send again, from before a last handover until the rollout has published the move.
+    """
+
+    handover: Handover
+    sources: tuple[str, ...]
+    rollout: Rollout
+
+
+@frozen
 class Erase:
     replicas: Mapping[str, tuple[str, ...]]
     """By server."""
@@ -213,6 +226,7 @@ Step = (
     | Rollout
     | Undrain
     | Handover
+    | MoveAgents
     | Erase
     | Purge
     | Build

@@ -131,6 +131,12 @@ class Servers:
                     everything = set().union(*(self.holdings[place] for place in places.values()))
                     for name in places.keys() - set(leavers):
                         self.holdings[places[name]] |= everything
+                case steps.MoveAgents(handover, sources, rollout):
+                    places = {member.name: (member.server, member.name) for member in handover.expected.config.members}
+                    self.draining |= {places[name] for name in sources}
+                    yield
+                    yield from self._wave(*rollout.waves)
+                    self.draining -= {places[name] for name in sources}
                 case steps.Erase(replicas):
                     for server, names in replicas.items():
                         left = dict(self.facts[server].replicas)
