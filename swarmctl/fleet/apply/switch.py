@@ -56,11 +56,12 @@ async def switch(hosts: Mapping[str, Host], step: Switch, progress: Progress) ->
         # Any other copy is from an attempt after which the old version went on.
         await tend_stores(hosts[server], "put-back" if server in begun else "discard", step.halt.replicas[server])
         await hosts[server].activate_release(servers[server].way_back.release)
+        # Not sooner, since it keeps the way back; and not later, or the former version would start held.
+        await hosts[server].write_files({HOLD_FILE: None})
         progress(server, "rolling back: starting the former version")
         await hosts[server].start_replicas(servers[server].way_back.replicas)
         if servers[server].way_back.agents:
             await hosts[server].agents.start()
-        await hosts[server].write_files({HOLD_FILE: None})
 
     try:
         await on_each(servers, lambda server: hosts[server].write_files(servers[server].files))
