@@ -1,8 +1,8 @@
 """The version of this code, and of each format that outlives a process."""
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"
 
 CONFIG_FORMAT = 2
 CONTEXT_FORMAT = 1
-FRAME_FORMAT = 2
+FRAME_FORMAT = 3
 STORE_FORMAT = 2

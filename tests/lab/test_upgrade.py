@@ -1,9 +1,13 @@
-"""A server of the last release, whose agents shared the replicas' user, moves over with one `up`."""
+"""A server of each release moves over with one `up`."""
+
+import sys
 
 import pytest
 
+from swarmctl.model.release import VERSION
 from tests.lab.desk import Operator
 from tests.lab.hosts import temporary_lab, wait_for, why_no_lab
+from tests.support import upgrading
 from tests.support.released import released_swarmctl, swarmctl_that_fails_on
 
 pytestmark = pytest.mark.lab
@@ -15,7 +19,7 @@ sleep 3600 & wait
 """
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def lab():
     if reason := why_no_lab():
         pytest.skip(reason)
@@ -24,10 +28,12 @@ def lab():
 
 
 def test_agents_become_confined_and_the_secret_that_they_read_is_replaced(lab, tmp_path):
-    (tmp_path / "old").mkdir()
+    """In 0.1 they shared the replicas' user."""
     host, agents = lab.hosts["node-1"], "/var/lib/swarmctl/lab/_agents"
     swarmctl = Operator(lab, agents={"count": 1, "command": COMMAND, "probation": "200ms"})
-    swarmctl.up(**released_swarmctl(tmp_path / "old"))
+    old = released_swarmctl(tmp_path / "old", "0.1")
+    swarmctl.up(**old)
+    stored = swarmctl.run(sys.executable, "-c", upgrading.STORE, **old).stdout
     seen = f"swarmctl-lab {host.sh('cat /etc/swarmctl/lab/secret')}"
     assert wait_for(lambda: host.sh(f"cat {agents}/home/seen || :"), "the agent's first line") == seen
 
@@ -35,6 +41,7 @@ def test_agents_become_confined_and_the_secret_that_they_read_is_replaced(lab, t
     wait_for(lambda: host.sh(f"cat {agents}/home/seen").splitlines() == [seen] * 2, "the old agent to run again")
 
     swarmctl.up()
+    swarmctl.run(sys.executable, "-c", upgrading.CHECK, stored)
     confined = wait_for(lambda: host.sh(f"cat {agents}/folders/agent-1/home/seen || :"), "the confined agent's line")
     assert confined.endswith("-agent-1 refused")
     assert seen.split()[1] not in host.sh("cat /etc/swarmctl/lab/secret")
@@ -46,3 +53,20 @@ def test_agents_become_confined_and_the_secret_that_they_read_is_replaced(lab, t
     host.sh("journalctl --sync")
     log = swarmctl("logs", "--only", "agents").stdout
     assert log.count("started, pid") == 2 and "saved" in log and "INFO stopped" in log
+
+
+def test_confined_agents_are_rolled_back_to_and_then_get_the_new_client(lab, tmp_path):
+    agents = {"count": 1, "command": ["python3", "-c", upgrading.AGENT], "probation": "200ms"}
+    swarmctl = Operator(lab, "second", name="second", agents=agents, mesh={"network": "10.78.0.0/24", "port": 51821})
+    old = released_swarmctl(tmp_path / "old", "0.2")
+    swarmctl.up(**old)
+    stored = swarmctl.run(sys.executable, "-c", upgrading.STORE, **old).stdout
+
+    assert "rolled back" in swarmctl("up", status=1, **swarmctl_that_fails_on("agent-1", tmp_path / "bad")).stderr
+    wait_for(lambda: swarmctl.json("status", status=None, **old)["agents"][0]["state"] == "running", "the old agent")
+    swarmctl("put", "later", "1", **old)
+
+    swarmctl.up()
+    swarmctl.run(sys.executable, "-c", upgrading.CHECK, stored)
+    wait_for(lambda: swarmctl.json("get", "runs")["value"] == VERSION, "the agent to import the new client")
+    assert swarmctl.up() == []

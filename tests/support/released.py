@@ -1,4 +1,4 @@
-"""The last release with older formats, as its real code, and edited versions of ours."""
+"""The releases with older formats, as their real code, and edited versions of ours."""
 
 import compileall
 import shutil
@@ -8,14 +8,15 @@ from pathlib import Path
 import pytest
 
 REPOSITORY = Path(__file__).parents[2]
-RELEASED = "87c87fa"
+RELEASED = {"0.1": "87c87fa", "0.2": "5915117"}
 
 
-def released_swarmctl(folder):
+def released_swarmctl(folder, version="0.1"):
     """The variables that make the command line, and the client, that release."""
-    archive = subprocess.run(["git", "archive", RELEASED, "swarmctl"], cwd=REPOSITORY, capture_output=True)
+    archive = subprocess.run(["git", "archive", RELEASED[version], "swarmctl"], cwd=REPOSITORY, capture_output=True)
     if archive.returncode:
-        pytest.skip(f"needs a clone that has the commit {RELEASED}")
+        pytest.skip(f"needs a clone that has the commit {RELEASED[version]}")
+    folder.mkdir(exist_ok=True)
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     compileall.compile_dir(folder / "swarmctl", quiet=2)
     return {"PYTHONPATH": str(folder)}

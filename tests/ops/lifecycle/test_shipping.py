@@ -4,7 +4,7 @@ import gzip
 
 
 def test_swarmctls_own_outputs_are_never_shipped_whatever_their_names(make_swarm):
-    swarm = make_swarm({"count": 1, "source": ".", "command": "exec sleep 600", "probation": "1ms"}, 1, up=False)
+    swarm = make_swarm({"count": 1, "source": ".", "command": "exec sleep 600", "probation": "100ms"}, 1, up=False)
     folder = swarm.path.parent
     own = {"worker.py": "pass", "seed.jsonl": '{"key": "a", "value": 1}\n', "page.html": "<!doctype html><title>Hi"}
     for name, text in own.items():

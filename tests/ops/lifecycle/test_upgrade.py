@@ -1,46 +1,40 @@
-"""A swarm that the last release made, with that release's real code, moves to new formats with one `up`."""
+"""A swarm that a release made, with that release's real code, moves to new formats with one `up`."""
 
-import json
 import sqlite3
+import sys
 from contextlib import closing
 
 import pytest
 
-from swarmctl.model.release import STORE_FORMAT
-from tests.support.released import released_swarmctl, swarmctl_that_fails_on
+from swarmctl.model.release import STORE_FORMAT, VERSION
+from tests.support import upgrading
+from tests.support.released import RELEASED, released_swarmctl, swarmctl_that_fails_on
 from tests.support.waiting import wait_for
 
-BEFORE = """
-import json, os, swarmctl
-swarm = swarmctl.connect("agent-1")
-swarm.put("plan", "first", w="all")
-swarm.incr("spent", 5, op_id="once", w="all")
-lease = swarm.claim("held", ttl=600)
-with swarm.claim("free", ttl=600) as ended:
-    pass
-print(json.dumps({"context": str(swarm.get("plan").context), "token": ended.token}), flush=True)
-os._exit(0)
-"""
-AGENTS = {"count": 3, "command": "exec sleep 3600", "probation": "100ms"}
+AGENTS = {"count": 3, "command": [sys.executable, "-c", upgrading.AGENT], "probation": "100ms"}
 
 
 class CutShort(BaseException):
     pass
 
 
-@pytest.fixture(scope="module")
-def old(tmp_path_factory):
-    return released_swarmctl(tmp_path_factory.mktemp("released"))
+@pytest.fixture(scope="module", params=RELEASED)
+def old(request, tmp_path_factory):
+    return released_swarmctl(tmp_path_factory.mktemp("released"), request.param)
 
 
 @pytest.fixture
 def swarm(make_swarm, old):
     swarm = make_swarm(AGENTS, up=False)
     swarm.cli("up", env=old)
-    output, complaints = swarm.cli.spawn(program=("-c", BEFORE), env=old).communicate(timeout=60)
-    assert not complaints
-    swarm.before = json.loads(output)
+    swarm.before = run(swarm, upgrading.STORE, env=old)
     return swarm
+
+
+def run(swarm, program, *arguments, env=None):
+    output, complaints = swarm.cli.spawn(*arguments, program=("-c", program), env=env).communicate(timeout=90)
+    assert not complaints, complaints
+    return output
 
 
 def formats(swarm):
@@ -52,27 +46,23 @@ def formats(swarm):
 
 
 def assert_upgraded(swarm):
-    one, two = swarm.connect("agent-1"), swarm.connect("agent-2")
-    one.incr("spent", 5, op_id="once")
-    one.put("plan", "second", context=swarm.before["context"])
-    assert (one.get("spent").value, list(one.get("plan").siblings)) == (5, ["second"])
-    assert two.claim("held", ttl=5) is None
-    for key in ("no lease is left of", "free"):  # a released one is soon collected
-        with two.claim(key, ttl=60) as lease:
-            assert lease.token > swarm.before["token"]
+    run(swarm, upgrading.CHECK, swarm.before)
+    client = swarm.connect()
+    wait_for(lambda: client.get("runs").rows == dict.fromkeys(swarm.agents, VERSION), "the agents' new client")
     assert formats(swarm) == {STORE_FORMAT} and not list(swarm.home.rglob("*before-upgrade"))
     assert [agent["state"] for agent in swarm.json("status", status=None)["agents"]] == ["running"] * 3
     assert swarm.up().changes == ()
 
 
 def test_a_running_swarm_is_rolled_back_whole_and_then_upgraded(swarm, old, tmp_path):
+    former = formats(swarm)
     for command in ("status", "get plan", "put key 1 --agent agent-2", "restart", "rotate-secret", "sync"):
         assert "swarmctl up" in swarm.cli(*command.split(), status=1).stderr, command
     assert "s3 can't be skipped" in swarm.cli("up", "--skip", "s3", status=2).stderr
 
     complaint = swarm.cli("up", env=swarmctl_that_fails_on("agent-3", tmp_path), status=1).stderr
     assert "was rolled back" in complaint and "agent-3 died" in complaint and "Undone: switching" in complaint
-    assert formats(swarm) == {1}
+    assert formats(swarm) == former
     assert (
         swarm.data_dir("agent-1")
         .joinpath("replica.log")
