@@ -78,8 +78,6 @@ def _swarm_factory(tmp_path_factory, home):
     def make(agents=3, servers=3, up=True, name=None, **fields):
         swarm = LocalSwarm(tmp_path_factory.mktemp("project"), home, name or f"test-{len(made) + 1}")
         made.append(swarm)
-        if (agents, servers) == (3, 3):  # so that what one agent has written, another reads at once
-            fields["quorum"] = {"write": "all", **fields.get("quorum", {})}
         swarm.edit(servers=servers, agents=agents, **fields)
         if up:
             swarm.up()

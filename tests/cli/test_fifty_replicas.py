@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from tests.support.waiting import DEFAULT_QUORUM, wait_for
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.saturating
 
@@ -16,7 +16,7 @@ RULE = {"log": "events/*", "every": "1h", "window": "1h", "by": ["op"], "measure
 
 @pytest.fixture(scope="module")
 def swarm(make_module_swarm):
-    return make_module_swarm(AGENTS, rollups=[RULE], quorum=DEFAULT_QUORUM)
+    return make_module_swarm(AGENTS, rollups=[RULE])
 
 
 def on_every_agent(swarm, work):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.examples.crawler import POISON, SLOW
-from tests.support.waiting import DEFAULT_QUORUM, wait_for
+from tests.support.waiting import wait_for
 
 PAGES = int(os.environ.get("CRAWL_PAGES", "500"))
 CRAWLER = Path(__file__).with_name("crawler.py")
@@ -17,7 +17,7 @@ CRAWLER = Path(__file__).with_name("crawler.py")
 
 @pytest.mark.saturating
 def test_a_crawl_is_finished_through_kills_and_a_partition(make_swarm):
-    swarm = make_swarm({"count": 50, "replicas": "per-server"}, quorum=DEFAULT_QUORUM)
+    swarm = make_swarm({"count": 50, "replicas": "per-server"})
     residents = {server: members[0].agents for server, members in swarm.config.by_server.items()}
     crews = [agents[half::2] for agents in residents.values() for half in (0, 1)]
     client = swarm.connect(residents["s2"][0], timeout=120)

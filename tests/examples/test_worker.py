@@ -12,7 +12,7 @@ from contextlib import suppress
 import pytest
 
 from tests.examples.workload import EXAMPLES, LEASE_LINES, assert_done, inventory_fields, put_tasks
-from tests.support.waiting import DEFAULT_QUORUM, wait_for
+from tests.support.waiting import wait_for
 
 TASKS = 1000
 
@@ -37,7 +37,7 @@ def kill_workers(swarm, count):
 
 @pytest.mark.saturating
 def test_fifty_workers_finish_every_task_through_kills_and_a_partition(make_swarm, model_url, tmp_path):
-    swarm = make_swarm(50, up=False, quorum=DEFAULT_QUORUM)
+    swarm = make_swarm(50, up=False)
     fields = inventory_fields(swarm.path.parent, 50, model_url)
     fields["agents"]["command"][0] = sys.executable
     swarm.edit(**fields)

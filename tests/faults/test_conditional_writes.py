@@ -8,7 +8,6 @@ import pytest
 
 import swarmctl
 from swarmctl.client.asynchronous import AsyncSwarm
-from tests.support.waiting import DEFAULT_QUORUM
 
 pytestmark = pytest.mark.saturating
 AGENTS = 50
@@ -16,7 +15,7 @@ AGENTS = 50
 
 @pytest.fixture(scope="module")
 def swarm(make_module_swarm):
-    return make_module_swarm({"count": AGENTS, "replicas": "per-server"}, quorum=DEFAULT_QUORUM)
+    return make_module_swarm({"count": AGENTS, "replicas": "per-server"})
 
 
 def together(swarm, work, *beside):

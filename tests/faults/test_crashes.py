@@ -37,7 +37,7 @@ def test_a_frozen_replica_leaves_writes_pending_and_they_commit_when_it_thaws(tr
     client = trio.connect("agent-1")
     trio.kill("agent-3", signal=signal.SIGSTOP)
     try:
-        receipt = client.put("frozen", 1)
+        receipt = client.put("frozen", 1, w="all")
         assert not receipt.committed and "s3" not in receipt.servers
         assert client.put("two-will-do", 1, w=2).wait(30)
         wait_for(lambda: client.members()[2].state != "alive", "agent-3 to be suspected")

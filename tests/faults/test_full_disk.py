@@ -69,7 +69,7 @@ def test_a_full_disk_refuses_writes_serves_reads_and_recovers_by_itself(trio, le
                 client.put(f"large/{number:03}", bytes(200 * KIB))
                 acknowledged.append(f"large/{number:03}")
         assert client.get(ledger.keys[0]).exists
-        receipt = trio.connect("agent-1").put("elsewhere", 1)
+        receipt = trio.connect("agent-1").put("elsewhere", 1, w="all")
         assert not receipt.committed and "s3" not in receipt.servers
         assert not sync(trio).converged
 

@@ -54,7 +54,7 @@ def test_a_value_at_the_limit_replicates_and_one_past_it_is_refused(trio, client
     assert client.put("value", at).wait(30)
     with pytest.raises(LimitExceeded):
         client.put("value", past)
-    assert trio.connect("agent-3").get("value").value == at
+    assert trio.connect("agent-3").get("value", r=2).value == at
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_siblings_are_capped_for_a_write_and_never_for_a_merge(trio, client):
         trio.heal()
     wait_for(lambda: len(client.get("siblings").siblings) == 2 * limits.SIBLINGS, "both sides' siblings")
     assert client.put("siblings", "resolved", context=client.get("siblings").context).wait(30)
-    assert far.get("siblings").siblings == ["resolved"]
+    assert far.get("siblings", r=2).siblings == ["resolved"]
 
 
 def test_siblings_are_capped_in_bytes_too(trio, client):
@@ -97,7 +97,7 @@ def test_siblings_are_capped_in_bytes_too(trio, client):
     with pytest.raises(LimitExceeded, match="16,777,216 bytes"):
         client.put("heavy", LARGEST, context="")
     assert receipt.wait(60)
-    assert trio.connect("agent-2").get("heavy").siblings == [LARGEST] * 4
+    assert trio.connect("agent-2").get("heavy", r=2).siblings == [LARGEST] * 4
 
 
 def test_a_batch_is_limited_in_writes_and_in_bytes(client):
@@ -157,7 +157,7 @@ def test_past_the_most_connections_agents_are_refused_and_the_operator_is_not(tr
             trio.connect("agent-2", timeout=1).get("key")
         assert trio.admin("agent-2", "status").synced
         assert trio.connect("agent-1").put("peers still get in", 1).wait(30)
-    assert trio.connect("agent-2").get("peers still get in").value == 1
+    assert trio.connect("agent-2").get("peers still get in", r=2).value == 1
 
 
 def test_the_manual_gives_each_limit_as_it_is():

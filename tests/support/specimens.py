@@ -22,7 +22,7 @@ def write_specimens(swarm):
         client.add("set", client.agent.encode())
         client.set_field("map", client.agent, [1])
         client.append("events/llm", {"tokens": 5})
-    two.put("rows", "earlier", own=True)
+    two.put("rows", "earlier", own=True, w="all").wait(30)
     one.put("rows", "later", own=True)
     for kind, base in {"counter": 5, "log": ["base"], "map": {}, "per-agent": "base"}.items():
         one.put(f"sharded/{kind}", base)

@@ -19,14 +19,14 @@ from swarmctl.ops.lifecycle.down import down
 from swarmctl.ops.lifecycle.drill import heal
 from swarmctl.ops.lifecycle.up import up
 from tests.support.cli import Cli
-from tests.support.waiting import QUORUM_TIMEOUT, is_running, wait_for
+from tests.support.waiting import is_running, wait_for
 
 
 class LocalSwarm:
     def __init__(self, folder, home, name):
         self.name, self.home, self.path = name, home, folder / "swarm.yaml"
         self.cli = Cli(folder, {"SWARMCTL_HOME": str(home), "SWARMCTL_INVENTORY": str(self.path)})
-        self._fields = {"name": name, "quorum": {"timeout": QUORUM_TIMEOUT}}
+        self._fields = {"name": name}
         self._clients = []
 
     def edit(self, **fields):
@@ -37,8 +37,6 @@ class LocalSwarm:
             fields["servers"] = [f"s{number}" for number in range(1, fields["servers"] + 1)]
         if isinstance(fields.get("servers"), list | tuple):
             fields["servers"] = dict.fromkeys(fields["servers"], "local")
-        if fields.get("quorum"):
-            fields["quorum"] = {"timeout": QUORUM_TIMEOUT, **fields["quorum"]}
         self._fields = {name: value for name, value in {**self._fields, **fields}.items() if value is not None}
         self.path.write_text(yaml.safe_dump(self._fields, sort_keys=False))
 

@@ -4,12 +4,8 @@ import asyncio
 import time
 from pathlib import Path
 
-from swarmctl.model.config import Quorum
-
 QUORUM_TIMEOUT = "3s"
-"""For the tests' swarms. A busy machine can stall a replica for longer than the default, and leave a write pending."""
-DEFAULT_QUORUM = {"timeout": f"{Quorum.timeout}s"}
-"""For the tests whose load must get through faults as a user's would."""
+"""For the lab, whose three servers share this machine's cores and disk, and so stall for longer than real ones."""
 
 
 def wait_for(condition, what="the condition", timeout=30):

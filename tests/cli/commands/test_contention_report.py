@@ -215,25 +215,25 @@ def test_a_family_rule_shards_keys_as_they_come_and_counts_a_default_once(make_s
 @pytest.mark.parametrize("way", ["scan", "watch"])
 def test_a_put_over_what_a_listing_did_not_show_is_a_lost_update_too(swarm, way):
     clients = swarm.connect("agent-1"), swarm.connect("agent-2")
-    clients[0].put("n", 0)
+    clients[0].put("n", 0, w="all").wait(30)
     for _ in range(12):
         seen = [next(getattr(client, way)("n")).value for client in clients]
         for client, value in zip(clients, seen, strict=True):
-            client.put("n", value + 1, w="all")
+            client.put("n", value + 1, w="all").wait(30)
     [found] = swarm.json("contention-report")["contended"]
     assert (found["lost_updates"], found["advice"]) == (12, "update")
 
 
 def test_a_put_over_what_its_get_did_not_show_is_a_lost_update_until_it_becomes_an_update(swarm):
     a, b = swarm.connect("agent-1"), swarm.connect("agent-2")
-    a.put("n", 0)
+    a.put("n", 0, w="all").wait(30)
     for number in range(20):
         seen = [client.get("n").value for client in (a, b)]
         for client, value in zip((a, b), seen, strict=True):
-            client.put("n", value + 1)
+            client.put("n", value + 1, w="all").wait(30)  # so that the next overwrites it, and is no sibling
         for client in (a, b):
-            client.put("in turns", (client.get("in turns").value or 0) + 1)
-            client.put("unread", number)
+            client.put("in turns", (client.get("in turns").value or 0) + 1, w="all").wait(30)
+            client.put("unread", number, w="all").wait(30)
     [found] = swarm.json("contention-report")["contended"]
     assert (found["key"], found["conflicts"], found["lost_updates"], found["advice"]) == ("n", 20, 20, "update")
     assert "after a `get`" in swarm.cli("shard", "n", "--as", "per-agent", "--yes", status=2).stderr

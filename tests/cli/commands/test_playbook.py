@@ -115,7 +115,7 @@ def test_a_second_ctrl_c_abandons_the_clean_up_and_it_can_be_run_later(shared, b
 def test_the_manuals_example(shared, book):
     [example] = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "playbooks.md").read_text(), re.DOTALL)
     shared.cli("run", book(example), "--var", "model=qwen 3")
-    assert shared.connect("agent-3").get("config/model").value == "qwen 3"
+    assert shared.connect("agent-3").get("config/model", fresh=True).value == "qwen 3"
 
 
 def test_every_bundled_playbook_is_listed_documented_and_tested(cli):

@@ -23,11 +23,11 @@ def test_what_is_put_can_be_read_on_another_server(swarm):
     assert receipt == {
         "key": "config",
         "committed": True,
-        "copies": 3,
-        "servers": ["s1", "s2", "s3"],
+        "copies": 2,
+        "servers": ["s2", "s3"],
         "agent": "agent-2",
     }
-    assert swarm.cli("get", "config", "--agent", "agent-3").stdout == '{"model": "qwen"}\n'
+    assert swarm.cli("get", "config", "--agent", "agent-1", "--fresh").stdout == '{"model": "qwen"}\n'
 
 
 def test_a_value_is_json_even_where_the_output_is_ascii(swarm):
@@ -127,7 +127,7 @@ def test_watch_gives_the_present_then_changes_until_interrupted(swarm):
 
 def test_siblings_are_found_shown_and_resolved_only_by_a_choice(swarm):
     for agent in ("agent-1", "agent-2", "agent-3"):
-        swarm.connect(agent).put("split", f"from {agent}", context="", w="all")
+        swarm.connect(agent).put("split", f"from {agent}", context="", w="all").wait(30)
     assert swarm.cli("keys", "--siblings").stdout == "split\n"
     assert "concurrent versions" in swarm.cli("get", "split").stderr
     assert "from agent-3" in swarm.cli("resolve", "split", status=2).stderr

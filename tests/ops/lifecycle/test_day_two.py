@@ -115,9 +115,9 @@ def test_a_new_version_rolls_out_and_a_broken_one_rolls_back(swarm, tmp_path):
 
 def test_settings_go_out_without_a_restart_and_come_back_if_a_server_fails(swarm, monkeypatch):
     pids = [swarm.pid(agent) for agent in swarm.agents]
-    swarm.edit(quorum={"write": 2})
+    swarm.edit(quorum={"write": 3})
     swarm.up()
-    assert swarm.connect().put("key", 1).committed and swarm.config.quorum.write == 2
+    assert (receipt := swarm.connect().put("key", 1)).wait(30) and receipt.copies == swarm.config.quorum.write == 3
 
     checks, real_check = [], rollout.await_health
 
@@ -130,7 +130,7 @@ def test_settings_go_out_without_a_restart_and_come_back_if_a_server_fails(swarm
     swarm.edit(quorum={"write": 1})
     with pytest.raises(rollout.RolledBack, match="new settings failed on s2"):
         swarm.up()
-    assert swarm.config.quorum.write == 2
+    assert swarm.config.quorum.write == 3
     assert {swarm.admin(agent, "status").config_number for agent in swarm.agents} == {swarm.config.number}
     assert [swarm.pid(agent) for agent in swarm.agents] == pids
 
@@ -155,10 +155,10 @@ def test_clients_ride_through_a_restart_and_a_new_secret(swarm):
 def test_with_a_server_down_a_change_skips_it_and_a_second_restart_asks(swarm):
     swarm.kill("agent-3")
     assert "s3 is down" in swarm.cli("restart", "s2", status=2).stderr
-    swarm.edit(quorum={"write": 2})
+    swarm.edit(quorum={"timeout": "1s"})
     done = swarm.cli("up", "--skip", "s3")
     assert "s1: writing the configuration\n" in done.stderr and "s3 was skipped" in done.stderr
-    assert swarm.connect().put("key", 1).committed and swarm.pid("agent-3") is None
+    assert swarm.connect().put("key", 1).wait(30) and swarm.pid("agent-3") is None
     assert "bring level" in swarm.cli("up").stdout
     assert swarm.admin("agent-3", "status").config_number == swarm.config.number
 

@@ -23,7 +23,7 @@ def test_from_an_empty_folder_to_a_swarm_and_back(cli, tmp_path, swarmctl_home):
     assert cli("up", "--json").json["changes"] == planned["changes"]
     with swarmctl.connect(agent="agent-2", inventory=tmp_path / "swarm.yaml") as client:
         assert [member.state for member in client.members()] == ["alive"] * 3
-        assert client.put("kept", 1).committed
+        assert client.put("kept", 1).wait(30)
     assert cli("up", "--json").json["changes"] == []
 
     assert done(cli("down", "--json").json) == [f"stop replica agent-{number}" for number in (1, 2, 3)]

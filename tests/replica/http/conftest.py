@@ -5,7 +5,6 @@ from tests.support.http import Api
 
 @pytest.fixture(scope="module")
 def shared(make_module_swarm):
-    # A write is pending only when a test cuts a server off, however loaded the machine is.
     return make_module_swarm(3, rollups=[{"log": "events", "measure": ["n"], "every": "1h"}])
 
 
