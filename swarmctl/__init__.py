@@ -131,7 +131,7 @@ def _find(agent: str | None, inventory: str | os.PathLike[str] | None) -> tuple[
     if inventory is None and (launched := launched_as(agent)):
         return launched.agent, lambda: launched.endpoint, lambda: None
     try:
-        from swarmctl.fleet.access import locate_agent
+        from swarmctl.fleet.access.locator import locate_agent
     except ModuleNotFoundError as error:
         from swarmctl.model.errors import InvalidInput
 

@@ -11,7 +11,7 @@ import typer
 
 from swarmctl.cli.terminal import interrupts
 from swarmctl.cli.terminal.exits import BAD_INPUT, FAILED
-from swarmctl.cli.tree import HELP_SETTINGS, Group
+from swarmctl.cli.tree import HELP_SETTINGS, CommandGroup
 from swarmctl.model.errors import InvalidInput, SwarmError
 from swarmctl.model.release import VERSION
 
@@ -21,7 +21,7 @@ swarmctl incr tasks/done
 swarmctl inspect key tasks/done
 swarmctl status -i prod.yaml --json"""
 
-app = typer.Typer(name="swarmctl", cls=Group, rich_markup_mode=None, context_settings=HELP_SETTINGS)
+app = typer.Typer(name="swarmctl", cls=CommandGroup, rich_markup_mode=None, context_settings=HELP_SETTINGS)
 
 
 def _print_version(wanted: bool) -> None:

@@ -14,7 +14,7 @@ from typer._click import Command as ClickCommand
 from typer._click import Context, HelpFormatter
 from typer.core import TyperCommand, TyperGroup
 
-from swarmctl.cli.catalog import ENTRIES, GROUPS, SECTIONS, Entry
+from swarmctl.cli.catalog import ENTRIES, GROUPS, SECTIONS, CatalogEntry
 from swarmctl.cli.terminal.interrupts import Interrupted
 from swarmctl.model.errors import InvalidInput
 
@@ -22,7 +22,7 @@ HELP_SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110
 NEGATIVE_NUMBER = re.compile(r"-[0-9][0-9.eE+-]*")
 
 
-class Command(TyperCommand):
+class SwarmCommand(TyperCommand):
     def parse_args(self, ctx: Context, args: list[str]) -> list[str]:
         # "-5" is a number. Letting every unknown option through would store a misspelt "--jsno" as a value.
         known = {name for option in self.get_params(ctx) for name in (*option.opts, *option.secondary_opts)}
@@ -39,7 +39,7 @@ class Command(TyperCommand):
         _write_examples(self.epilog, formatter)
 
 
-class Group(TyperGroup):
+class CommandGroup(TyperGroup):
     """`swarmctl` itself, or one of its groups, such as `inspect`."""
 
     def __init__(self, **settings: Any) -> None:
@@ -93,14 +93,14 @@ class Group(TyperGroup):
 def load(name: str) -> ClickCommand:
     """The command or group with this full name."""
     if name in GROUPS:
-        return Group(name=name, help=GROUPS[name], no_args_is_help=True, rich_markup_mode=None)
+        return CommandGroup(name=name, help=GROUPS[name], no_args_is_help=True, rich_markup_mode=None)
     entry = ENTRIES[name]
     function = _function(entry)
     details, _, examples = (inspect.getdoc(function) or "").partition("Examples:\n")
     app = typer.Typer(add_completion=False, rich_markup_mode=None)
     app.command(
         name.split()[-1],
-        cls=Command,
+        cls=SwarmCommand,
         help=f"{entry.summary}\n\n{details}".strip(),
         epilog=textwrap.dedent(examples),
     )(function)
@@ -123,7 +123,7 @@ def check_command(words: Sequence[str]) -> set[str]:
     return {option for parameter in command.params for option in parameter.opts}
 
 
-def _function(entry: Entry) -> Callable[..., None]:
+def _function(entry: CatalogEntry) -> Callable[..., None]:
     module, _, name = entry.target.partition(":")
     function: Callable[..., None] = getattr(importlib.import_module(f"swarmctl.cli.commands.{module}"), name)
     return function

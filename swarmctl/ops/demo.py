@@ -14,7 +14,7 @@ import psutil
 
 from swarmctl.client.asynchronous import AsyncSwarm
 from swarmctl.fleet.access import SwarmAccess, open_swarm
-from swarmctl.fleet.home import state_home
+from swarmctl.fleet.hosts.home import state_home
 from swarmctl.fleet.inventory.records import Agents, Inventory, Server
 from swarmctl.fleet.local.daemons import stop_holders
 from swarmctl.fleet.local.site import LocalSite

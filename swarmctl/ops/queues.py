@@ -49,7 +49,7 @@ class Filled:
 
 
 @frozen
-class Changed:
+class TaskChanges:
     name: str
     changed: list[str]
     unchanged: list[str]
@@ -107,7 +107,7 @@ async def fill(swarm: SwarmAccess, name: str, new: Sequence[NewTask], step: Step
     return Filled(name, added, sent - added, outcome is None or outcome.committed)
 
 
-async def change(swarm: SwarmAccess, name: str, action: Action, ids: Sequence[str], state: str | None) -> Changed:
+async def change(swarm: SwarmAccess, name: str, action: Action, ids: Sequence[str], state: str | None) -> TaskChanges:
     """These ids, or else every task in the `state`, or in any."""
     admin, changed = await best_connected(swarm), list[str]()
     await _counts_of(admin, name)
@@ -120,7 +120,7 @@ async def change(swarm: SwarmAccess, name: str, action: Action, ids: Sequence[st
         changed, examined = changed + mended.changed, examined + mended.examined
     if changed:
         await swarm.audit(f"queue {action} {name!r}: tasks {len(changed):,}")
-    return Changed(name, changed, sorted({*ids} - {*changed}))
+    return TaskChanges(name, changed, sorted({*ids} - {*changed}))
 
 
 def tasks_in(path: Path, like: NewTask, id_field: str | None, as_strings: bool) -> list[NewTask]:

@@ -7,7 +7,7 @@ from typing import TypeVar, cast
 from swarmctl.api.sync import Pulled, Side, SyncPlan, gather, sync
 from swarmctl.client.admin import ReplicaAdmin
 from swarmctl.fleet.access import SwarmAccess
-from swarmctl.fleet.concurrency import attempt_each
+from swarmctl.fleet.hosts.concurrency import attempt_each
 from swarmctl.model.errors import Unavailable
 from swarmctl.model.frozen import frozen
 from swarmctl.model.status import ReplicaStatus

@@ -6,9 +6,9 @@ from enum import StrEnum
 from swarmctl.client.admin import ReplicaAdmin
 from swarmctl.client.asynchronous import AsyncSwarm
 from swarmctl.fleet.access import SwarmAccess
-from swarmctl.fleet.concurrency import first_success
+from swarmctl.fleet.hosts.concurrency import first_success
+from swarmctl.fleet.hosts.replicas import Answers
 from swarmctl.fleet.inventory.spelling import suggest
-from swarmctl.fleet.replicas import Answers
 from swarmctl.model.config import SwarmConfig
 from swarmctl.model.errors import InvalidInput, Unavailable
 from swarmctl.model.frozen import frozen

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import json
-import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
 
 from swarmctl.model.config import SwarmConfig
-from swarmctl.model.frozen import frozen
 from swarmctl.model.groups import group_of
-from swarmctl.model.records import decode_as
 from swarmctl.model.status import ReplicaStatus, Sample
 from swarmctl.model.tasks import Counts
+from swarmctl.replica.server_files import UNFINISHED_FILE, current_report, launched_agents
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 SCRAPER = "metrics"
@@ -116,20 +112,11 @@ def samples_of(
     ]
 
 
-@frozen
-class _Agent:
-    """What the metrics need of the supervisor's report."""
-
-    state: str = "stopped"
-    restarts: int = 0
-    build: str = ""
-
-
 def server_samples(config: SwarmConfig, status: ReplicaStatus, settings: Path, runtime: Path) -> list[Sample]:
     """What only a server's decider reports, so that each server counts once."""
     own = {"swarm": config.name, "server": status.server, "replica": status.name}
     gauges: dict[str, float | None] = {
-        "change_unfinished": int(status.held or (settings / "unfinished").exists()),
+        "change_unfinished": int(status.held or (settings / UNFINISHED_FILE).exists()),
         "decider_votes": int(status.votes and not status.storage_error),
         "deciders": len(config.voters),
         "clock_offset_seconds": status.clock_offset,
@@ -140,16 +127,15 @@ def server_samples(config: SwarmConfig, status: ReplicaStatus, settings: Path, r
         gauges["backup_interval_seconds"] = config.backups.every
         gauges["backup_failed"] = int(status.backup_error is not None)
     samples = [Sample(f"swarmctl_{name}", own, value) for name, value in gauges.items() if value is not None]
-    if launched := _launched_in(settings / "launch.json"):
-        reported = _agents_in(runtime / "agents.json")
-        for name in launched:
-            agent, labels = reported.get(name, _Agent()), own | {"agent": name}
-            about = {"state": agent.state, "group": group_of(name), "source": agent.build[:8]}
-            samples += [
-                Sample("swarmctl_agent_up", labels, int(agent.state not in ("stopped", "waiting", "crash-loop"))),
-                Sample("swarmctl_agent_restarts_total", labels, agent.restarts),
-                Sample("swarmctl_agent_info", labels | about, 1),
-            ]
+    report = current_report(runtime)
+    for name in launched_agents(settings):
+        agent, labels = report.agents.get(name) if report else None, own | {"agent": name}
+        state, restarts, build = (agent.state, agent.restarts, agent.build) if agent else ("stopped", 0, "")
+        samples += [
+            Sample("swarmctl_agent_up", labels, int(state not in ("stopped", "waiting", "crash-loop"))),
+            Sample("swarmctl_agent_restarts_total", labels, restarts),
+            Sample("swarmctl_agent_info", labels | {"state": state, "group": group_of(name), "source": build[:8]}, 1),
+        ]
     return samples
 
 
@@ -160,24 +146,6 @@ def queue_samples(swarm: str, status: ReplicaStatus, queues: Iterable[Counts]) -
         for each in queues
         for state in ("ready", "delayed", "running", "dead")
     ]
-
-
-def _launched_in(launch: Path) -> list[str]:
-    try:
-        return list(json.loads(launch.read_bytes())["seats"])
-    except (OSError, ValueError, KeyError, TypeError):
-        return []
-
-
-def _agents_in(report: Path) -> dict[str, _Agent]:
-    """None, unless the supervisor that wrote the report still runs."""
-    try:
-        fields = json.loads(report.read_bytes())
-        with suppress(PermissionError):
-            os.kill(fields["supervisor_pid"], 0)
-        return decode_as(dict[str, _Agent], fields["agents"])
-    except (OSError, ValueError, KeyError, TypeError):
-        return {}
 
 
 def exposition(samples: Iterable[Sample]) -> str:

@@ -11,8 +11,8 @@ import subprocess
 from pathlib import Path
 from unittest import mock
 
-from swarmctl.fleet.facts import Platform
-from swarmctl.fleet.remote.bundle import Bundles
+from swarmctl.fleet.machine.facts import Platform
+from swarmctl.fleet.remote.release.bundle import Bundles
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "swarmctl-lab"
 DEBIAN_12, DEBIAN_13 = "bookworm", "trixie"

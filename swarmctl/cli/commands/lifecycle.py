@@ -17,7 +17,7 @@ from swarmctl.cli.terminal.host_keys import AcceptHostKeysOption, asking_for_tru
 from swarmctl.cli.terminal.running import run
 from swarmctl.cli.terminal.wording import count, duration, names
 from swarmctl.cli.views.changes import Board, live_board, show_changes, warn_unwell
-from swarmctl.fleet.change import Change
+from swarmctl.fleet.hosts.change import PlannedChange
 from swarmctl.fleet.inventory import DEFAULT_FILE, Inventory, load_inventory
 from swarmctl.fleet.inventory.records import MAX_AGENTS
 from swarmctl.model.errors import InvalidInput
@@ -233,7 +233,7 @@ def _resized(inventory: Inventory, agents: int | None) -> Inventory:
 
 
 def _asking(board: Board, inventory: Inventory, yes: bool) -> Confirm:
-    def confirm(changes: Sequence[Change]) -> bool:
+    def confirm(changes: Sequence[PlannedChange]) -> bool:
         if not yes:
             board.clear()
             show_changes(changes, stderr=True)

@@ -16,7 +16,7 @@ from swarmctl.cli.terminal.completion import complete_agents_and_servers
 from swarmctl.cli.terminal.running import run_on_swarm
 from swarmctl.cli.terminal.wording import moment, safe
 from swarmctl.fleet.access import SwarmAccess
-from swarmctl.fleet.audit import read_audit
+from swarmctl.fleet.hosts.audit import read_audit
 from swarmctl.fleet.inventory.durations import parse_duration
 from swarmctl.model.errors import InvalidInput
 from swarmctl.ops.inspect.logs import LogLine, LogReader

@@ -21,7 +21,7 @@ from swarmctl.model.frozen import frozen
 from swarmctl.ops.playbook.bundled import bundled_playbooks, find_playbook
 from swarmctl.ops.playbook.reader import read_playbook
 from swarmctl.ops.playbook.records import Playbook, Step
-from swarmctl.ops.playbook.runner import Outcome, PlaybookRun, Runner
+from swarmctl.ops.playbook.runner import PlaybookRun, Runner, StepOutcome
 
 
 def run_playbook(
@@ -120,7 +120,7 @@ class _Narrator:
         output.note(f"[{_place(self.playbook, step)}] {safe(step.name)}", "bold")
         output.console(stderr=True).print(f"$ {_command_line(step)}", style="dim", soft_wrap=True)
 
-    def finished(self, outcome: Outcome) -> None:
+    def finished(self, outcome: StepOutcome) -> None:
         output.note(outcome.printed)  # It ends with a newline or is empty, so a blank line follows each step.
 
     def interrupted(self) -> None:
@@ -148,7 +148,7 @@ def _show_plan(playbook: Playbook) -> None:
 
 
 def _fields(playbook: Playbook, result: PlaybookRun, dry_run: bool) -> dict[str, object]:
-    def listed(steps: Sequence[Step], outcomes: list[Outcome]) -> list[dict[str, object]]:
+    def listed(steps: Sequence[Step], outcomes: list[StepOutcome]) -> list[dict[str, object]]:
         return [
             {
                 "name": outcome.step.name,
@@ -159,7 +159,7 @@ def _fields(playbook: Playbook, result: PlaybookRun, dry_run: bool) -> dict[str,
                 "exit_status": outcome.exit_status,
                 "elapsed_seconds": outcome.seconds,
             }
-            for number, outcome in enumerate([*outcomes, *map(Outcome, steps[len(outcomes) :])])
+            for number, outcome in enumerate([*outcomes, *map(StepOutcome, steps[len(outcomes) :])])
         ]
 
     return {

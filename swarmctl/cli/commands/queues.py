@@ -159,7 +159,7 @@ def drop(
     _report(changed, "Dropped {}.", "Running, or not in the queue", as_json)
 
 
-def _report(changed: queues.Changed, done: str, why_not: str, as_json: bool) -> None:
+def _report(changed: queues.TaskChanges, done: str, why_not: str, as_json: bool) -> None:
     if as_json:
         output.print_json(changed)
     else:

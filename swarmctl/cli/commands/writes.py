@@ -22,7 +22,7 @@ from swarmctl.model.text import spelt, unspelt
 from swarmctl.ops.inspect.listing import kind_of, no_such_key
 from swarmctl.ops.keys.deletion import Deletion, apply_deletion, plan_deletion
 from swarmctl.ops.keys.resolution import Resolution, find_dispute, settle
-from swarmctl.ops.keys.writing import Writer, Written, write_as
+from swarmctl.ops.keys.writing import WriteOptions, WriteReport, write_as
 
 WriteOption = Annotated[
     str | None,
@@ -173,7 +173,7 @@ def delete(
         swarmctl delete --prefix tasks/ --yes
         swarmctl keys tasks/ | grep -v urgent | swarmctl delete --yes
     """
-    keys, writer = list(map(unspelt, typed or ())), Writer(agent, quorum(write), op_id)
+    keys, writer = list(map(unspelt, typed or ())), WriteOptions(agent, quorum(write), op_id)
     if prefix and keys == [""]:  # far more often an unset variable than a wish
         raise InvalidInput("The prefix is empty. Give at least one character, or --all to delete every key.")
     if everything:
@@ -242,7 +242,7 @@ def resolve(
         raise InvalidInput("Give a value or --keep, not both.")
     merged = read_value(value, file, as_string, as_bytes) if given else None
 
-    writer = Writer(agent, quorum(write), op_id)
+    writer = WriteOptions(agent, quorum(write), op_id)
 
     async def resolved(swarm: SwarmAccess) -> Resolution | None:
         dispute = await find_dispute(swarm, writer, key, field)
@@ -278,10 +278,12 @@ def _write(
     inventory: Path | None,
     as_json: bool,
 ) -> None:
-    _show_written(run_on_swarm(inventory, lambda swarm: write_as(swarm, Writer(agent, op_id=op_id), send)), as_json)
+    _show_written(
+        run_on_swarm(inventory, lambda swarm: write_as(swarm, WriteOptions(agent, op_id=op_id), send)), as_json
+    )
 
 
-def _show_written(receipt: Written, as_json: bool) -> None:
+def _show_written(receipt: WriteReport, as_json: bool) -> None:
     if as_json:
         output.print_json(receipt)
     else:

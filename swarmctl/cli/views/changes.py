@@ -9,10 +9,10 @@ from contextlib import ExitStack, contextmanager
 from swarmctl.cli.terminal import output
 from swarmctl.cli.terminal.interrupts import Interrupted
 from swarmctl.cli.terminal.wording import names, safe
-from swarmctl.fleet.change import Change
+from swarmctl.fleet.hosts.change import PlannedChange
 
 
-def show_changes(changes: Sequence[Change], *, diffs: bool = False, stderr: bool = False) -> None:
+def show_changes(changes: Sequence[PlannedChange], *, diffs: bool = False, stderr: bool = False) -> None:
     """A row for all the replicas, or agents, to which one server does the same."""
     rows: dict[tuple[str | None, str, str, str, bool], list[str]] = {}
     for change in changes:

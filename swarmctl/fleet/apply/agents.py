@@ -10,14 +10,14 @@ from dataclasses import replace
 from functools import cache
 
 from swarmctl.fleet.apply.rollout import RolledBack, going_back
-from swarmctl.fleet.change import Progress
-from swarmctl.fleet.concurrency import on_each
-from swarmctl.fleet.host import Host
+from swarmctl.fleet.hosts.change import Progress
+from swarmctl.fleet.hosts.concurrency import on_each
+from swarmctl.fleet.hosts.host import Host
 from swarmctl.fleet.plan.steps import AgentActions, AgentRollout, Build
-from swarmctl.fleet.supervisor.folders import LAUNCH_FILE
-from swarmctl.fleet.supervisor.launch import AgentReport, Launch
+from swarmctl.fleet.supervisor.launch import Launch
 from swarmctl.model.errors import SwarmError
 from swarmctl.model.groups import DEFAULT_GROUP, group_of
+from swarmctl.replica.server_files import LAUNCH_FILE, AgentReport
 
 PATIENCE = 30.0
 """Beyond the grace of the old agents and the probation of the new."""
@@ -48,19 +48,19 @@ async def roll_out_agents(hosts: Mapping[str, Host], rollout: AgentRollout, prog
     A group that fails is rolled back on every server, and the other groups go on.
     """
     crashed: dict[str, str] = {}
-    standing: dict[str, Launch | None] = {}
+    current: dict[str, Launch | None] = {}
     done: list[tuple[str, AgentActions]] = []
     failures: dict[str, RolledBack] = {}
     for planned in rollout.waves:
         wave = {
             server: (actions.only(actions.groups - failures.keys()) if actions.groups else actions).starting_from(
-                standing.get(server, actions.former)
+                current.get(server, actions.former)
             )
             for server, actions in planned.items()
             if not actions.groups or actions.groups - failures.keys()
         }
         done += wave.items()
-        standing |= {server: actions.launch for server, actions in wave.items()}
+        current |= {server: actions.launch for server, actions in wave.items()}
         reversible = any(actions.reversible for actions in wave.values())
         try:
             for crashes in (await _run_wave(hosts, wave, progress)).values():
@@ -77,7 +77,7 @@ async def roll_out_agents(hosts: Mapping[str, Host], rollout: AgentRollout, prog
                 with going_back(f"{subject} failed on {failed_on}", failure):
                     for server, actions in reversed(done):
                         if actions.groups == failed.groups:
-                            standing[server] = await _go_back(hosts[server], actions, progress)
+                            current[server] = await _go_back(hosts[server], actions, progress)
             except RolledBack as rolled_back:
                 if failed.groups is None:
                     raise
@@ -113,13 +113,13 @@ async def _act(host: Host, actions: AgentActions, progress: Progress) -> dict[st
 
 
 async def _go_back(host: Host, actions: AgentActions, progress: Progress) -> Launch | None:
-    """To the former programs, which it returns. The seats stay, since the replicas have already changed."""
+    """To the former programs, which it returns. The bindings stay, since the replicas have already changed."""
     if not actions.former or not actions.launch:
         return actions.launch
     progress(host.server.name, "rolling back the agents")
     groups = {name: actions.former.groups.get(name, group) for name, group in actions.launch.groups.items()}
     same_program = replace(actions.launch, groups=groups)
-    # If only the seats changed, as in a rotation, then it is they that failed.
+    # If only the bindings changed, as in a rotation, then it is they that failed.
     launch = actions.former if same_program == actions.launch and not actions.former_release else same_program
     active = (await host.observe()).release
     if actions.former_release:
@@ -137,7 +137,7 @@ async def _settle(host: Host, launch: Launch, watched: tuple[str, ...], grace: f
     """Wait until just these agents run, and the watched ones are proven. Returns any that crash."""
     probation = max((launch.agents[agent].group.probation for agent in watched), default=0.0)
     deadline = time.monotonic() + grace + probation + PATIENCE
-    fingerprints = {agent: launch.fingerprint(agent) for agent in launch.seats}
+    fingerprints = {agent: launch.fingerprint(agent) for agent in launch.bindings}
     while True:
         whole = await host.agents.report()
         reports = whole.agents if whole else {}

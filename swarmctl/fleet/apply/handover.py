@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping
 
 from swarmctl.fleet.apply.rollout import roll_out
 from swarmctl.fleet.apply.switch import tend_stores
-from swarmctl.fleet.change import Progress
-from swarmctl.fleet.concurrency import on_each
-from swarmctl.fleet.host import Host
+from swarmctl.fleet.hosts.change import Progress
+from swarmctl.fleet.hosts.concurrency import on_each
+from swarmctl.fleet.hosts.host import Host
+from swarmctl.fleet.hosts.replicas import Replicas
 from swarmctl.fleet.observe.deployment import HOLD_FILE
 from swarmctl.fleet.plan.steps import ExpectedState, Handover, MoveAgents, Salvage
-from swarmctl.fleet.replicas import Replicas
 from swarmctl.model.errors import SwarmError
 from swarmctl.protocol.wire.messages import Dump
 from swarmctl.protocol.wire.requests import Load

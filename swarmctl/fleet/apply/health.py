@@ -8,11 +8,11 @@ import time
 from collections.abc import Collection, Mapping
 from contextlib import aclosing
 
-from swarmctl.fleet.change import Progress
-from swarmctl.fleet.concurrency import on_each
-from swarmctl.fleet.host import Host
+from swarmctl.fleet.hosts.change import Progress
+from swarmctl.fleet.hosts.concurrency import on_each
+from swarmctl.fleet.hosts.host import Host
+from swarmctl.fleet.hosts.replicas import Answers, Replicas
 from swarmctl.fleet.plan.steps import ExpectedState
-from swarmctl.fleet.replicas import Answers, Replicas
 from swarmctl.model.errors import SwarmError
 from swarmctl.model.status import ReplicaStatus
 
@@ -57,22 +57,22 @@ def complaints(
     return found
 
 
-class Headway:
+class StallDetector:
     """Tells slow servers from stuck ones. Only a new best counts, so replicas that come and go make none."""
 
     def __init__(self) -> None:
         self._fewest_unwell = self._fewest_out_of_touch = math.inf
         self._most_applied = 0
 
-    def is_made(self, found: Mapping[str, str], applied: int) -> bool:
+    def is_progressing(self, found: Mapping[str, str], applied: int) -> bool:
         """`applied` counts the writes that the replicas with a complaint have taken in."""
         out_of_touch = sum(complaint not in (CATCHING_UP, NOT_VOTING) for complaint in found.values())
         is_filling = not out_of_touch and applied > self._most_applied
-        is_made = is_filling or len(found) < self._fewest_unwell or out_of_touch < self._fewest_out_of_touch
+        is_progressing = is_filling or len(found) < self._fewest_unwell or out_of_touch < self._fewest_out_of_touch
         self._fewest_unwell = min(self._fewest_unwell, len(found))
         self._fewest_out_of_touch = min(self._fewest_out_of_touch, out_of_touch)
         self._most_applied = applied if is_filling else self._most_applied
-        return is_made
+        return is_progressing
 
 
 async def glance(hosts: Mapping[str, Host], expected: ExpectedState, progress: Progress) -> dict[str, str]:
@@ -103,7 +103,7 @@ async def await_health(
     deadline, report_at, pause = time.monotonic() + PATIENCE + extra_patience, time.monotonic() + 0.5, 0.02
     mark: dict[str, int] | None = None
     pids: dict[str, int] = {}
-    headway = Headway()
+    stall = StallDetector()
     while True:
         heard = await replicas.ask_all(lambda admin: admin.status(), names)
         await _check_alive(replicas, heard, started, pids)
@@ -114,7 +114,7 @@ async def await_health(
             trial = False
             await asyncio.sleep(TRIAL_SECONDS)
             continue
-        if headway.is_made(found, sum(heard.answers[name].applied for name in found if name in heard.answers)):
+        if stall.is_progressing(found, sum(heard.answers[name].applied for name in found if name in heard.answers)):
             deadline = max(deadline, time.monotonic() + PATIENCE)
         name, complaint = next(iter(found.items()))
         if time.monotonic() > deadline:

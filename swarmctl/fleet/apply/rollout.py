@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from swarmctl.fleet.apply.health import await_health
-from swarmctl.fleet.change import Progress
-from swarmctl.fleet.concurrency import attempt_each, on_each
-from swarmctl.fleet.host import Host
+from swarmctl.fleet.hosts.change import Progress
+from swarmctl.fleet.hosts.concurrency import attempt_each, on_each
+from swarmctl.fleet.hosts.host import Host
+from swarmctl.fleet.hosts.replicas import Replicas
 from swarmctl.fleet.plan.steps import Rollout, Wave
-from swarmctl.fleet.replicas import Replicas
 from swarmctl.model.errors import AccessDenied, SwarmError, Unavailable
 
 STARTING_SECONDS = 4.0

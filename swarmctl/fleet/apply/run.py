@@ -10,21 +10,22 @@ from swarmctl.fleet.apply.handover import hand_over, move_agents, salvage, undra
 from swarmctl.fleet.apply.health import await_votes
 from swarmctl.fleet.apply.rollout import RolledBack, roll_out
 from swarmctl.fleet.apply.switch import commit, halt, switch
-from swarmctl.fleet.change import Progress
-from swarmctl.fleet.concurrency import attempt_each, on_each
-from swarmctl.fleet.host import Host, Site
-from swarmctl.fleet.observe.deployment import ROSTER_FILE, UNFINISHED_FILE
-from swarmctl.fleet.observe.survey import Survey
+from swarmctl.fleet.hosts.change import Progress
+from swarmctl.fleet.hosts.concurrency import attempt_each, on_each
+from swarmctl.fleet.hosts.host import Host, Site
+from swarmctl.fleet.observe.deployment import ROSTER_FILE
+from swarmctl.fleet.observe.survey import FleetSurvey
 from swarmctl.fleet.plan import steps
 from swarmctl.model.errors import SwarmError
+from swarmctl.replica.server_files import UNFINISHED_FILE
 
 
-async def apply_plan(site: Site, survey: Survey, plan: steps.Plan, progress: Progress) -> dict[str, str]:
+async def apply_plan(site: Site, survey: FleetSurvey, plan: steps.Plan, progress: Progress) -> dict[str, str]:
     """Returns the agents that crashed and were not rolled back, each with how."""
     hosts = {name: site.host(server) for name, server in survey.servers.items()}
     crashed: dict[str, str] = {}
     # Only these steps can leave something undone that the facts would not show.
-    delicate = (steps.Rollout, steps.Handover, steps.MoveAgents, steps.Undrain, steps.Commit, steps.AgentRollout)
+    delicate = (steps.Rollout, steps.Handover, steps.MoveAgents, steps.Undrain, steps.CommitSwitch, steps.AgentRollout)
     marked = False
     try:
         for index, step in enumerate(plan.steps):
@@ -72,7 +73,7 @@ def _title(step: steps.Step) -> str | None:
             return "moving agents to other replicas"
         case steps.Erase():
             return "deleting drained stores"
-        case steps.Purge(servers):
+        case steps.PurgeServers(servers):
             return f"cleaning {', '.join(servers)}"
         case steps.Build():
             return "building the agents"
@@ -81,7 +82,7 @@ def _title(step: steps.Step) -> str | None:
     return None
 
 
-async def _unmark(hosts: Mapping[str, Host], survey: Survey, plan: steps.Plan, done: int) -> None:
+async def _unmark(hosts: Mapping[str, Host], survey: FleetSurvey, plan: steps.Plan, done: int) -> None:
     """A mark that an earlier command left stays until what it stands for has been seen to."""
     seen_to = any(isinstance(step, steps.Undrain) for step in plan.steps[: done + 1])
     ours = [name for name in hosts if seen_to or UNFINISHED_FILE not in survey.facts[name].files]
@@ -101,13 +102,13 @@ async def _run_step(
             )
             if again.changes:
                 await site.provision(again, progress)
-        case steps.Write(servers, files):
+        case steps.WriteConfigFiles(servers, files):
             await on_each(servers, lambda name: hosts[name].write_files(files))
         case steps.Halt():
             await halt(hosts, step, progress)
         case steps.Switch():
             await switch(hosts, step, progress)
-        case steps.Commit():
+        case steps.CommitSwitch():
             await commit(hosts, step, progress)
         case steps.AwaitVotes(expected):
             await await_votes(hosts, expected, progress)
@@ -127,7 +128,7 @@ async def _run_step(
             await move_agents(hosts, step, progress)
         case steps.Erase(replicas):
             await on_each(replicas, lambda name: hosts[name].erase_replicas(replicas[name]))
-        case steps.Purge(servers, roster):
+        case steps.PurgeServers(servers, roster):
             for server in servers:
                 progress(server, "removing the swarm's files")
             await on_each(servers, lambda name: hosts.pop(name).purge())

@@ -7,12 +7,12 @@ from typing import Literal
 
 from swarmctl.fleet.apply.health import await_health
 from swarmctl.fleet.apply.rollout import going_back
-from swarmctl.fleet.change import Progress
-from swarmctl.fleet.concurrency import on_each
-from swarmctl.fleet.host import Host
+from swarmctl.fleet.hosts.change import Progress
+from swarmctl.fleet.hosts.concurrency import on_each
+from swarmctl.fleet.hosts.host import Host
+from swarmctl.fleet.hosts.replicas import Replicas
 from swarmctl.fleet.observe.deployment import HOLD_FILE
-from swarmctl.fleet.plan.steps import Commit, Halt, Switch
-from swarmctl.fleet.replicas import Replicas
+from swarmctl.fleet.plan.steps import CommitSwitch, Halt, Switch
 from swarmctl.model.errors import SwarmError
 
 SLOWEST_MIGRATION = 2e6
@@ -22,7 +22,7 @@ SLOWEST_MIGRATION = 2e6
 async def tend_stores(
     host: Host, action: Literal["measure", "save", "put-back", "discard", "rejoin"], names: Sequence[str] = ()
 ) -> list[str]:
-    return await host.run_module("swarmctl.fleet.stores", action, *names)
+    return await host.run_module("swarmctl.fleet.machine.stores", action, *names)
 
 
 async def halt(hosts: Mapping[str, Host], step: Halt, progress: Progress) -> None:
@@ -55,12 +55,12 @@ async def switch(hosts: Mapping[str, Host], step: Switch, progress: Progress) ->
         await hosts[server].stop_replicas(step.halt.replicas[server])
         # Any other copy is from an attempt after which the old version went on.
         await tend_stores(hosts[server], "put-back" if server in begun else "discard", step.halt.replicas[server])
-        await hosts[server].activate_release(servers[server].way_back.release)
+        await hosts[server].activate_release(servers[server].rollback_point.release)
         # Not sooner, since it keeps the way back; and not later, or the former version would start held.
         await hosts[server].write_files({HOLD_FILE: None})
         progress(server, "rolling back: starting the former version")
-        await hosts[server].start_replicas(servers[server].way_back.replicas)
-        if servers[server].way_back.agents:
+        await hosts[server].start_replicas(servers[server].rollback_point.replicas)
+        if servers[server].rollback_point.agents:
             await hosts[server].agents.start()
 
     try:
@@ -91,7 +91,7 @@ async def _damage_in(replicas: Replicas, name: str) -> int:
     return await (await replicas.admin(name)).verify()
 
 
-async def commit(hosts: Mapping[str, Host], step: Commit, progress: Progress) -> None:
+async def commit(hosts: Mapping[str, Host], step: CommitSwitch, progress: Progress) -> None:
     progress(None, "every server is well, so the upgrade is final")
     await on_each(step.replicas, lambda server: hosts[server].write_files({HOLD_FILE: ""}))
     await on_each(step.replicas, lambda server: tend_stores(hosts[server], "discard", step.replicas[server]))

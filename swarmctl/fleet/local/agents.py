@@ -1,4 +1,4 @@
-"""The agents of one local server: the `AgentHost` of `fleet/host.py`. Our own supervisor runs them, unconfined."""
+"""The agents of one local server. Our own supervisor runs them, unconfined."""
 
 import json
 import os
@@ -6,15 +6,16 @@ import shutil
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Sequence
 from contextlib import aclosing, suppress
 
-from swarmctl.fleet.host import Host, command_lines
+from swarmctl.fleet.hosts.host import Host, command_lines
 from swarmctl.fleet.local.daemons import holder_of, stop_holders
 from swarmctl.fleet.supervisor.build import BuildRequest
-from swarmctl.fleet.supervisor.folders import LAUNCH_FILE, Folders
-from swarmctl.fleet.supervisor.launch import Launch, Report
+from swarmctl.fleet.supervisor.folders import ServerFolders
+from swarmctl.fleet.supervisor.launch import Launch
+from swarmctl.replica.server_files import LAUNCH_FILE, SupervisorReport
 
 
 class LocalAgents:
-    def __init__(self, host: Host, folders: Folders, start_supervisor: Callable[[], Awaitable[None]]) -> None:
+    def __init__(self, host: Host, folders: ServerFolders, start_supervisor: Callable[[], Awaitable[None]]) -> None:
         self._host, self._folders, self._start_supervisor = host, folders, start_supervisor
 
     async def start(self) -> None:
@@ -26,9 +27,9 @@ class LocalAgents:
         await stop_holders([self._folders.supervisor_lock], grace + 10)
         _kill_leftovers(self._folders)
 
-    async def report(self) -> Report | None:
+    async def report(self) -> SupervisorReport | None:
         try:
-            report = Report.from_json(self._folders.report.read_text(encoding="utf-8"))
+            report = SupervisorReport.from_json(self._folders.report.read_text(encoding="utf-8"))
         except FileNotFoundError:
             return None
         return report if report and report.supervisor_pid == holder_of(self._folders.supervisor_lock) else None
@@ -52,7 +53,7 @@ class LocalAgents:
         await command_lines(self._host, "prune", *builds)
         launch = Launch.from_json((await self._host.read_files()).get(LAUNCH_FILE))
         for folder in list(self._folders.private_folders.glob("*")):
-            if launch is None or folder.name not in launch.seats:
+            if launch is None or folder.name not in launch.bindings:
                 shutil.rmtree(folder, ignore_errors=True)
 
     async def logs(self, agents: Sequence[str], lines: int, follow: bool) -> AsyncGenerator[tuple[str, str], None]:
@@ -62,10 +63,10 @@ class LocalAgents:
                 yield agent, line
 
 
-def _kill_leftovers(folders: Folders) -> None:
+def _kill_leftovers(folders: ServerFolders) -> None:
     """End the agents of a supervisor that was killed, and their children. The environment tells a reused pid."""
     try:
-        report = Report.from_json(folders.report.read_text(encoding="utf-8"))
+        report = SupervisorReport.from_json(folders.report.read_text(encoding="utf-8"))
     except (OSError, ValueError):
         return
     import psutil

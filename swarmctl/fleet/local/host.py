@@ -13,14 +13,14 @@ from contextlib import aclosing, suppress
 from functools import partial
 from pathlib import Path
 
-from swarmctl.fleet.code import copy_release, release_id
-from swarmctl.fleet.facts import Facts, Process
+from swarmctl.fleet.hosts.code import copy_release, release_id
 from swarmctl.fleet.inventory.records import Server
 from swarmctl.fleet.local.agents import LocalAgents
 from swarmctl.fleet.local.daemons import holder_of, stop_holders
 from swarmctl.fleet.local.ports import is_free
+from swarmctl.fleet.machine.facts import Facts, RunningProcess
 from swarmctl.fleet.observe.deployment import config_in
-from swarmctl.fleet.supervisor.folders import MODULE, Folders, link_supervisor, replace_file
+from swarmctl.fleet.supervisor.folders import MODULE, ServerFolders, link_supervisor, replace_file
 from swarmctl.fleet.supervisor.tail import Tail
 from swarmctl.model.config import Member
 from swarmctl.model.errors import SwarmError
@@ -34,7 +34,7 @@ class LocalHost:
     def __init__(self, server: Server, swarm_folder: Path, runtime: Path, lock: Callable[[], None]) -> None:
         self.server = server
         self._folder = swarm_folder / "servers" / server.name
-        self.folders = Folders(self._folder / "config", self._folder / "data", runtime / server.name)
+        self.folders = ServerFolders(self._folder / "config", self._folder / "data", runtime / server.name)
         self._releases = swarm_folder / "releases"
         self._active = self._folder / "release"
         self._lock = lock
@@ -143,9 +143,9 @@ class LocalHost:
             with suppress(FileNotFoundError):
                 shutil.rmtree(folder)
 
-    def _process(self, name: str, lock: Path) -> Process | None:
+    def _process(self, name: str, lock: Path) -> RunningProcess | None:
         pid = holder_of(lock)
-        return Process(pid, _text_of(self.folders.runtime / f"{name}.release")) if pid else None
+        return RunningProcess(pid, _text_of(self.folders.runtime / f"{name}.release")) if pid else None
 
     def _make_folders(self) -> None:
         for folder in (self.folders.config, self.folders.data, self.folders.runtime):

@@ -9,14 +9,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property
 
-from swarmctl.fleet.change import Progress
-from swarmctl.fleet.code import release_id
-from swarmctl.fleet.facts import Facts
-from swarmctl.fleet.home import state_home
-from swarmctl.fleet.host import Absent, Locked, Provisioning
+from swarmctl.fleet.hosts.change import Progress
+from swarmctl.fleet.hosts.code import release_id
+from swarmctl.fleet.hosts.home import state_home
+from swarmctl.fleet.hosts.host import AbsentServers, Locked, Provisioning
 from swarmctl.fleet.inventory.records import MAX_AGENTS, Inventory, Server
 from swarmctl.fleet.local.host import LocalHost
 from swarmctl.fleet.local.ports import LOOPBACK, candidate_ports, reserve_ports
+from swarmctl.fleet.machine.facts import Facts
 
 
 class LocalSite:
@@ -48,7 +48,7 @@ class LocalSite:
         return self._hosts[server.name]
 
     def plan_provisioning(
-        self, facts: Mapping[Server, Facts], addresses: Mapping[str, str], absent: Absent
+        self, facts: Mapping[Server, Facts], addresses: Mapping[str, str], absent: AbsentServers
     ) -> Provisioning:
         return Provisioning({server.name: LOOPBACK for server in facts}, ())
 

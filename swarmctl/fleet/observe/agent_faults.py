@@ -1,14 +1,14 @@
 """A closer look at the agents' builds, units and packages, which only `up` needs."""
 
-from swarmctl.fleet.concurrency import on_each
-from swarmctl.fleet.host import AgentFaults, Site
+from swarmctl.fleet.hosts.concurrency import on_each
+from swarmctl.fleet.hosts.host import AgentFaults, Site
 from swarmctl.fleet.inventory.records import Inventory
-from swarmctl.fleet.observe.survey import Survey
-from swarmctl.fleet.supervisor.folders import LAUNCH_FILE
+from swarmctl.fleet.observe.survey import FleetSurvey
 from swarmctl.fleet.supervisor.launch import Launch
+from swarmctl.replica.server_files import LAUNCH_FILE
 
 
-async def find_agent_faults(site: Site, survey: Survey, inventory: Inventory) -> dict[str, AgentFaults]:
+async def find_agent_faults(site: Site, survey: FleetSurvey, inventory: Inventory) -> dict[str, AgentFaults]:
     packages = sorted({name for group in inventory.agents.groups for name in group.packages})
 
     async def look_at(server: str) -> AgentFaults:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from swarmctl.fleet.facts import Facts
-from swarmctl.fleet.supervisor.folders import LAUNCH_FILE
-from swarmctl.fleet.supervisor.launch import AgentReport, Launch, Report
+from swarmctl.fleet.machine.facts import Facts
+from swarmctl.fleet.supervisor.launch import Launch
 from swarmctl.model.config import SwarmConfig
 from swarmctl.model.frozen import frozen
 from swarmctl.model.groups import agent_order, group_of
+from swarmctl.replica.server_files import LAUNCH_FILE, AgentReport, SupervisorReport
 
 
 @frozen
@@ -33,7 +33,7 @@ class AgentState:
 
 def reports_in(facts: Facts) -> Mapping[str, AgentReport]:
     """Nothing, unless the supervisor that wrote the report still runs."""
-    report = Report.from_json(facts.agent_report)
+    report = SupervisorReport.from_json(facts.agent_report)
     return report.agents if report and facts.supervisor and report.supervisor_pid == facts.supervisor.pid else {}
 
 

@@ -6,16 +6,16 @@ import asyncio
 import time
 from collections.abc import Collection
 
-from swarmctl.fleet.host import Site
-from swarmctl.fleet.observe.survey import Survey
-from swarmctl.fleet.replicas import Replicas
+from swarmctl.fleet.hosts.host import Site
+from swarmctl.fleet.hosts.replicas import Replicas
+from swarmctl.fleet.observe.survey import FleetSurvey
 from swarmctl.model.errors import InvalidInput, Unavailable
 
 SILENCE_SECONDS = 5.0
 """Replicas go on calling a peer alive for three seconds after its last word."""
 
 
-async def check_dead(site: Site, survey: Survey, abandon: Collection[str]) -> None:
+async def check_dead(site: Site, survey: FleetSurvey, abandon: Collection[str]) -> None:
     config = survey.deployment.config
     if config is None:
         return

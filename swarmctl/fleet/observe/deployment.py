@@ -21,10 +21,8 @@ ROSTER_FILE = "servers.json"
 """How to reach each server, for the day when the inventory no longer says."""
 IDENTITY_FILE = "server"
 """The name of this machine in the swarm."""
-UNFINISHED_FILE = "unfinished"
-"""There while a change is under way. Left behind, it means that replicas may lag their files, or still be draining."""
 HOLD_FILE = "hold"
-"""While it is there, replicas take no write and cast no vote. It holds a `WayBack`, or nothing."""
+"""While it is there, replicas take no write and cast no vote. It holds a `RollbackPoint`, or nothing."""
 SKIPPED_FILE = "skipped.json"
 """The servers that `up --skip` has left behind."""
 
@@ -32,7 +30,7 @@ Files = Mapping[str, str]
 
 
 @frozen
-class WayBack:
+class RollbackPoint:
     """What ran on a server before an upgrade that is not final yet."""
 
     release: str
@@ -43,7 +41,7 @@ class WayBack:
         return json.dumps(asdict(self)) + "\n"
 
     @classmethod
-    def from_json(cls, text: str | None) -> WayBack | None:
+    def from_json(cls, text: str | None) -> RollbackPoint | None:
         try:
             return decode_as(cls, json.loads(text or ""))
         except ValueError:

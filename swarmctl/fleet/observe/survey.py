@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import field
 
-from swarmctl.fleet.concurrency import attempt_each
-from swarmctl.fleet.facts import Facts
-from swarmctl.fleet.host import Locked, Site
+from swarmctl.fleet.hosts.concurrency import attempt_each
+from swarmctl.fleet.hosts.host import Locked, Site
 from swarmctl.fleet.inventory.records import Inventory, Server
+from swarmctl.fleet.machine.facts import Facts
 from swarmctl.fleet.observe.deployment import IDENTITY_FILE, Deployment, config_in, read_deployment
 from swarmctl.model.errors import InvalidInput, SwarmError, Unavailable
 from swarmctl.model.frozen import frozen
 
 
 @frozen
-class Survey:
+class FleetSurvey:
     servers: Mapping[str, Server]
     """Those that answered, by name."""
     facts: Mapping[str, Facts]
@@ -62,7 +62,7 @@ def unlisted_servers(site: Site, inventory: Inventory, deployment: Deployment) -
 
 async def take_survey(
     site: Site, inventory: Inventory, *, lock: bool, abandon: Collection[str] = (), skip: Collection[str] = ()
-) -> Survey:
+) -> FleetSurvey:
     """One round, and more only if servers have left the inventory. Those in `abandon` or `skip` are not asked."""
     servers = {server.name: server for server in inventory.servers}
     facts, failures = await _observe(site, {name: servers[name] for name in servers if name not in skip}, lock)
@@ -80,10 +80,10 @@ async def take_survey(
                 failures[name] = Unavailable(f"The address of {name} now leads to another server.")
         deployment = _deployment(facts)
     skipped = {name: deployment.roster.get(name, servers[name]) for name in skip}
-    return Survey({name: servers[name] for name in sorted(facts)}, facts, failures, deployment, skipped)
+    return FleetSurvey({name: servers[name] for name in sorted(facts)}, facts, failures, deployment, skipped)
 
 
-async def check_replaced_servers(site: Site, survey: Survey, abandon: Collection[str]) -> None:
+async def check_replaced_servers(site: Site, survey: FleetSurvey, abandon: Collection[str]) -> None:
     """Another machine under an old name takes over that name's replicas, which must not run on elsewhere."""
     replaced = {name: former for name, former in survey.replaced.items() if name not in abandon}
     answers, _ = await attempt_each(replaced, lambda name: site.host(replaced[name]).read_files())

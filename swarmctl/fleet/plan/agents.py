@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from swarmctl.fleet.host import AgentFaults
+from swarmctl.fleet.hosts.host import AgentFaults
 from swarmctl.fleet.inventory.records import Group, Inventory, Server
 from swarmctl.fleet.observe.agent_states import reports_in
 from swarmctl.fleet.plan.builder import PlanBuilder
 from swarmctl.fleet.plan.steps import AgentActions, AgentRollout, Build
-from swarmctl.fleet.program import Program
+from swarmctl.fleet.programs.source import Program
 from swarmctl.fleet.supervisor.build import BuildRequest
-from swarmctl.fleet.supervisor.folders import LAUNCH_FILE
-from swarmctl.fleet.supervisor.launch import AgentLaunch, GroupLaunch, Launch, Seat
+from swarmctl.fleet.supervisor.launch import AgentLaunch, GroupLaunch, Launch, ReplicaBinding
 from swarmctl.model.config import SwarmConfig
 from swarmctl.model.groups import DEFAULT_GROUP, agent_order, group_of
 from swarmctl.protocol.wire.handshake import http_token
+from swarmctl.replica.server_files import LAUNCH_FILE
 
 _SECOND_COPY = ".2"
 """A build that was changed is made again under its other name, so that agents run on until that is ready."""
@@ -55,7 +55,7 @@ class AgentPlanner:
         together: dict[str, AgentActions] = {}
         for server, found in builder.survey.facts.items():
             former, launch = builder.launches[server], launches.get(server)
-            for agent in former.seats if former else ():
+            for agent in former.bindings if former else ():
                 if group_of(agent) not in self._programs:
                     reason = f"there is no {self._groups[group_of(agent)].field_name('command')}"
                     builder.note(server, "stop", agent, reason, destructive=True, kind="agent")
@@ -64,15 +64,15 @@ class AgentPlanner:
                     whole[server] = AgentActions(None, former)
                 continue
             old_code = found.supervisor is not None and found.supervisor.release != release
-            watched = tuple(agent for agent in launch.seats if self._note_start(server, launch, agent, old_code))
+            watched = tuple(agent for agent in launch.bindings if self._note_start(server, launch, agent, old_code))
             if not watched and launch == former:
                 continue
-            if not watched and former and former.seats == launch.seats:
+            if not watched and former and former.bindings == launch.bindings:
                 builder.note(server, "write", LAUNCH_FILE, "no agent restarts for it")
             healthy = {
                 group_of(agent)
                 for agent, report in reports_in(found).items()
-                if agent in watched and former and agent in former.seats
+                if agent in watched and former and agent in former.bindings
                 if report.proven and report.state not in ("crash-loop", "stopped")
             }
             if old_code or not former:
@@ -94,19 +94,19 @@ class AgentPlanner:
         builder.launches |= {server: actions.launch for wave in waves for server, actions in wave.items()}
 
     def _launches(self) -> dict[str, Launch]:
-        return {server.name: launch for server in self._servers if (launch := self._launch(server)).seats}
+        return {server.name: launch for server in self._servers if (launch := self._launch(server)).bindings}
 
     def _launch(self, server: Server) -> Launch:
-        former, seats = self._builder.launches[server.name], {}
+        former, bindings = self._builder.launches[server.name], {}
         for member in self._target.by_server.get(server.name, ()):
             for agent in (agent for agent in member.agents if group_of(agent) in self._programs):
-                restarted = former.seats[agent].restarted if former and agent in former.seats else ""
-                if former and agent in former.seats and self._is_amiss(server.name, agent):
+                restarted = former.bindings[agent].restarted if former and agent in former.bindings else ""
+                if former and agent in former.bindings and self._is_amiss(server.name, agent):
                     restarted = former.fingerprint(agent)
                 token = http_token(self._builder.secrets[0], agent)
-                seats[agent] = Seat(member.name, member.host, member.port, token, restarted)
-        groups = {name: self._group_launch(server, self._groups[name]) for name in sorted(set(map(group_of, seats)))}
-        return Launch(server.name, groups, {agent: seats[agent] for agent in sorted(seats, key=agent_order)})
+                bindings[agent] = ReplicaBinding(member.name, member.host, member.port, token, restarted)
+        groups = {name: self._group_launch(server, self._groups[name]) for name in sorted(set(map(group_of, bindings)))}
+        return Launch(server.name, groups, {agent: bindings[agent] for agent in sorted(bindings, key=agent_order)})
 
     def _group_launch(self, server: Server, group: Group) -> GroupLaunch:
         program, overrides = self._programs[group.name], {**group.env, **server.env}
@@ -147,7 +147,7 @@ class AgentPlanner:
 
     def _note_start(self, server: str, launch: Launch, agent: str, old_code: bool) -> bool:
         former, note = self._builder.launches[server], self._builder.note
-        if not self._builder.survey.facts[server].supervisor or not former or agent not in former.seats:
+        if not self._builder.survey.facts[server].supervisor or not former or agent not in former.bindings:
             note(server, "start", agent, kind="agent")
         elif self._is_amiss(server, agent):
             note(server, "restart", agent, "it was stopped, or its unit was changed", kind="agent")
@@ -163,7 +163,7 @@ def plan_dismissal(builder: PlanBuilder, agents: Collection[str]) -> None:
     planned = {
         server: AgentActions(former.without(agents), former, supervised=bool(builder.survey.facts[server].supervisor))
         for server, former in builder.launches.items()
-        if former and former.seats.keys() & agents
+        if former and former.bindings.keys() & agents
     }
     plan_agent_waves(builder, planned)
 
@@ -190,7 +190,7 @@ def _difference(former: AgentLaunch, wanted: AgentLaunch) -> str:
         "the command": old.command != new.command,
         ", ".join(variables): bool(variables),
         "the limits": old.limits != new.limits,
-        "its replica": former.seat != wanted.seat,
+        "its replica": former.binding != wanted.binding,
     }
     changed = [what for what, differs in differences.items() if differs]
     return f"{' and '.join(changed)} changed" if changed else "new client library"

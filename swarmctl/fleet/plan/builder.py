@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from swarmctl.fleet.change import Change, Kind
-from swarmctl.fleet.facts import Facts
+from swarmctl.fleet.hosts.change import Kind, PlannedChange
 from swarmctl.fleet.inventory.records import MAX_GRACE
+from swarmctl.fleet.machine.facts import Facts
 from swarmctl.fleet.observe.deployment import (
     CONFIG_FILE,
     CUT_FILE,
@@ -19,22 +19,22 @@ from swarmctl.fleet.observe.deployment import (
     roster_text,
     secret_text,
 )
-from swarmctl.fleet.observe.survey import Survey
+from swarmctl.fleet.observe.survey import FleetSurvey
 from swarmctl.fleet.plan.placement import in_order
 from swarmctl.fleet.plan.steps import ExpectedState, Halt, Plan, Rollout, ServerActions, Step, Wave
-from swarmctl.fleet.supervisor.folders import LAUNCH_FILE
 from swarmctl.fleet.supervisor.launch import Launch
 from swarmctl.model.config import Member, SwarmConfig
 from swarmctl.model.errors import SwarmError
 from swarmctl.model.removal import REMOVED_FILE, removals_text
+from swarmctl.replica.server_files import LAUNCH_FILE
 
 
 class PlanBuilder:
-    def __init__(self, survey: Survey, config: SwarmConfig, secrets: tuple[str, ...]) -> None:
+    def __init__(self, survey: FleetSurvey, config: SwarmConfig, secrets: tuple[str, ...]) -> None:
         self.survey = survey
         self.config = config
         self.secrets = secrets
-        self.changes: list[Change] = []
+        self.changes: list[PlannedChange] = []
         self.steps: list[Step] = []
         self.running = {
             member.name
@@ -76,7 +76,7 @@ class PlanBuilder:
         kind: Kind | None = None,
         destructive: bool = False,
     ) -> None:
-        self.changes.append(Change(server, action, name, reason, destructive=destructive, kind=kind))
+        self.changes.append(PlannedChange(server, action, name, reason, destructive=destructive, kind=kind))
 
     def replicas_on(self, server: str) -> tuple[str, ...]:
         return tuple(member.name for member in self.config.by_server.get(server, ()))

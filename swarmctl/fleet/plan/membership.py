@@ -36,7 +36,7 @@ def plan_arrivals(builder: PlanBuilder, target: SwarmConfig) -> None:
             reason = "the inventory has fewer agents; what it wrote stays"
             builder.note(old.by_agent[agent].server, "remove", agent, reason, destructive=True, kind="agent")
         plan_dismissal(builder, removed)
-    members = _seat_agents([*kept, *arrivals], old, target)
+    members = _assign_agents([*kept, *arrivals], old, target)
     too_big = any(isinstance(size, int) and size > len(members) for size in (old.quorum.write, old.quorum.read))
     new = replace(old, members=members, quorum=target.quorum if too_big else old.quorum)
     if dead:
@@ -80,7 +80,7 @@ def plan_departures(builder: PlanBuilder, target: SwarmConfig) -> dict[str, tupl
                 "Raise agents.count to 2 for this change."
             )
     plan_deciders(builder, builder.config.members, target)
-    _plan_reseating(builder, target)
+    _plan_moves(builder, target)
     left: dict[str, tuple[str, ...]] = {}
     for member in leavers:
         left[member.server] = (*left.get(member.server, ()), member.name)
@@ -100,11 +100,11 @@ def _retire(builder: PlanBuilder, group: list[Member], target: SwarmConfig) -> N
     plan_dismissal(builder, [agent for member in group for agent in member.agents])
     builder.steps.append(Handover(builder.expected, tuple(member.name for member in group)))
     successors = [target.by_name[member.name] for member in group if member.name in target.by_name]
-    builder.revise(replace(builder.config, members=_seat_agents([*remaining, *successors], builder.config, target)))
+    builder.revise(replace(builder.config, members=_assign_agents([*remaining, *successors], builder.config, target)))
     builder.publish("the new members", stop=group, start=successors)
 
 
-def _plan_reseating(builder: PlanBuilder, target: SwarmConfig) -> None:
+def _plan_moves(builder: PlanBuilder, target: SwarmConfig) -> None:
     """Agents that move between replicas which both stay. Each finds its own writes on the new one."""
     homes = builder.config.by_agent
     if moved := [agent for agent, member in target.by_agent.items() if homes[agent].name != member.name]:
@@ -117,10 +117,10 @@ def _plan_reseating(builder: PlanBuilder, target: SwarmConfig) -> None:
         builder.steps += [handover, MoveAgents(handover, sources, builder.publication("the agents' new places"))]
 
 
-def _seat_agents(members: list[Member], old: SwarmConfig, target: SwarmConfig) -> tuple[Member, ...]:
+def _assign_agents(members: list[Member], old: SwarmConfig, target: SwarmConfig) -> tuple[Member, ...]:
     """An agent keeps its replica for as long as that is a member: the next one may not have filled up yet."""
-    seats: dict[str, list[str]] = {member.name: [] for member in members}
+    bindings: dict[str, list[str]] = {member.name: [] for member in members}
     for agent, final in target.by_agent.items():
         former = old.by_agent.get(agent)
-        seats[former.name if former and former.name in seats else final.name].append(agent)
-    return tuple(replace(member, agents=tuple(seats[member.name])) for member in members)
+        bindings[former.name if former and former.name in bindings else final.name].append(agent)
+    return tuple(replace(member, agents=tuple(bindings[member.name])) for member in members)

@@ -6,12 +6,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from swarmctl.fleet.observe.deployment import CONFIG_FILE, HOLD_FILE, ROSTER_FILE, UNFINISHED_FILE, config_in
+from swarmctl.fleet.observe.deployment import CONFIG_FILE, HOLD_FILE, ROSTER_FILE, config_in
 from swarmctl.fleet.plan.builder import PlanBuilder
 from swarmctl.fleet.plan.deciders import note_outage
 from swarmctl.fleet.plan.steps import Rollout, ServerActions, Undrain, Wave
 from swarmctl.fleet.plan.switch import is_outdated
 from swarmctl.model.removal import REMOVED_FILE
+from swarmctl.replica.server_files import UNFINISHED_FILE
 
 
 def plan_processes(builder: PlanBuilder, release: str, servers: Sequence[str]) -> None:

@@ -21,9 +21,9 @@ def plan_restart(builder: PlanBuilder, replicas: Collection[str], agents: Collec
                 Rollout("the restart", (builder.wave({server: ServerActions(stop=names, start=names)}),))
             )
         former = builder.launches[server]
-        if former and (names := tuple(agent for agent in former.seats if agent in agents)):
+        if former and (names := tuple(agent for agent in former.bindings if agent in agents)):
             for name in names:
                 builder.note(server, "restart", name, kind="agent")
-            seats = {**former.seats, **{name: replace(former.seats[name], restarted=nonce) for name in names}}
-            plan_agent_waves(builder, {server: AgentActions(replace(former, seats=seats), former, names)})
+            bindings = {**former.bindings, **{name: replace(former.bindings[name], restarted=nonce) for name in names}}
+            plan_agent_waves(builder, {server: AgentActions(replace(former, bindings=bindings), former, names)})
     return builder.finish()

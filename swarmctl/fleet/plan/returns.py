@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from swarmctl.fleet.inventory.records import Inventory
 from swarmctl.fleet.observe.deployment import CONFIG_FILE, HOLD_FILE, SECRET_FILE, secret_text
-from swarmctl.fleet.observe.survey import Survey
+from swarmctl.fleet.observe.survey import FleetSurvey
 from swarmctl.fleet.plan.builder import PlanBuilder
 from swarmctl.fleet.plan.placement import Ports
 from swarmctl.fleet.plan.steps import Erase, ExpectedState, Handover, Rollout, Salvage, ServerActions, Wave
@@ -15,7 +15,7 @@ from swarmctl.model.config import Member, Quorum
 from swarmctl.model.removal import Removal
 
 
-def removals(inventory: Inventory, survey: Survey, abandon: Collection[str]) -> dict[str, Removal]:
+def removals(inventory: Inventory, survey: FleetSurvey, abandon: Collection[str]) -> dict[str, Removal]:
     """Those that will be told of their removal, should they come back."""
     deployment, config = survey.deployment, survey.deployment.config
     if config is None or not deployment.secrets or inventory.is_local:

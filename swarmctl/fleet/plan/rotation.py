@@ -9,10 +9,10 @@ from swarmctl.fleet.observe.deployment import SECRET_FILE, secret_text
 from swarmctl.fleet.plan.agents import plan_agent_waves
 from swarmctl.fleet.plan.builder import PlanBuilder
 from swarmctl.fleet.plan.steps import AgentActions, Plan, Rollout, ServerActions, Wave
-from swarmctl.fleet.supervisor.folders import LAUNCH_FILE
 from swarmctl.fleet.supervisor.launch import is_from_before_groups
 from swarmctl.model.errors import InvalidInput
 from swarmctl.protocol.wire.handshake import http_token
+from swarmctl.replica.server_files import LAUNCH_FILE
 
 
 def plan_rotation(builder: PlanBuilder, secret: str) -> Plan:
@@ -25,10 +25,14 @@ def plan_rotation(builder: PlanBuilder, secret: str) -> Plan:
             reports = reports_in(builder.survey.facts[server])
             for agent in reports:
                 builder.note(server, "restart", agent, "SWARMCTL_TOKEN changed", kind="agent")
-            seats = {agent: replace(seat, token=http_token(secret, agent)) for agent, seat in former.seats.items()}
-            healthy = tuple(agent for agent, report in reports.items() if report.state == "running" and agent in seats)
+            bindings = {
+                agent: replace(binding, token=http_token(secret, agent)) for agent, binding in former.bindings.items()
+            }
+            healthy = tuple(
+                agent for agent, report in reports.items() if report.state == "running" and agent in bindings
+            )
             planned[server] = AgentActions(
-                replace(former, seats=seats), former, healthy, supervised=bool(reports), reversible=bool(healthy)
+                replace(former, bindings=bindings), former, healthy, supervised=bool(reports), reversible=bool(healthy)
             )
     plan_agent_waves(builder, planned)
     _roll(builder, "refuse", "the old secret", (secret,))

@@ -6,7 +6,7 @@ from swarmctl.fleet.inventory.records import Inventory
 from swarmctl.fleet.observe.deployment import SKIPPED_FILE, names_text
 from swarmctl.fleet.plan.builder import PlanBuilder
 from swarmctl.fleet.plan.deciders import stays
-from swarmctl.fleet.plan.steps import Write
+from swarmctl.fleet.plan.steps import WriteConfigFiles
 from swarmctl.model.config import SwarmConfig
 from swarmctl.model.errors import InvalidInput
 
@@ -49,6 +49,6 @@ def plan_marks(builder: PlanBuilder) -> None:
         builder.steps.append(_mark(builder, frozenset(survey.skipped)))
 
 
-def _mark(builder: PlanBuilder, names: frozenset[str]) -> Write:
+def _mark(builder: PlanBuilder, names: frozenset[str]) -> WriteConfigFiles:
     servers = [server for server, found in builder.survey.facts.items() if found.files and builder.replicas_on(server)]
-    return Write(tuple(servers), {SKIPPED_FILE: names_text(names)})
+    return WriteConfigFiles(tuple(servers), {SKIPPED_FILE: names_text(names)})

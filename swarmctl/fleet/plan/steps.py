@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import field, replace
 
-from swarmctl.fleet.change import Change
-from swarmctl.fleet.host import Absent, Provisioning
-from swarmctl.fleet.observe.deployment import WayBack
-from swarmctl.fleet.program import Program
+from swarmctl.fleet.hosts.change import PlannedChange
+from swarmctl.fleet.hosts.host import AbsentServers, Provisioning
+from swarmctl.fleet.observe.deployment import RollbackPoint
+from swarmctl.fleet.programs.source import Program
 from swarmctl.fleet.supervisor.build import BuildRequest
 from swarmctl.fleet.supervisor.launch import Launch
 from swarmctl.model.config import SwarmConfig
@@ -38,7 +38,7 @@ class Reprovision:
 
 
 @frozen
-class Write:
+class WriteConfigFiles:
     servers: tuple[str, ...]
     files: Mapping[str, str | None]
 
@@ -52,7 +52,7 @@ class Halt:
 
 @frozen
 class ServerSwitch:
-    way_back: WayBack
+    rollback_point: RollbackPoint
     files: Mapping[str, str] = field(repr=False)
     start: tuple[str, ...]
     has_begun: bool
@@ -70,7 +70,7 @@ class Switch:
 
 
 @frozen
-class Commit:
+class CommitSwitch:
     """A switch becomes final. The holds stay until the next wave."""
 
     replicas: Mapping[str, tuple[str, ...]]
@@ -158,7 +158,7 @@ class Erase:
 
 
 @frozen
-class Purge:
+class PurgeServers:
     """Servers leave the swarm and its mesh. The others then strike them from the roster."""
 
     servers: tuple[str, ...]
@@ -194,11 +194,11 @@ class AgentActions:
         watched = tuple(agent for agent in self.watched if group_of(agent) in groups)
         return replace(self, groups=frozenset(groups), watched=watched)
 
-    def starting_from(self, standing: Launch | None) -> AgentActions:
-        """With the whole launch that these actions leave, where earlier ones have left `standing`."""
-        if self.groups is None or standing is None or self.launch is None:
+    def starting_from(self, current: Launch | None) -> AgentActions:
+        """With the whole launch that these actions leave, where earlier ones have left `current`."""
+        if self.groups is None or current is None or self.launch is None:
             return self
-        return replace(self, launch=standing.taking(self.groups, self.launch), former=standing)
+        return replace(self, launch=current.taking(self.groups, self.launch), former=current)
 
 
 @frozen
@@ -216,10 +216,10 @@ class Prune:
 Step = (
     Provision
     | Reprovision
-    | Write
+    | WriteConfigFiles
     | Halt
     | Switch
-    | Commit
+    | CommitSwitch
     | AwaitVotes
     | Salvage
     | Install
@@ -228,7 +228,7 @@ Step = (
     | Handover
     | MoveAgents
     | Erase
-    | Purge
+    | PurgeServers
     | Build
     | AgentRollout
     | Prune
@@ -237,10 +237,10 @@ Step = (
 
 @frozen
 class Plan:
-    changes: tuple[Change, ...]
+    changes: tuple[PlannedChange, ...]
     steps: tuple[Step, ...]
     expected: ExpectedState
     """Where it ends."""
     addresses: Mapping[str, str] = field(default_factory=dict)
-    absent: Absent = field(default_factory=Absent)
+    absent: AbsentServers = field(default_factory=AbsentServers)
     """These two are for `Reprovision`."""

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from swarmctl.fleet.code import formats_of
-from swarmctl.fleet.facts import Facts, Process
-from swarmctl.fleet.host import Provisioning
-from swarmctl.fleet.observe.deployment import CONFIG_FILE, HOLD_FILE, SECRET_FILE, WayBack, config_in, secret_text
-from swarmctl.fleet.observe.survey import Survey
+from swarmctl.fleet.hosts.code import formats_of
+from swarmctl.fleet.hosts.host import Provisioning
+from swarmctl.fleet.machine.facts import Facts, RunningProcess
+from swarmctl.fleet.observe.deployment import CONFIG_FILE, HOLD_FILE, SECRET_FILE, RollbackPoint, config_in, secret_text
+from swarmctl.fleet.observe.survey import FleetSurvey
 from swarmctl.fleet.plan.builder import PlanBuilder
-from swarmctl.fleet.plan.steps import Commit, Install, Provision, Reprovision, ServerSwitch, Switch
+from swarmctl.fleet.plan.steps import CommitSwitch, Install, Provision, Reprovision, ServerSwitch, Switch
 from swarmctl.model.errors import InvalidInput, NewerFormat
 
 
@@ -22,7 +22,7 @@ def is_outdated(release: str | None, wanted: str) -> bool:
     return release is not None and formats_of(release) != formats_of(wanted)
 
 
-def require_switched(survey: Survey, release: str) -> None:
+def require_switched(survey: FleetSurvey, release: str) -> None:
     """For the commands that change a swarm and leave its version alone."""
     for server, found in _members(survey).items():
         _refuse_newer(server, found, release)
@@ -30,17 +30,17 @@ def require_switched(survey: Survey, release: str) -> None:
             raise NewerFormat(f"{server} has yet to be upgraded to this swarmctl's formats. Run `swarmctl up`.")
 
 
-def ways_back(survey: Survey, release: str) -> dict[str, WayBack]:
+def rollback_points(survey: FleetSurvey, release: str) -> dict[str, RollbackPoint]:
     """For each server that has to switch. Empty once that is final: a straggler then simply follows."""
     ways = {}
     for server, found in _members(survey).items():
         _refuse_newer(server, found, release)
-        noted = WayBack.from_json(found.files.get(HOLD_FILE))
+        noted = RollbackPoint.from_json(found.files.get(HOLD_FILE))
         if found.release and is_outdated(found.release, release):
             running = {name for name, process in found.replicas.items() if process} | {
                 *(noted.replicas if noted else ())
             }
-            ways[server] = WayBack(
+            ways[server] = RollbackPoint(
                 found.release, tuple(sorted(running)), bool(found.supervisor or (noted and noted.agents))
             )
         elif noted:
@@ -52,7 +52,7 @@ def ways_back(survey: Survey, release: str) -> dict[str, WayBack]:
 
 def plan_switch(builder: PlanBuilder, release: str, provisioning: Provisioning) -> None:
     """The provisioning goes here too: what an old version needs as it is must wait until the switch is final."""
-    survey, ways = builder.survey, ways_back(builder.survey, release)
+    survey, ways = builder.survey, rollback_points(builder.survey, release)
     if ways and survey.skipped:
         raise InvalidInput(
             f"This version has new formats, so all servers must switch together, and {min(survey.skipped)} can't be "
@@ -72,12 +72,12 @@ def plan_switch(builder: PlanBuilder, release: str, provisioning: Provisioning) 
     if held := [server for server, found in _members(builder.survey).items() if HOLD_FILE in found.files]:
         if not ways:
             builder.note(None, "finish", "the upgrade", "it was cut short")
-        builder.steps.append(Commit({server: builder.replicas_on(server) for server in held}))
+        builder.steps.append(CommitSwitch({server: builder.replicas_on(server) for server in held}))
     if ways and provisioning.changes:
         builder.steps.append(Reprovision())
 
 
-def _switch(builder: PlanBuilder, server: str, way: WayBack, release: str) -> ServerSwitch:
+def _switch(builder: PlanBuilder, server: str, way: RollbackPoint, release: str) -> ServerSwitch:
     found, config = builder.survey.facts[server], builder.config
     # One whose port was taken while it was stopped gets another afterwards.
     start = tuple(
@@ -91,7 +91,7 @@ def _switch(builder: PlanBuilder, server: str, way: WayBack, release: str) -> Se
     # As the old version wrote it, since that may have to read it again.
     text = next(f.files[CONFIG_FILE] for f in builder.survey.facts.values() if config_in(f.files) == config)
     files = {HOLD_FILE: way.to_json(), SECRET_FILE: secret_text(builder.secrets), CONFIG_FILE: text}
-    replicas = dict.fromkeys(found.replicas) | dict.fromkeys(start, Process(0, release))
+    replicas = dict.fromkeys(found.replicas) | dict.fromkeys(start, RunningProcess(0, release))
     builder.assume(
         server,
         replace(
@@ -106,7 +106,7 @@ def _switch(builder: PlanBuilder, server: str, way: WayBack, release: str) -> Se
     return ServerSwitch(way, files, start, has_begun=not is_outdated(found.release, release))
 
 
-def _members(survey: Survey) -> dict[str, Facts]:
+def _members(survey: FleetSurvey) -> dict[str, Facts]:
     """Not those that are new, or are coming back."""
     config = survey.deployment.config
     return {name: found for name, found in survey.facts.items() if config and name in config.by_server}

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import field, replace
 
-from swarmctl.fleet.host import Absent, AgentFaults, Provisioning
+from swarmctl.fleet.hosts.host import AbsentServers, AgentFaults, Provisioning
 from swarmctl.fleet.inventory.records import Inventory
 from swarmctl.fleet.observe.deployment import roster_text
-from swarmctl.fleet.observe.survey import Survey
+from swarmctl.fleet.observe.survey import FleetSurvey
 from swarmctl.fleet.plan.agents import AgentPlanner
 from swarmctl.fleet.plan.builder import PlanBuilder
 from swarmctl.fleet.plan.deciders import force_if_no_majority, note_weakening
@@ -19,9 +19,9 @@ from swarmctl.fleet.plan.returns import plan_salvage, returning
 from swarmctl.fleet.plan.rotation import replace_exposed_secret
 from swarmctl.fleet.plan.settings import plan_settings
 from swarmctl.fleet.plan.skipping import check_can_skip, plan_marks
-from swarmctl.fleet.plan.steps import Erase, Handover, Plan, Prune, Purge, Reprovision
+from swarmctl.fleet.plan.steps import Erase, Handover, Plan, Prune, PurgeServers, Reprovision
 from swarmctl.fleet.plan.switch import plan_switch
-from swarmctl.fleet.program import Program
+from swarmctl.fleet.programs.source import Program
 from swarmctl.fleet.supervisor.launch import Launch
 from swarmctl.model.config import Member, SwarmConfig
 from swarmctl.model.errors import SwarmError
@@ -46,7 +46,7 @@ class PlanInputs:
     faults: Mapping[str, AgentFaults] = field(default_factory=dict)
 
 
-def plan_up(inventory: Inventory, survey: Survey, inputs: PlanInputs) -> Plan:
+def plan_up(inventory: Inventory, survey: FleetSurvey, inputs: PlanInputs) -> Plan:
     current, addresses = survey.deployment.config, inputs.provisioning.addresses
     _check_not_orphaned(survey)
     taken = [(addresses[server], port) for server, found in survey.facts.items() for port in found.busy_ports]
@@ -88,12 +88,14 @@ def plan_up(inventory: Inventory, survey: Survey, inputs: PlanInputs) -> Plan:
     replace_exposed_secret(builder, inputs.secret)
     agents.plan_agents(inputs.release)
     if leaving:
-        builder.steps += [Purge(leaving, roster_text(inventory.servers)), Reprovision()]
+        builder.steps += [PurgeServers(leaving, roster_text(inventory.servers)), Reprovision()]
     _plan_pruning(builder, survey, reached, inputs.release, former_launches)
     plan_marks(builder)
     taken_addresses = {**{name: gone.host for name, gone in inputs.removed.items()}, **addresses}
     return replace(
-        builder.finish(), addresses=taken_addresses, absent=Absent(frozenset(survey.skipped), frozenset(inputs.removed))
+        builder.finish(),
+        addresses=taken_addresses,
+        absent=AbsentServers(frozenset(survey.skipped), frozenset(inputs.removed)),
     )
 
 
@@ -116,7 +118,7 @@ def _target(
     )
 
 
-def _check_not_orphaned(survey: Survey) -> None:
+def _check_not_orphaned(survey: FleetSurvey) -> None:
     holders = [server for server, found in survey.facts.items() if found.replicas]
     if holders and survey.deployment.config is None:
         raise SwarmError(
@@ -182,7 +184,7 @@ def _loss(config: SwarmConfig, gone: set[str]) -> str:
 
 
 def _plan_pruning(
-    builder: PlanBuilder, survey: Survey, inventory: Inventory, release: str, formers: Mapping[str, Launch | None]
+    builder: PlanBuilder, survey: FleetSurvey, inventory: Inventory, release: str, formers: Mapping[str, Launch | None]
 ) -> None:
     """One older release and one older build stay, so that going back by hand is quick."""
     releases, builds = {}, {}
@@ -190,8 +192,8 @@ def _plan_pruning(
         active, former, launch = survey.facts[server].release, formers[server], builder.launches[server]
         if active and active != release:
             releases[server] = frozenset({active, release})
-        kept, seats = (launch.builds, launch.seats) if launch else (frozenset[str](), {})
-        if former and (former.builds - kept or former.seats.keys() - seats.keys()):
+        kept, bindings = (launch.builds, launch.bindings) if launch else (frozenset[str](), {})
+        if former and (former.builds - kept or former.bindings.keys() - bindings.keys()):
             builds[server] = former.builds | kept
     if releases or builds:
         builder.steps.append(Prune(releases, builds))

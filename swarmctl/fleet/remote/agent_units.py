@@ -70,7 +70,7 @@ WantedBy=multi-user.target
 
 [Service]
 Type=notify
-StandardInput=file:{layout.folders.orders}/{agent.name}
+StandardInput=file:{layout.folders.specs}/{agent.name}
 StandardOutput=journal
 StandardError=journal
 SyslogIdentifier={agent.name}
@@ -97,7 +97,7 @@ SocketBindDeny=tcp:{ports}
 
 def render_agent_units(layout: Layout, launch: Launch) -> list[AgentUnit]:
     """Names of swarms, servers, groups and builds hold nothing that needs quoting."""
-    ports = sorted(seat.port for seat in launch.seats.values())
+    ports = sorted(binding.port for binding in launch.bindings.values())
     units = []
     for name, agent in launch.agents.items():
         text = _AGENT.format(
@@ -105,8 +105,8 @@ def render_agent_units(layout: Layout, launch: Launch) -> list[AgentUnit]:
             agent=agent,
             drop_ins=layout.agent_unit(""),
             removed=REMOVED_MARK,
-            replica_unit=layout.replica_unit(launch.seats[name].replica),
-            socket=layout.folders.socket(launch.seats[name].replica),
+            replica_unit=layout.replica_unit(launch.bindings[name].replica),
+            socket=layout.folders.socket(launch.bindings[name].replica),
             python=" ".join(RUN_MODULE),
             hooks=_HOOKS,
             build=layout.folders.builds / agent.group.build,
@@ -116,7 +116,7 @@ def render_agent_units(layout: Layout, launch: Launch) -> list[AgentUnit]:
             ports=f"{ports[0]}-{ports[-1]}",
             confinement="\n".join(_confinement(layout, agent)),
         )
-        units.append(AgentUnit(name, text, agent.fingerprint, agent.orders.to_json()))
+        units.append(AgentUnit(name, text, agent.fingerprint, agent.spec.to_json()))
     return units
 
 
@@ -140,7 +140,7 @@ def setup_command(layout: Layout, setup: AgentLaunch) -> tuple[str, ...]:
 def _confinement(layout: Layout, agent: AgentLaunch) -> list[str]:
     folder, limits = layout.folders.private_folders / agent.name, agent.group.limits
     lines = _CONFINEMENT.format(layout=layout, user=layout.agent_user(agent.name), folder=folder).splitlines()
-    if agent.seat:
+    if agent.binding:
         lines += [f"MemoryMax={limits.memory}", "MemorySwapMax=0"] if limits.memory else []
         lines += [f"CPUQuota={round(limits.cpu * 100)}%"] if limits.cpu else []
         lines += [f"TasksMax={limits.tasks}"] if limits.tasks else []

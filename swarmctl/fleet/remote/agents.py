@@ -1,20 +1,20 @@
-"""The agents of one server: the `AgentHost` of `fleet/host.py`. Each has a systemd unit and a user of its own."""
+"""The agents of one server: the `AgentHost` of `fleet/hosts/host.py`. Each has a systemd unit and a user of its own."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import replace
 
 from swarmctl.fleet.remote.agent_units import render_agent_units, setup_command
+from swarmctl.fleet.remote.connection.helper_client import HelperClient
+from swarmctl.fleet.remote.connection.helper_start import NoPython
 from swarmctl.fleet.remote.helper import calls
 from swarmctl.fleet.remote.helper.layout import Layout
-from swarmctl.fleet.remote.helper_client import HelperClient
-from swarmctl.fleet.remote.helper_start import NoPython
 from swarmctl.fleet.remote.journal import agent_logs
 from swarmctl.fleet.supervisor.build import BuildRequest, Sandbox
-from swarmctl.fleet.supervisor.folders import LAUNCH_FILE
-from swarmctl.fleet.supervisor.launch import Launch, Report
+from swarmctl.fleet.supervisor.launch import Launch
 from swarmctl.model.errors import SwarmError
 from swarmctl.model.groups import group_of
+from swarmctl.replica.server_files import LAUNCH_FILE, SupervisorReport
 
 
 class RemoteAgents:
@@ -30,8 +30,8 @@ class RemoteAgents:
     async def stop(self, grace: float) -> None:
         await self._call(calls.StopAgents())
 
-    async def report(self) -> Report | None:
-        return Report.from_json(await self._call(calls.ReadAgentReport()))
+    async def report(self) -> SupervisorReport | None:
+        return SupervisorReport.from_json(await self._call(calls.ReadAgentReport()))
 
     async def amiss(self, launch: Launch) -> Sequence[str]:
         return await self._call(calls.CheckAgents(render_agent_units(self._layout, launch)))
@@ -63,7 +63,7 @@ class RemoteAgents:
     async def prune(self, builds: Collection[str]) -> None:
         async for _ in self._as_root("prune", *builds):
             pass
-        agents = list(launch.seats) if (launch := await self._launch()) else []
+        agents = list(launch.bindings) if (launch := await self._launch()) else []
         await self._call(calls.RemoveAgents(frozenset([*agents, *(f"{group_of(agent)}-0" for agent in agents)])))
 
     def logs(self, agents: Sequence[str], lines: int, follow: bool) -> AsyncGenerator[tuple[str, str], None]:

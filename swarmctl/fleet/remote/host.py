@@ -1,4 +1,4 @@
-"""One server, reached by SSH: the `Host` of `fleet/host.py`, as calls to the server's helper."""
+"""One server, reached by SSH: the `Host` of `fleet/hosts/host.py`, as calls to the server's helper."""
 
 import asyncio
 import getpass
@@ -11,20 +11,20 @@ from dataclasses import replace
 from functools import partial
 
 from swarmctl.client.transport.endpoint import Connect
-from swarmctl.fleet.code import release_id
-from swarmctl.fleet.facts import Facts, SystemFacts
-from swarmctl.fleet.host import Locked
+from swarmctl.fleet.hosts.code import release_id
+from swarmctl.fleet.hosts.host import Locked
 from swarmctl.fleet.inventory.records import Server
+from swarmctl.fleet.machine.facts import Facts, SystemFacts
 from swarmctl.fleet.remote.agents import RemoteAgents
-from swarmctl.fleet.remote.bundle import Bundles
+from swarmctl.fleet.remote.connection.helper_client import HelperClient
+from swarmctl.fleet.remote.connection.helper_start import NoPython
+from swarmctl.fleet.remote.connection.login import Login
+from swarmctl.fleet.remote.connection.tunnels import Tunnels
 from swarmctl.fleet.remote.helper import calls
 from swarmctl.fleet.remote.helper.layout import Layout
-from swarmctl.fleet.remote.helper_client import HelperClient
-from swarmctl.fleet.remote.helper_start import NoPython
 from swarmctl.fleet.remote.journal import replica_logs
-from swarmctl.fleet.remote.login import Login
+from swarmctl.fleet.remote.release.bundle import Bundles
 from swarmctl.fleet.remote.ssh.config import resolve
-from swarmctl.fleet.remote.tunnels import Tunnels
 from swarmctl.model.config import Member
 from swarmctl.model.errors import Unavailable
 

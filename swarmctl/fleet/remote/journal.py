@@ -6,9 +6,9 @@ from contextlib import aclosing
 from datetime import UTC, datetime
 from typing import NamedTuple, cast
 
+from swarmctl.fleet.remote.connection.helper_client import HelperClient
 from swarmctl.fleet.remote.helper import calls
 from swarmctl.fleet.remote.helper.layout import Layout, replica_of
-from swarmctl.fleet.remote.helper_client import HelperClient
 from swarmctl.fleet.supervisor.confined import LEVELS, OUT
 
 _JOURNALCTL = ("journalctl", "--quiet", "--all", "--output=json", "--output-fields=MESSAGE,PRIORITY,_SYSTEMD_UNIT")

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from swarmctl.fleet.concurrency import attempt_each
-from swarmctl.fleet.facts import Facts, SystemFacts, WireGuard
-from swarmctl.fleet.host import Absent
+from swarmctl.fleet.hosts.concurrency import attempt_each
+from swarmctl.fleet.hosts.host import AbsentServers
 from swarmctl.fleet.inventory.records import Inventory, Server
+from swarmctl.fleet.machine.facts import Facts, SystemFacts, WireGuard
 from swarmctl.fleet.observe.deployment import read_deployment
 from swarmctl.fleet.remote.host import RemoteHost
 from swarmctl.fleet.remote.mesh.plan import MeshDesign, design_mesh, live_peer
@@ -43,7 +43,7 @@ async def take_overview(site: RemoteSite, inventory: Inventory, lock: bool = Fal
             peers = (live_peer(seen.system, addresses.get(server.name, "")) for seen in facts.values())
             key = next((peer.public_key for peer in peers if peer), None)
             systems[server.name] = replace(await unseen_system(server), wireguard=WireGuard(public_key=key))
-    design = design_mesh(inventory.mesh, systems, addresses, Absent(removed=frozenset(deployment.removed)))
+    design = design_mesh(inventory.mesh, systems, addresses, AbsentServers(removed=frozenset(deployment.removed)))
     return Overview({name: hosts[name] for name in facts}, facts, failures, design)
 
 

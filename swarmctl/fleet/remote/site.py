@@ -1,24 +1,24 @@
-"""All the servers of one swarm: the `Site` of `fleet/host.py`."""
+"""All the servers of one swarm: the `Site` of `fleet/hosts/host.py`."""
 
 import asyncio
 from collections.abc import Iterable, Mapping
 
-from swarmctl.fleet.change import Progress
-from swarmctl.fleet.code import release_id
-from swarmctl.fleet.concurrency import attempt_each, on_each
-from swarmctl.fleet.facts import Facts
-from swarmctl.fleet.home import pinned_keys
-from swarmctl.fleet.host import Absent, Provisioning, Trust
+from swarmctl.fleet.hosts.change import Progress
+from swarmctl.fleet.hosts.code import release_id
+from swarmctl.fleet.hosts.concurrency import attempt_each, on_each
+from swarmctl.fleet.hosts.home import pinned_keys
+from swarmctl.fleet.hosts.host import AbsentServers, Provisioning, Trust
 from swarmctl.fleet.inventory.records import Inventory, Server, SshAddress
-from swarmctl.fleet.remote.bundle import Bundles
-from swarmctl.fleet.remote.dialer import Dialer
+from swarmctl.fleet.machine.facts import Facts
+from swarmctl.fleet.remote.connection.dialer import Dialer
+from swarmctl.fleet.remote.connection.login import Login
 from swarmctl.fleet.remote.helper import calls
 from swarmctl.fleet.remote.helper.layout import Layout
 from swarmctl.fleet.remote.host import RemoteHost, SwarmLock
-from swarmctl.fleet.remote.login import Login
 from swarmctl.fleet.remote.mesh.links import REPLICA_PORTS, link_fault, try_links
 from swarmctl.fleet.remote.mesh.plan import MeshDesign, had_another_working_config
-from swarmctl.fleet.remote.provisioning import RemoteProvisioning, ServerTasks, plan_provisioning
+from swarmctl.fleet.remote.provisioning.plan import RemoteProvisioning, ServerTasks, plan_provisioning
+from swarmctl.fleet.remote.release.bundle import Bundles
 from swarmctl.fleet.remote.witnesses import is_called_dead
 from swarmctl.model.errors import SwarmError, Unavailable
 
@@ -59,7 +59,7 @@ class RemoteSite:
         return roster.values()
 
     def plan_provisioning(
-        self, facts: Mapping[Server, Facts], addresses: Mapping[str, str], absent: Absent
+        self, facts: Mapping[Server, Facts], addresses: Mapping[str, str], absent: AbsentServers
     ) -> Provisioning:
         return plan_provisioning(self.layout, self._mesh, facts, addresses, absent)
 

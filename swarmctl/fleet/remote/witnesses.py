@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from swarmctl.fleet.concurrency import attempt_each
-from swarmctl.fleet.host import Host
+from swarmctl.fleet.hosts.concurrency import attempt_each
+from swarmctl.fleet.hosts.host import Host
+from swarmctl.fleet.hosts.replicas import Replicas
 from swarmctl.fleet.observe.deployment import read_deployment
-from swarmctl.fleet.replicas import Replicas
 from swarmctl.model.errors import SwarmError
 
 

@@ -8,7 +8,7 @@ import select
 import sys
 from pathlib import Path
 
-from swarmctl.fleet.supervisor.folders import Folders
+from swarmctl.fleet.supervisor.folders import ServerFolders
 from swarmctl.fleet.supervisor.tail import Tail
 from swarmctl.replica.backup.folder import FOLDER, stored_backups
 from swarmctl.replica.fsync import full_fsync
@@ -16,7 +16,7 @@ from swarmctl.replica.fsync import full_fsync
 
 def main() -> None:
     options = _parser().parse_args()
-    folders = Folders(options.config, options.data, options.runtime)
+    folders = ServerFolders(options.config, options.data, options.runtime)
     if options.command == "supervise":
         from swarmctl.fleet.supervisor.supervisor import supervise
 
@@ -73,7 +73,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _print_logs(folders: Folders, agents: list[str], lines: int, follow: bool) -> None:
+def _print_logs(folders: ServerFolders, agents: list[str], lines: int, follow: bool) -> None:
     tails = {agent: Tail(folders.agent_log(agent)) for agent in agents}
     for agent, tail in tails.items():
         sys.stdout.writelines(json.dumps([agent, line]) + "\n" for line in tail.last(lines))

@@ -12,9 +12,10 @@ from contextlib import suppress
 
 from swarmctl.fleet.supervisor.agent_log import append_lines
 from swarmctl.fleet.supervisor.backoff import CRASH_LOOP, STEADY_SECONDS, delay_after
-from swarmctl.fleet.supervisor.folders import Folders
-from swarmctl.fleet.supervisor.launch import AgentLaunch, AgentReport
-from swarmctl.fleet.supervisor.orders import MaskedLines, link_build
+from swarmctl.fleet.supervisor.folders import ServerFolders
+from swarmctl.fleet.supervisor.launch import AgentLaunch
+from swarmctl.fleet.supervisor.process_spec import MaskedLines, link_build
+from swarmctl.replica.server_files import AgentReport
 
 _PR_SET_PDEATHSIG = 1
 
@@ -22,11 +23,11 @@ _PR_SET_PDEATHSIG = 1
 class AgentProcess:
     """One agent under one fingerprint. It leads a process group, so that its children share its fate."""
 
-    def __init__(self, folders: Folders, launch: AgentLaunch) -> None:
+    def __init__(self, folders: ServerFolders, launch: AgentLaunch) -> None:
         self.launch = launch
         self._folders = folders
         self._child: subprocess.Popen[bytes] | None = None
-        self._lines = MaskedLines(launch.orders)
+        self._lines = MaskedLines(launch.spec)
         self._changed_at, self._since = time.monotonic(), time.time()
         self._start_at = 0.0
         self._kill_at: float | None = None
@@ -45,8 +46,8 @@ class AgentProcess:
         return stdout.fileno() if stdout and not stdout.closed else None
 
     def _paths(self) -> dict[str, str]:
-        paths, seat = {"SWARMCTL_CONFIG": str(self._folders.config)}, self.launch.seat
-        return paths | {"SWARMCTL_SOCKET": str(self._folders.socket(seat.replica))} if seat else paths
+        paths, binding = {"SWARMCTL_CONFIG": str(self._folders.config)}, self.launch.binding
+        return paths | {"SWARMCTL_SOCKET": str(self._folders.socket(binding.replica))} if binding else paths
 
     def report(self) -> AgentReport:
         if self._dismissed or self._finished:
@@ -75,7 +76,7 @@ class AgentProcess:
                 not self._dismissed
                 and not self._finished
                 and now >= self._start_at
-                and self.launch.orders.replica_listens()
+                and self.launch.spec.replica_listens()
             ):
                 self._start()
         elif self._kill_at is not None:
@@ -119,7 +120,7 @@ class AgentProcess:
             self._child = subprocess.Popen(
                 command,
                 cwd=folder,
-                env=self.launch.orders.environment(folder) | self._paths(),
+                env=self.launch.spec.environment(folder) | self._paths(),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

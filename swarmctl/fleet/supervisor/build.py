@@ -20,10 +20,10 @@ from dataclasses import asdict
 from hashlib import blake2b
 from pathlib import Path
 
-from swarmctl.fleet.supervisor.confined.history import History
-from swarmctl.fleet.supervisor.folders import Folders, replace_file
+from swarmctl.fleet.supervisor.confined.history import AgentHistory
+from swarmctl.fleet.supervisor.folders import ServerFolders, replace_file
 from swarmctl.fleet.supervisor.launch import AgentLaunch
-from swarmctl.fleet.supervisor.orders import MaskedLines
+from swarmctl.fleet.supervisor.process_spec import MaskedLines
 from swarmctl.model.frozen import frozen
 from swarmctl.model.records import decode_as
 
@@ -48,19 +48,15 @@ class BuildRequest:
         return json.dumps(asdict(self)).encode() + b"\n" + archive
 
 
-def is_whole(folders: Folders, name: str) -> bool:
+def is_whole(folders: ServerFolders, name: str) -> bool:
     """It was finished, and nothing in it has changed since."""
     try:
-        return _marker(folders, name).read_text() == _signature(folders.builds / name)
+        return folders.build_marker(name).read_text() == _signature(folders.builds / name)
     except (OSError, ValueError):
         return False
 
 
-def is_finished(folders: Folders, name: str) -> bool:
-    return _marker(folders, name).exists()
-
-
-def build(folders: Folders, given: bytes) -> None:
+def build(folders: ServerFolders, given: bytes) -> None:
     header, _, archive = given.partition(b"\n")
     request = decode_as(BuildRequest, json.loads(header))
     name = request.setup.group.build
@@ -75,18 +71,18 @@ def build(folders: Folders, given: bytes) -> None:
         try:
             _run_setup(request, request.sandbox.command, None, None)
         except SystemExit:
-            if cause := History(folders.histories / request.setup.name).blamed_for():
+            if cause := AgentHistory(folders.histories / request.setup.name).blamed_for():
                 raise SystemExit(f"{request.called} was killed, because it {cause}.") from None
             raise
         # The agents are other users. Only those of this group have the folder in sight.
         subprocess.run(["chown", "-hR", "0:0", folder], check=True)
         subprocess.run(["chmod", "-R", "a+rX,go-w,ug-s", folder], check=True)
     elif request.setup.group.command:
-        _run_setup(request, request.setup.group.command, folder, request.setup.orders.environment(str(folder)))
-    replace_file(_marker(folders, name), _signature(folder))
+        _run_setup(request, request.setup.group.command, folder, request.setup.spec.environment(str(folder)))
+    replace_file(folders.build_marker(name), _signature(folder))
 
 
-def prune_builds(folders: Folders, keep: Collection[str]) -> None:
+def prune_builds(folders: ServerFolders, keep: Collection[str]) -> None:
     for folder in list(folders.builds.glob("*")):
         if folder.is_dir() and folder.name not in keep:
             _remove(folders, folder.name)
@@ -94,7 +90,7 @@ def prune_builds(folders: Folders, keep: Collection[str]) -> None:
 
 def _run_setup(request: BuildRequest, command: tuple[str, ...], cwd: Path | None, env: dict[str, str] | None) -> None:
     with open(os.memfd_create("launch"), "w+b") if request.sandbox else tempfile.TemporaryFile() as given:
-        given.write(request.setup.orders.to_json().encode() if request.sandbox else b"")
+        given.write(request.setup.spec.to_json().encode() if request.sandbox else b"")
         given.seek(0)
         try:
             process = subprocess.Popen(
@@ -103,7 +99,7 @@ def _run_setup(request: BuildRequest, command: tuple[str, ...], cwd: Path | None
         except OSError as error:
             raise SystemExit(f"{request.called} can't start {command[0]}: {error.strerror}.") from None
     last_lines: deque[str] = deque(maxlen=15)
-    lines, chunk = MaskedLines(request.setup.orders), b"more"
+    lines, chunk = MaskedLines(request.setup.spec), b"more"
     with process:
         while process.stdout and chunk:
             for line in lines.feed(chunk := os.read(process.stdout.fileno(), 65536)):
@@ -128,10 +124,6 @@ def _entries(folder: str, prefix: str) -> Iterator[tuple[str, int, int, int]]:
             yield from _entries(entry.path, f"{prefix}{entry.name}/")
 
 
-def _marker(folders: Folders, name: str) -> Path:
-    return folders.builds / f"{name}.built"
-
-
-def _remove(folders: Folders, name: str) -> None:
-    _marker(folders, name).unlink(missing_ok=True)
+def _remove(folders: ServerFolders, name: str) -> None:
+    folders.build_marker(name).unlink(missing_ok=True)
     shutil.rmtree(folders.builds / name, ignore_errors=True)

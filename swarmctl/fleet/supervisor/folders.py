@@ -6,13 +6,13 @@ from pathlib import Path
 
 from swarmctl.model.frozen import frozen
 from swarmctl.replica.fsync import full_fsync
+from swarmctl.replica.server_files import REPORT_FILE
 
 MODULE = "swarmctl.fleet.supervisor"
-LAUNCH_FILE = "launch.json"
 
 
 @frozen
-class Folders:
+class ServerFolders:
     """Our names in `data` and `runtime` start with an underscore, which no replica's can."""
 
     config: Path
@@ -37,7 +37,7 @@ class Folders:
 
     @property
     def report(self) -> Path:
-        return self.runtime / "agents.json"
+        return self.runtime / REPORT_FILE
 
     @property
     def supervisor_lock(self) -> Path:
@@ -49,7 +49,7 @@ class Folders:
         return self.agents / "folders"
 
     @property
-    def orders(self) -> Path:
+    def specs(self) -> Path:
         """On servers: a file for each agent, which systemd hands to it."""
         return self.config / "agents"
 
@@ -57,6 +57,10 @@ class Folders:
     def histories(self) -> Path:
         """On servers: how each agent has fared. Beside `runtime`, since only root may write here."""
         return self.runtime.with_name(f"{self.runtime.name}.agents")
+
+    def build_marker(self, build: str) -> Path:
+        """It is there once the build is finished."""
+        return self.builds / f"{build}.built"
 
     def socket(self, replica: str) -> Path:
         return self.runtime / f"{replica}.socket"

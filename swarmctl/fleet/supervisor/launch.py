@@ -1,4 +1,4 @@
-"""What the operator asks to be run on a server, and what the server reports back."""
+"""What the operator asks to be run on a server."""
 
 from __future__ import annotations
 
@@ -8,17 +8,18 @@ from dataclasses import asdict, field, replace
 from functools import cached_property
 from hashlib import blake2b
 
-from swarmctl.fleet.supervisor.orders import Orders
+from swarmctl.fleet.supervisor.process_spec import ProcessSpec
 from swarmctl.model.frozen import frozen
 from swarmctl.model.groups import ResourceLimits, group_of
 from swarmctl.model.records import decode_as
+from swarmctl.replica.server_files import AGENTS_KEY
 
 SHORTEST_SECRET = 8
 """Masking shorter values, such as "true", would garble a log and hide nothing."""
 
 
 @frozen
-class Seat:
+class ReplicaBinding:
     """One agent's way to its replica."""
 
     replica: str
@@ -54,42 +55,43 @@ class AgentLaunch:
     name: str
     server: str
     group: GroupLaunch
-    seat: Seat | None
+    binding: ReplicaBinding | None
     """None for a group's `setup`, which runs as its agent number 0."""
 
     @cached_property
     def fingerprint(self) -> str:
         """An agent is restarted exactly when this changes."""
         group = self.group
-        parts = [group.build, group.command, sorted(group.env.items()), group.limits, self.seat]
+        parts = [group.build, group.command, sorted(group.env.items()), group.limits, self.binding]
         return blake2b(json.dumps(parts, default=asdict).encode(), digest_size=8).hexdigest()
 
     @cached_property
-    def orders(self) -> Orders:
-        group, seat = self.group, self.seat
+    def spec(self) -> ProcessSpec:
+        group, binding = self.group, self.binding
         variables = {**group.env, "SWARMCTL_SERVER": self.server}
         secrets = {line.strip(): name for name in group.secret_names for line in group.env[name].splitlines()}
-        if seat:
-            url = f"http://{seat.host}:{seat.port}"
-            variables |= {"SWARMCTL_AGENT": self.name, "SWARMCTL_TOKEN": seat.token, "SWARMCTL_URL": url}
-            secrets[seat.token] = "SWARMCTL_TOKEN"
+        if binding:
+            url = f"http://{binding.host}:{binding.port}"
+            variables |= {"SWARMCTL_AGENT": self.name, "SWARMCTL_TOKEN": binding.token, "SWARMCTL_URL": url}
+            secrets[binding.token] = "SWARMCTL_TOKEN"
         longest_first = sorted(secrets, key=lambda secret: (-len(secret), secret))
         masks = {secret: f"[{secrets[secret]}]" for secret in longest_first if len(secret) >= SHORTEST_SECRET}
         variables = dict(sorted(variables.items()))
-        orders = Orders(self.fingerprint, group.source, group.probation, list(group.command), variables, masks)
-        return orders._replace(host=seat.host, port=seat.port) if seat else orders
+        spec = ProcessSpec(self.fingerprint, group.source, group.probation, list(group.command), variables, masks)
+        return spec._replace(host=binding.host, port=binding.port) if binding else spec
 
 
 @frozen
 class Launch:
     server: str
     groups: Mapping[str, GroupLaunch]
-    seats: Mapping[str, Seat]
+    bindings: Mapping[str, ReplicaBinding]
 
     @cached_property
     def agents(self) -> dict[str, AgentLaunch]:
         return {
-            name: AgentLaunch(name, self.server, self.groups[group_of(name)], seat) for name, seat in self.seats.items()
+            name: AgentLaunch(name, self.server, self.groups[group_of(name)], binding)
+            for name, binding in self.bindings.items()
         }
 
     @property
@@ -104,26 +106,29 @@ class Launch:
         return self.agents[agent].fingerprint
 
     def without(self, agents: Collection[str]) -> Launch:
-        seats = {name: seat for name, seat in self.seats.items() if name not in agents}
-        return Launch(self.server, {group_of(name): self.groups[group_of(name)] for name in seats}, seats)
+        bindings = {name: binding for name, binding in self.bindings.items() if name not in agents}
+        return Launch(self.server, {group_of(name): self.groups[group_of(name)] for name in bindings}, bindings)
 
     def taking(self, groups: Collection[str], other: Launch) -> Launch:
         """With these groups as `other` has them, and the rest as they are."""
-        kept = self.without([name for name in self.seats if group_of(name) in groups])
-        taken = other.without([name for name in other.seats if group_of(name) not in groups])
-        return replace(self, groups={**kept.groups, **taken.groups}, seats={**kept.seats, **taken.seats})
+        kept = self.without([name for name in self.bindings if group_of(name) in groups])
+        taken = other.without([name for name in other.bindings if group_of(name) not in groups])
+        return replace(self, groups={**kept.groups, **taken.groups}, bindings={**kept.bindings, **taken.bindings})
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self), indent=1, sort_keys=True) + "\n"
+        fields = asdict(self)
+        fields[AGENTS_KEY] = fields.pop("bindings")
+        return json.dumps(fields, indent=1, sort_keys=True) + "\n"
 
     @classmethod
     def from_json(cls, text: str | None) -> Launch | None:
         """None if it is missing, damaged, or from before agents had groups."""
         try:
-            launch = decode_as(cls, json.loads(text or ""))
-        except ValueError:
+            fields = json.loads(text or "")
+            launch = decode_as(cls, {**fields, "bindings": fields[AGENTS_KEY]})
+        except (ValueError, KeyError, TypeError):
             return None
-        return launch if all(group_of(name) in launch.groups for name in launch.seats) else None
+        return launch if all(group_of(name) in launch.groups for name in launch.bindings) else None
 
 
 def is_from_before_groups(text: str | None) -> bool:
@@ -132,36 +137,3 @@ def is_from_before_groups(text: str | None) -> bool:
         return "command" in json.loads(text or "")
     except (ValueError, TypeError):
         return False
-
-
-@frozen
-class AgentReport:
-    fingerprint: str
-    state: str
-    """waiting (for its replica), running, stopping, stopped, restarting, crash-loop or finished."""
-    pid: int | None
-    since: float
-    """When its process last started or ended."""
-    restarts: int
-    """Crashes under this fingerprint."""
-    last_exit: str | None
-    proven: bool
-    """It has outlived its probation, or finished."""
-    build: str = ""
-    """Its `GroupLaunch.source`."""
-
-
-@frozen
-class Report:
-    supervisor_pid: int
-    agents: Mapping[str, AgentReport]
-
-    def to_json(self) -> str:
-        return json.dumps(asdict(self))
-
-    @classmethod
-    def from_json(cls, text: str | None) -> Report | None:
-        try:
-            return decode_as(cls, json.loads(text or ""))
-        except ValueError:
-            return None

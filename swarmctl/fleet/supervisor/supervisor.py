@@ -12,20 +12,21 @@ import time
 from contextlib import suppress
 
 from swarmctl.fleet.supervisor.agent_process import AgentProcess
-from swarmctl.fleet.supervisor.folders import LAUNCH_FILE, Folders, replace_file
-from swarmctl.fleet.supervisor.launch import Launch, Report
+from swarmctl.fleet.supervisor.folders import ServerFolders, replace_file
+from swarmctl.fleet.supervisor.launch import Launch
+from swarmctl.replica.server_files import LAUNCH_FILE, SupervisorReport
 
 TICK_SECONDS = 0.1
 _PR_SET_CHILD_SUBREAPER = 36
 
 
 class Supervisor:
-    def __init__(self, folders: Folders) -> None:
+    def __init__(self, folders: ServerFolders) -> None:
         self._folders = folders
         self._agents: dict[str, AgentProcess] = {}
         self._launch: Launch | None = None
         self._launch_text = ""
-        self._reported: Report | None = None
+        self._reported: SupervisorReport | None = None
         self._stopping = False
 
     def run(self) -> None:
@@ -48,7 +49,7 @@ class Supervisor:
 
     def _reconcile(self, launch: Launch | None) -> None:
         for name, agent in list(self._agents.items()):
-            if launch and name in launch.seats and launch.fingerprint(name) == agent.launch.fingerprint:
+            if launch and name in launch.bindings and launch.fingerprint(name) == agent.launch.fingerprint:
                 agent.launch = launch.agents[name]
             else:
                 agent.dismiss()
@@ -57,7 +58,7 @@ class Supervisor:
                 del self._agents[name]
         # A successor starts only once its forerunner is gone: never two processes under one name.
         if launch:
-            for name in launch.seats:
+            for name in launch.bindings:
                 if name not in self._agents:
                     self._agents[name] = AgentProcess(self._folders, launch.agents[name])
                     self._agents[name].advance()
@@ -73,7 +74,7 @@ class Supervisor:
                 os.waitpid(ended.si_pid, 0)
 
     def _write_report(self) -> None:
-        report = Report(os.getpid(), {name: agent.report() for name, agent in self._agents.items()})
+        report = SupervisorReport(os.getpid(), {name: agent.report() for name, agent in self._agents.items()})
         if report != self._reported:
             with suppress(OSError):
                 replace_file(self._folders.report, report.to_json(), durable=False)
@@ -89,7 +90,7 @@ class Supervisor:
                 talkers[descriptor].copy_output()
 
 
-def supervise(folders: Folders, detach: bool) -> None:
+def supervise(folders: ServerFolders, detach: bool) -> None:
     folders.agents.mkdir(parents=True, exist_ok=True)
     lock = os.open(folders.supervisor_lock, os.O_RDWR | os.O_CREAT, 0o600)
     _take(lock)

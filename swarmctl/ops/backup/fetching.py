@@ -6,8 +6,8 @@ from contextlib import aclosing
 from pathlib import Path
 
 from swarmctl.fleet.access import SwarmAccess
-from swarmctl.fleet.concurrency import attempt_each
-from swarmctl.fleet.host import command_lines
+from swarmctl.fleet.hosts.concurrency import attempt_each
+from swarmctl.fleet.hosts.host import command_lines
 from swarmctl.model.errors import InvalidInput, SwarmError
 from swarmctl.model.frozen import frozen
 from swarmctl.model.records import decode_as

@@ -36,14 +36,14 @@ class Check:
 
 
 @frozen
-class ClockReading:
+class ClockComparison:
     offset: float
     """From the operator's clock, in seconds."""
     error: float
     """Half the round trip."""
 
 
-def check_clocks(readings: Mapping[str, ClockReading]) -> Iterator[Check]:
+def check_clocks(readings: Mapping[str, ClockComparison]) -> Iterator[Check]:
     """Against the middle server, since only their agreement with each other matters."""
     for server, reading in readings.items() if len(readings) > 1 else ():
         middle = statistics.median_low(other.offset for other in readings.values())

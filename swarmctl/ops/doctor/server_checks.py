@@ -4,21 +4,21 @@ import secrets
 import time
 from collections.abc import Iterator
 
-from swarmctl.fleet.concurrency import on_each
-from swarmctl.fleet.facts import SystemFacts
-from swarmctl.fleet.host import Trust
+from swarmctl.fleet.hosts.concurrency import on_each
+from swarmctl.fleet.hosts.host import Trust
 from swarmctl.fleet.inventory import Inventory
+from swarmctl.fleet.machine.facts import SystemFacts
+from swarmctl.fleet.remote.connection.helper_start import NoRoot, OldPython
 from swarmctl.fleet.remote.helper import calls
 from swarmctl.fleet.remote.helper.layout import Layout
-from swarmctl.fleet.remote.helper_start import NoRoot, OldPython
 from swarmctl.fleet.remote.host import RemoteHost
 from swarmctl.fleet.remote.mesh.links import link_fault, try_links
 from swarmctl.fleet.remote.mesh.plan import find_drift
 from swarmctl.fleet.remote.overview import Overview, take_overview
-from swarmctl.fleet.remote.preflight import find_obstacles
+from swarmctl.fleet.remote.provisioning.preflight import find_obstacles
 from swarmctl.fleet.remote.site import RemoteSite
 from swarmctl.model.errors import SwarmError
-from swarmctl.ops.doctor.checks import Check, ClockReading, check_clocks, check_disk
+from swarmctl.ops.doctor.checks import Check, ClockComparison, check_clocks, check_disk
 
 TRIAL_SECONDS = 3.0
 UP = "Run `swarmctl up`."
@@ -72,11 +72,11 @@ def _surveyed(server: str, system: SystemFacts, overview: Overview, layout: Layo
         yield Check("wireguard", server, "warning", "It is not set up yet.", UP)
 
 
-async def _read_clock(host: RemoteHost) -> ClockReading:
+async def _read_clock(host: RemoteHost) -> ClockComparison:
     readings = []
     for _ in range(3):
         before, theirs, after = time.time(), await host.call(calls.ReadClock()), time.time()
-        readings.append(ClockReading(theirs - (before + after) / 2, (after - before) / 2))
+        readings.append(ClockComparison(theirs - (before + after) / 2, (after - before) / 2))
     return min(readings, key=lambda reading: reading.error)
 
 

@@ -7,13 +7,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import field, replace
 
 from swarmctl.fleet.access import SwarmAccess
-from swarmctl.fleet.facts import Facts
+from swarmctl.fleet.machine.facts import Facts
 from swarmctl.fleet.observe.agent_states import AgentState
-from swarmctl.fleet.observe.deployment import HOLD_FILE, UNFINISHED_FILE, read_deployment
+from swarmctl.fleet.observe.deployment import HOLD_FILE, read_deployment
 from swarmctl.model.config import Member
 from swarmctl.model.frozen import frozen
 from swarmctl.model.groups import group_of
 from swarmctl.model.status import ReplicaStatus
+from swarmctl.replica.server_files import UNFINISHED_FILE
 
 STALL_SECONDS = 5.0
 """Fifty rounds of gossip. A replica that lacks writes and takes in nothing for so long is stuck, not lagging."""

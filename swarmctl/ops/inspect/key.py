@@ -10,7 +10,7 @@ from swarmctl.model.frozen import frozen
 from swarmctl.model.read import LeaseState, fold
 from swarmctl.model.values import check_text, decode
 from swarmctl.ops.inspect.contention import recent_contention
-from swarmctl.ops.inspect.key_versions import Holding, KeyVersion, Slots, clock_of, compare, merged
+from swarmctl.ops.inspect.key_versions import KeyCopy, KeyVersion, Slots, clock_of, compare, merged
 from swarmctl.ops.inspect.listing import explain_absence
 from swarmctl.ops.targets import placement, require_some
 
@@ -84,7 +84,7 @@ async def inspect_key(swarm: SwarmAccess, key: str) -> KeyReport:
     )
 
 
-async def _survey(swarm: SwarmAccess, key: str) -> tuple[list[Holding], dict[str, str]]:
+async def _survey(swarm: SwarmAccess, key: str) -> tuple[list[KeyCopy], dict[str, str]]:
     """Digests first, so that a key that has converged crosses the network once."""
     digests = await swarm.ask_all(lambda admin: admin.key_digest(key))
     causes = dict(digests.unreachable)
@@ -92,7 +92,7 @@ async def _survey(swarm: SwarmAccess, key: str) -> tuple[list[Holding], dict[str
     for name, digest in digests.answers.items():
         by_digest.setdefault(digest, []).append(name)
 
-    holdings: list[Holding] = []
+    holdings: list[KeyCopy] = []
     fetched_bytes = 0
     for names in sorted(by_digest.values(), key=len, reverse=True):
         slots = None
@@ -102,12 +102,12 @@ async def _survey(swarm: SwarmAccess, key: str) -> tuple[list[Holding], dict[str
             causes |= asked.unreachable
             names = [name for name in names if name not in causes]
         if names:
-            holdings.append(Holding(names, slots))
+            holdings.append(KeyCopy(names, slots))
         size = sum(slot.size for slot in (slots or {}).values())
         if slots and not fetched_bytes and size <= SMALL_KEY_BYTES and len(by_digest) > 1:
             # The key is on the move, and one replica's slots may no longer stand for others with the same digest.
             asked = await swarm.ask_all(lambda admin: admin.slots(key), [n for n in digests.answers if n not in causes])
-            holdings = [Holding([name], held) for name, held in asked.answers.items()]
+            holdings = [KeyCopy([name], held) for name, held in asked.answers.items()]
             causes |= asked.unreachable
             break
         fetched_bytes += size
@@ -115,8 +115,8 @@ async def _survey(swarm: SwarmAccess, key: str) -> tuple[list[Holding], dict[str
     return _distinct(holdings), causes
 
 
-def _distinct(holdings: list[Holding]) -> list[Holding]:
-    distinct: list[Holding] = []
+def _distinct(holdings: list[KeyCopy]) -> list[KeyCopy]:
+    distinct: list[KeyCopy] = []
     for holding in holdings:
         same = next((d for d in distinct if holding.slots is not None and d.slots == holding.slots), None)
         if same:

@@ -14,7 +14,7 @@ SAMPLE = 5
 
 
 @dataclass
-class Holding:
+class KeyCopy:
     replicas: list[str]
     slots: Slots | None
     """None if the key is too large to have been fetched from these replicas too."""
@@ -37,7 +37,7 @@ class KeyVersion:
     concurrent_with: list[str]
 
 
-def merged(holdings: Sequence[Holding]) -> dict[bytes, Slot]:
+def merged(holdings: Sequence[KeyCopy]) -> dict[bytes, Slot]:
     """What every replica will hold once they have talked. Of equal clocks, the earlier holding's content stands."""
     slots: dict[bytes, Slot] = {}
     for holding in holdings:
@@ -50,7 +50,7 @@ def merged(holdings: Sequence[Holding]) -> dict[bytes, Slot]:
     return {i: slot for i, slot in slots.items() if i[:1] != kinds.ENTRY or not covers(pruned, slot.clock)}
 
 
-def compare(holdings: Sequence[Holding], whole: Slots) -> list[KeyVersion]:
+def compare(holdings: Sequence[KeyCopy], whole: Slots) -> list[KeyVersion]:
     fetched = {_label(number): holding.slots for number, holding in enumerate(holdings) if holding.slots is not None}
     stale = {label: [i for i, slot in whole.items() if slots.get(i) != slot] for label, slots in fetched.items()}
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from swarmctl.fleet.access import SwarmAccess
-from swarmctl.fleet.facts import Facts
+from swarmctl.fleet.machine.facts import Facts
 from swarmctl.fleet.observe.agent_states import AgentState
 from swarmctl.model.frozen import frozen
 from swarmctl.model.status import CLOCK_TOLERANCE

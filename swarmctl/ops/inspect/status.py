@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from swarmctl.fleet.access import SwarmAccess
-from swarmctl.fleet.concurrency import attempt_each
-from swarmctl.fleet.facts import Facts
+from swarmctl.fleet.hosts.concurrency import attempt_each
+from swarmctl.fleet.machine.facts import Facts
 from swarmctl.fleet.observe.agent_states import AgentState, agent_states
 from swarmctl.model.frozen import frozen
 from swarmctl.ops.inspect.health import ReplicaHealth, ServerHealth, Statuses, replica_health, server_health, tolerance

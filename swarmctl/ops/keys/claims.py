@@ -15,7 +15,7 @@ _LOOK_EVERY = 0.25
 
 
 @frozen
-class Claims:
+class ClaimList:
     claims: list[Claimed]
 
 
@@ -29,9 +29,9 @@ class Released:
     remaining_seconds: float
 
 
-async def list_claims(swarm: SwarmAccess, prefix: str = "") -> Claims:
+async def list_claims(swarm: SwarmAccess, prefix: str = "") -> ClaimList:
     admin = await best_connected(swarm)
-    return Claims(await admin.call_patiently(ListClaims(check_text(prefix, "prefix", may_be_empty=True))))
+    return ClaimList(await admin.call_patiently(ListClaims(check_text(prefix, "prefix", may_be_empty=True))))
 
 
 async def release(swarm: SwarmAccess, key: str, wait: bool, on_waiting: Callable[[Claimed], None]) -> Released:

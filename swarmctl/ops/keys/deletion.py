@@ -8,7 +8,7 @@ from swarmctl.fleet.access import SwarmAccess
 from swarmctl.model.config import QuorumSize
 from swarmctl.model.frozen import frozen
 from swarmctl.ops.inspect.listing import kind_of, list_keys
-from swarmctl.ops.keys.writing import Writer
+from swarmctl.ops.keys.writing import WriteOptions
 
 BATCH = 200
 
@@ -25,7 +25,7 @@ class Deletion:
     prefix: str | None = None
 
 
-async def plan_deletion(swarm: SwarmAccess, writer: Writer, named: Sequence[str], prefix: str | None) -> Deletion:
+async def plan_deletion(swarm: SwarmAccess, writer: WriteOptions, named: Sequence[str], prefix: str | None) -> Deletion:
     """Of the keys that are named, or of those with the prefix. Changes nothing."""
     client = await writer.client(swarm)
     if prefix is None:
@@ -35,7 +35,9 @@ async def plan_deletion(swarm: SwarmAccess, writer: Writer, named: Sequence[str]
     return Deletion(keys, committed=True, pending=[], dry_run=True, missing=sorted({*named} - {*keys}), prefix=prefix)
 
 
-async def apply_deletion(swarm: SwarmAccess, writer: Writer, plan: Deletion, step: Callable[[str], None]) -> Deletion:
+async def apply_deletion(
+    swarm: SwarmAccess, writer: WriteOptions, plan: Deletion, step: Callable[[str], None]
+) -> Deletion:
     if plan.keys:
         which = f"from {plan.keys[0]!r}" if plan.prefix is None else f"--prefix {plan.prefix!r}"
         await swarm.audit(f"delete {which}: {len(plan.keys):,} key{'s' * (len(plan.keys) > 1)}")

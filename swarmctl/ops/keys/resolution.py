@@ -11,7 +11,7 @@ from swarmctl.model.frozen import frozen
 from swarmctl.model.read import Read, Sibling
 from swarmctl.model.text import key_command
 from swarmctl.ops.inspect.listing import no_such_key, rivals
-from swarmctl.ops.keys.writing import Writer, Written
+from swarmctl.ops.keys.writing import WriteOptions, WriteReport
 
 
 @frozen
@@ -37,13 +37,13 @@ class Dispute:
 
 
 @frozen
-class Resolution(Written):
+class Resolution(WriteReport):
     value: Any
     replaced: list[Sibling] = field(default_factory=list)
     dropped_kinds: dict[str, Any] = field(default_factory=dict)
 
 
-async def find_dispute(swarm: SwarmAccess, writer: Writer, key: str, field: str | None) -> Dispute:
+async def find_dispute(swarm: SwarmAccess, writer: WriteOptions, key: str, field: str | None) -> Dispute:
     client = await writer.client(swarm)
     read, heard_all = await _widest_read(client, key)
     if not read.exists:
@@ -66,7 +66,9 @@ async def find_dispute(swarm: SwarmAccess, writer: Writer, key: str, field: str 
     return Dispute(read, field, disputed.get(field, []), {}, heard_all)
 
 
-async def settle(swarm: SwarmAccess, writer: Writer, dispute: Dispute, keep: str | None, merged: Any) -> Resolution:
+async def settle(
+    swarm: SwarmAccess, writer: WriteOptions, dispute: Dispute, keep: str | None, merged: Any
+) -> Resolution:
     """Keeps the sibling or kind that `keep` names, or else writes `merged`. What the dispute did not show survives."""
     client, read, w, op_id = await writer.client(swarm), dispute.read, writer.w, writer.op_id
     dropped = dict(dispute.kinds)
@@ -85,7 +87,7 @@ async def settle(swarm: SwarmAccess, writer: Writer, dispute: Dispute, keep: str
     what = f"dropped its {', '.join(dropped)}" if dropped else f"{len(dispute.siblings)} siblings"
     await swarm.audit(f"resolve {read.key!r}: {what}")
     return Resolution(
-        **vars(Written.of(receipt, client)), value=value, replaced=dispute.siblings, dropped_kinds=dropped
+        **vars(WriteReport.of(receipt, client)), value=value, replaced=dispute.siblings, dropped_kinds=dropped
     )
 
 

@@ -17,7 +17,7 @@ from swarmctl.model.read import Read, fold
 from swarmctl.model.sharding import preview
 from swarmctl.model.values import check_text
 from swarmctl.ops.inspect.contention import ContentionLogs
-from swarmctl.ops.inspect.key_versions import Holding, merged
+from swarmctl.ops.inspect.key_versions import KeyCopy, merged
 from swarmctl.ops.inspect.listing import explain_absence
 from swarmctl.ops.targets import any_client, require_some
 
@@ -122,4 +122,4 @@ async def _read_everywhere(
     asked = await swarm.ask_all(lambda admin: admin.slots(key), [n for n in swarm.config.by_name if n not in causes])
     causes |= asked.unreachable
     require_some(asked.answers, causes)
-    return fold(key, merged([Holding([name], slots) for name, slots in asked.answers.items()])), causes
+    return fold(key, merged([KeyCopy([name], slots) for name, slots in asked.answers.items()])), causes

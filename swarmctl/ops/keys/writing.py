@@ -10,7 +10,7 @@ from swarmctl.ops.targets import client_as
 
 
 @frozen
-class Writer:
+class WriteOptions:
     """What every write of a command has in common."""
 
     agent: str | None = None
@@ -22,7 +22,7 @@ class Writer:
 
 
 @frozen
-class Written:
+class WriteReport:
     key: str
     committed: bool
     copies: int
@@ -30,12 +30,12 @@ class Written:
     agent: str
 
     @classmethod
-    def of(cls, receipt: AsyncReceipt, client: AsyncSwarm) -> "Written":
+    def of(cls, receipt: AsyncReceipt, client: AsyncSwarm) -> "WriteReport":
         return cls(receipt.key, receipt.committed, receipt.copies, list(receipt.servers), client.agent)
 
 
 async def write_as(
-    swarm: SwarmAccess, writer: Writer, send: Callable[[AsyncSwarm], Awaitable[AsyncReceipt]]
-) -> Written:
+    swarm: SwarmAccess, writer: WriteOptions, send: Callable[[AsyncSwarm], Awaitable[AsyncReceipt]]
+) -> WriteReport:
     client = await writer.client(swarm)
-    return Written.of(await send(client), client)
+    return WriteReport.of(await send(client), client)

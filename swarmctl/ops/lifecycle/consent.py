@@ -7,21 +7,21 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 
-from swarmctl.fleet import audit
 from swarmctl.fleet.apply.rollout import RolledBack
-from swarmctl.fleet.change import Change
-from swarmctl.fleet.host import Site
+from swarmctl.fleet.hosts import audit
+from swarmctl.fleet.hosts.change import PlannedChange
+from swarmctl.fleet.hosts.host import Site
 from swarmctl.fleet.inventory.records import Server
 from swarmctl.model.errors import InvalidInput, SwarmError
 
 _PARTING_SECONDS = 1.0
 """Ctrl-C must end a command within two."""
 
-Confirm = Callable[[Sequence[Change]], bool]
+Confirm = Callable[[Sequence[PlannedChange]], bool]
 """Shown the whole plan when part of it is destructive. It may block on the user."""
 
 
-def require_consent(changes: Sequence[Change], confirm: Confirm | None) -> None:
+def require_consent(changes: Sequence[PlannedChange], confirm: Confirm | None) -> None:
     destructive = [change for change in changes if change.destructive]
     if destructive and confirm is None:
         raise InvalidInput(f"This would {summary(destructive)}, which needs a yes.")
@@ -29,7 +29,7 @@ def require_consent(changes: Sequence[Change], confirm: Confirm | None) -> None:
         raise SwarmError("Stopped, as you asked.")
 
 
-def summary(changes: Sequence[Change]) -> str:
+def summary(changes: Sequence[PlannedChange]) -> str:
     """As in "start 20 replicas, remove server fsn-3"."""
     groups: dict[tuple[str, str], Counter[str]] = {}
     for change in changes:
@@ -43,7 +43,7 @@ def summary(changes: Sequence[Change]) -> str:
 
 @asynccontextmanager
 async def audited(
-    site: Site, servers: Sequence[Server], command: str, changes: Sequence[Change]
+    site: Site, servers: Sequence[Server], command: str, changes: Sequence[PlannedChange]
 ) -> AsyncIterator[None]:
     """The cause of a failure is left out: it may quote an agent's output."""
     outcome, patience = " (failed)", None

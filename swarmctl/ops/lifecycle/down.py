@@ -4,25 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from swarmctl.fleet import audit
-from swarmctl.fleet.change import Change, Progress, quietly
-from swarmctl.fleet.concurrency import on_each
-from swarmctl.fleet.facts import Facts
-from swarmctl.fleet.host import Host
+from swarmctl.fleet.access.sites import open_site
+from swarmctl.fleet.hosts import audit
+from swarmctl.fleet.hosts.change import PlannedChange, Progress, quietly
+from swarmctl.fleet.hosts.concurrency import on_each
+from swarmctl.fleet.hosts.host import Host
 from swarmctl.fleet.inventory.records import MAX_GRACE, Inventory
+from swarmctl.fleet.machine.facts import Facts
 from swarmctl.fleet.observe.agent_states import reports_in
-from swarmctl.fleet.observe.survey import Survey, take_survey
-from swarmctl.fleet.sites import open_site
-from swarmctl.fleet.supervisor.folders import LAUNCH_FILE
+from swarmctl.fleet.observe.survey import FleetSurvey, take_survey
 from swarmctl.fleet.supervisor.launch import Launch
 from swarmctl.model.errors import InvalidInput
 from swarmctl.model.frozen import frozen
 from swarmctl.ops.lifecycle.consent import Confirm, require_consent, summary
+from swarmctl.replica.server_files import LAUNCH_FILE
 
 
 @frozen
 class DownResult:
-    changes: tuple[Change, ...]
+    changes: tuple[PlannedChange, ...]
     unreachable: Mapping[str, str]
     """Servers on which the swarm may still run, each with the reason."""
 
@@ -49,7 +49,7 @@ async def down(
         return DownResult(changes, {name: str(survey.failures[name]) for name in names if name in survey.failures})
 
 
-def servers_to_stop(inventory: Inventory, survey: Survey, purge: bool) -> list[str]:
+def servers_to_stop(inventory: Inventory, survey: FleetSurvey, purge: bool) -> list[str]:
     """The whole swarm, unless the inventory lists only machines that have been removed from it, or replaced."""
     listed, roster = [server.name for server in inventory.servers], survey.deployment.roster
     if not inventory.is_local and roster and (roster.keys() - survey.replaced.keys()).isdisjoint(listed):
@@ -63,15 +63,17 @@ def servers_to_stop(inventory: Inventory, survey: Survey, purge: bool) -> list[s
     return sorted({*survey.servers, *survey.failures})
 
 
-def _changes(server: str, facts: Facts, purge: bool) -> Iterator[Change]:
+def _changes(server: str, facts: Facts, purge: bool) -> Iterator[PlannedChange]:
     for agent, report in reports_in(facts).items():
         if report.state != "finished":
-            yield Change(server, "stop", agent, kind="agent")
+            yield PlannedChange(server, "stop", agent, kind="agent")
     for name in sorted(facts.replicas):
         if facts.replicas[name]:
-            yield Change(server, "stop", name, kind="replica")
+            yield PlannedChange(server, "stop", name, kind="replica")
     if purge and (facts.files or facts.replicas or facts.release):
-        yield Change(server, "delete", "the swarm", "its data, backups, logs, code and configuration", destructive=True)
+        yield PlannedChange(
+            server, "delete", "the swarm", "its data, backups, logs, code and configuration", destructive=True
+        )
 
 
 async def _stop_agents(host: Host, facts: Facts, progress: Progress) -> None:

@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping
 
-from swarmctl.fleet import audit
-from swarmctl.fleet.change import Progress, quietly
-from swarmctl.fleet.concurrency import on_each
-from swarmctl.fleet.facts import Peer, SystemFacts
-from swarmctl.fleet.host import Absent
+from swarmctl.fleet.hosts import audit
+from swarmctl.fleet.hosts.change import Progress, quietly
+from swarmctl.fleet.hosts.concurrency import on_each
+from swarmctl.fleet.hosts.host import AbsentServers
 from swarmctl.fleet.inventory import Inventory
+from swarmctl.fleet.machine.facts import Peer, SystemFacts
 from swarmctl.fleet.remote.helper.calls import ConfigureMesh
 from swarmctl.fleet.remote.host import RemoteHost
 from swarmctl.fleet.remote.mesh.plan import (
     MeshDesign,
-    Node,
+    MeshNode,
     design_mesh,
     find_drift,
     handshake_age,
@@ -101,7 +101,9 @@ async def render_mesh(inventory: Inventory, offline: bool = False) -> MeshConfig
     """`offline` connects to nothing, and so gives the configs of a new swarm."""
     site, causes = _site(inventory), {}
     if offline:
-        design = design_mesh(inventory.mesh, {s.name: await unseen_system(s) for s in inventory.servers}, {}, Absent())
+        design = design_mesh(
+            inventory.mesh, {s.name: await unseen_system(s) for s in inventory.servers}, {}, AbsentServers()
+        )
     else:
         async with site:
             overview = await take_overview(site, inventory)
@@ -156,7 +158,7 @@ def _causes(overview: Overview) -> dict[str, str]:
     return {name: str(error) for name, error in overview.failures.items()}
 
 
-def _link(server: str, system: SystemFacts, to: Node) -> Link:
+def _link(server: str, system: SystemFacts, to: MeshNode) -> Link:
     peer = live_peer(system, to.address)
     state = "missing" if not peer else "up" if has_session(system, to.address) else "silent"
     peer = peer or Peer("", None, "", 0)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from swarmctl.fleet.inventory.records import Inventory
-from swarmctl.fleet.observe.survey import Survey
+from swarmctl.fleet.observe.survey import FleetSurvey
 from swarmctl.fleet.plan.placement import place_agents
 from swarmctl.fleet.plan.steps import Build, Plan
-from swarmctl.fleet.program import Program
+from swarmctl.fleet.programs.source import Program
 
 
-def notes_on(inventory: Inventory, survey: Survey, plan: Plan) -> tuple[str, ...]:
+def notes_on(inventory: Inventory, survey: FleetSurvey, plan: Plan) -> tuple[str, ...]:
     notes, config = [], plan.expected.config
     if survey.skipped:
         notes.append(f"{', '.join(sorted(survey.skipped))} was skipped. When it is back, run `swarmctl up`.")

@@ -5,18 +5,18 @@ from __future__ import annotations
 import secrets
 from collections.abc import Mapping, Sequence
 
+from swarmctl.fleet.access.sites import open_site
 from swarmctl.fleet.apply.run import apply_plan
-from swarmctl.fleet.change import Change, Progress, quietly
-from swarmctl.fleet.host import Site
+from swarmctl.fleet.hosts.change import PlannedChange, Progress, quietly
+from swarmctl.fleet.hosts.host import Site
+from swarmctl.fleet.hosts.replicas import Replicas
 from swarmctl.fleet.inventory.records import Inventory
-from swarmctl.fleet.observe.survey import Survey, never_started, take_survey
+from swarmctl.fleet.observe.survey import FleetSurvey, never_started, take_survey
 from swarmctl.fleet.plan.builder import PlanBuilder
 from swarmctl.fleet.plan.restart import plan_restart
 from swarmctl.fleet.plan.rotation import plan_rotation
 from swarmctl.fleet.plan.steps import Plan
 from swarmctl.fleet.plan.switch import require_switched
-from swarmctl.fleet.replicas import Replicas
-from swarmctl.fleet.sites import open_site
 from swarmctl.model.errors import InvalidInput, Unavailable
 from swarmctl.model.frozen import frozen
 from swarmctl.ops.lifecycle.consent import Confirm, audited, require_consent
@@ -25,7 +25,7 @@ from swarmctl.ops.targets import Part, select
 
 @frozen
 class RollingResult:
-    changes: tuple[Change, ...]
+    changes: tuple[PlannedChange, ...]
     unwell: Mapping[str, str]
     """Agents that crashed when they were started again, each with how."""
 
@@ -70,7 +70,7 @@ async def rotate_secret(inventory: Inventory, *, dry_run: bool = False, progress
         return await _carry_out(site, survey, plan, "rotate-secret", dry_run, progress)
 
 
-def _builder(site: Site, inventory: Inventory, survey: Survey) -> PlanBuilder:
+def _builder(site: Site, inventory: Inventory, survey: FleetSurvey) -> PlanBuilder:
     config, known_secrets = survey.deployment.config, survey.deployment.secrets
     if config is None or not known_secrets:
         raise next(iter(survey.failures.values()), never_started(inventory))
@@ -79,7 +79,7 @@ def _builder(site: Site, inventory: Inventory, survey: Survey) -> PlanBuilder:
 
 
 async def _carry_out(
-    site: Site, survey: Survey, plan: Plan, command: str, dry_run: bool, progress: Progress
+    site: Site, survey: FleetSurvey, plan: Plan, command: str, dry_run: bool, progress: Progress
 ) -> RollingResult:
     if dry_run:
         return RollingResult(plan.changes, {})

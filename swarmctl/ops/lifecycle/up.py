@@ -6,21 +6,21 @@ import secrets
 from collections.abc import Collection, Mapping
 from dataclasses import field
 
+from swarmctl.fleet.access.sites import open_site
 from swarmctl.fleet.apply.health import glance
 from swarmctl.fleet.apply.run import apply_plan
-from swarmctl.fleet.change import Change, Progress, quietly
-from swarmctl.fleet.host import Absent, Site, Trust
+from swarmctl.fleet.hosts.change import PlannedChange, Progress, quietly
+from swarmctl.fleet.hosts.host import AbsentServers, Site, Trust
 from swarmctl.fleet.inventory.records import Inventory
 from swarmctl.fleet.inventory.spelling import suggest
 from swarmctl.fleet.observe.agent_faults import find_agent_faults
 from swarmctl.fleet.observe.agent_states import agent_states
 from swarmctl.fleet.observe.dead_servers import check_dead
-from swarmctl.fleet.observe.survey import Survey, check_replaced_servers, take_survey
+from swarmctl.fleet.observe.survey import FleetSurvey, check_replaced_servers, take_survey
 from swarmctl.fleet.plan.returns import removals
 from swarmctl.fleet.plan.steps import Plan, Rollout
 from swarmctl.fleet.plan.up import PlanInputs, plan_up
-from swarmctl.fleet.program import Program, load_programs
-from swarmctl.fleet.sites import open_site
+from swarmctl.fleet.programs.source import Program, load_programs
 from swarmctl.model.config import SwarmConfig
 from swarmctl.model.errors import InvalidInput, Unavailable
 from swarmctl.model.frozen import frozen
@@ -30,7 +30,7 @@ from swarmctl.ops.lifecycle.notes import notes_on
 
 @frozen
 class UpResult:
-    changes: tuple[Change, ...]
+    changes: tuple[PlannedChange, ...]
     config: SwarmConfig
     unwell: Mapping[str, str] = field(default_factory=dict)
     """Replicas and agents that are not well although all was done, each with what ails it."""
@@ -74,7 +74,7 @@ def _check_skip(inventory: Inventory, skip: Collection[str], rebalance: bool) ->
         raise InvalidInput(f"It is not safe to rebalance without {min(skip)}: a replica drains into every other.")
 
 
-def _check_servers(inventory: Inventory, survey: Survey, abandon: Collection[str]) -> None:
+def _check_servers(inventory: Inventory, survey: FleetSurvey, abandon: Collection[str]) -> None:
     roster = survey.deployment.roster
     listed = {server.name: server for server in inventory.servers}
     if failures := {name: failure for name, failure in survey.failures.items() if name in listed}:
@@ -101,7 +101,7 @@ def _check_servers(inventory: Inventory, survey: Survey, abandon: Collection[str
 async def _plan(
     site: Site,
     inventory: Inventory,
-    survey: Survey,
+    survey: FleetSurvey,
     programs: Mapping[str, Program],
     abandon: Collection[str],
     rebalance: bool,
@@ -112,7 +112,7 @@ async def _plan(
     provisioning = site.plan_provisioning(
         {server: survey.facts[name] for name, server in survey.servers.items()},
         addresses,
-        Absent(frozenset(survey.skipped), frozenset(removed)),
+        AbsentServers(frozenset(survey.skipped), frozenset(removed)),
     )
     swarm_id, secret = secrets.token_hex(8), secrets.token_hex(32)
     faults = await find_agent_faults(site, survey, inventory)
@@ -121,7 +121,7 @@ async def _plan(
 
 
 async def _carry_out(
-    site: Site, inventory: Inventory, survey: Survey, plan: Plan, progress: Progress
+    site: Site, inventory: Inventory, survey: FleetSurvey, plan: Plan, progress: Progress
 ) -> dict[str, str]:
     touched = {change.name for change in plan.changes if change.kind == "agent"}
     unwell = {

@@ -11,9 +11,9 @@ from contextlib import suppress
 from dataclasses import field, replace
 from typing import Protocol
 
+from swarmctl.fleet.access.sites import shared_connections
 from swarmctl.fleet.inventory.durations import format_duration
 from swarmctl.fleet.inventory.records import Inventory
-from swarmctl.fleet.sites import shared_connections
 from swarmctl.model.frozen import frozen
 from swarmctl.ops.playbook.records import Playbook, Step
 
@@ -24,7 +24,7 @@ BAD_INPUT = 2
 
 
 @frozen
-class Outcome:
+class StepOutcome:
     step: Step
     problem: str | None = None
     """None if the step passed."""
@@ -36,18 +36,18 @@ class Outcome:
 
 @frozen
 class PlaybookRun:
-    steps: list[Outcome]
+    steps: list[StepOutcome]
     """Up to the first that failed."""
-    cleanup: list[Outcome]
+    cleanup: list[StepOutcome]
 
     @property
-    def failures(self) -> list[Outcome]:
+    def failures(self) -> list[StepOutcome]:
         return [outcome for outcome in self.steps + self.cleanup if outcome.problem]
 
 
 class Audience(Protocol):
     def starting(self, step: Step) -> None: ...
-    def finished(self, outcome: Outcome) -> None: ...
+    def finished(self, outcome: StepOutcome) -> None: ...
     def interrupted(self) -> None: ...
 
 
@@ -66,7 +66,7 @@ class Runner:
             return await replace(self, variables={**named, **shared})._follow(playbook)
 
     async def _follow(self, playbook: Playbook) -> PlaybookRun:
-        outcomes: list[Outcome] = []
+        outcomes: list[StepOutcome] = []
         try:
             for step in playbook.steps:
                 outcomes.append(await self._step(step))
@@ -79,7 +79,7 @@ class Runner:
             cleanup = await self._clean_up(playbook)
         return PlaybookRun(outcomes, cleanup)
 
-    async def _clean_up(self, playbook: Playbook) -> list[Outcome]:
+    async def _clean_up(self, playbook: Playbook) -> list[StepOutcome]:
         """Every step of it, whether or not the one before passed, and even if Ctrl-C comes meanwhile."""
         outcomes = []
         for step in playbook.cleanup:
@@ -91,7 +91,7 @@ class Runner:
             outcomes.append(await running)
         return outcomes
 
-    async def _step(self, step: Step, sheltered: bool = False) -> Outcome:
+    async def _step(self, step: Step, sheltered: bool = False) -> StepOutcome:
         self.audience.starting(step)
         started = time.monotonic()
         status, printed = None, ""
@@ -107,7 +107,7 @@ class Runner:
                     await asyncio.sleep(RETRY_SECONDS)
         except TimeoutError:
             problem = f"after {format_duration(step.wait_seconds or 0)} of waiting, {problem}"
-        outcome = Outcome(step, problem, status, time.monotonic() - started, printed)
+        outcome = StepOutcome(step, problem, status, time.monotonic() - started, printed)
         self.audience.finished(outcome)
         return outcome
 

@@ -9,7 +9,7 @@ import signal
 import pytest
 
 from swarmctl.ops.keys.resolution import find_dispute, settle
-from swarmctl.ops.keys.writing import Writer
+from swarmctl.ops.keys.writing import WriteOptions
 from tests.support.waiting import wait_for
 
 
@@ -222,9 +222,9 @@ def test_resolving_a_field_spares_a_sibling_that_arrives_meanwhile(swarm):
 
     async def resolve():
         async with swarm.open() as access:
-            dispute = await find_dispute(access, Writer(), "scores", "qwen")
+            dispute = await find_dispute(access, WriteOptions(), "scores", "qwen")
             write_unseen("agent-3")
-            await settle(access, Writer(), dispute, None, "merged")
+            await settle(access, WriteOptions(), dispute, None, "merged")
 
     write_unseen("agent-1")
     write_unseen("agent-2")

@@ -1,4 +1,4 @@
-from swarmctl.fleet.apply.health import CATCHING_UP, NOT_VOTING, Headway
+from swarmctl.fleet.apply.health import CATCHING_UP, NOT_VOTING, StallDetector
 
 AWAY = "does not see agent-9"
 
@@ -16,7 +16,7 @@ def test_only_a_new_best_is_headway():
         ([NOT_VOTING], 2, True),
         ([NOT_VOTING], 2, False),
     ]
-    headway = Headway()
-    assert [headway.is_made(dict(enumerate(found)), applied) for found, applied, _ in looks] == [
-        is_made for *_, is_made in looks
+    stall = StallDetector()
+    assert [stall.is_progressing(dict(enumerate(found)), applied) for found, applied, _ in looks] == [
+        is_progressing for *_, is_progressing in looks
     ]

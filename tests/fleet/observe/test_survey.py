@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import pytest
 
-from swarmctl.fleet.facts import Facts
+from swarmctl.fleet.access.sites import open_site
 from swarmctl.fleet.inventory import Agents, Inventory, Server, SshAddress
+from swarmctl.fleet.machine.facts import Facts
 from swarmctl.fleet.observe import dead_servers
 from swarmctl.fleet.observe.deployment import read_deployment, roster_text
 from swarmctl.fleet.observe.survey import check_replaced_servers, take_survey
-from swarmctl.fleet.sites import open_site
 from swarmctl.model.config import Quorum, SwarmConfig
 from swarmctl.model.errors import AccessDenied, InvalidInput, SwarmError, Unavailable
 from swarmctl.ops.lifecycle.down import servers_to_stop

@@ -3,20 +3,20 @@
 from dataclasses import replace
 from pathlib import Path
 
-from swarmctl.fleet.code import formats_of
-from swarmctl.fleet.facts import Facts, Process
-from swarmctl.fleet.host import Provisioning
+from swarmctl.fleet.hosts.code import formats_of
+from swarmctl.fleet.hosts.host import Provisioning
 from swarmctl.fleet.inventory.document import parse_document
 from swarmctl.fleet.inventory.reader import inventory_from
 from swarmctl.fleet.inventory.records import Server
-from swarmctl.fleet.observe.deployment import HOLD_FILE, ROSTER_FILE, UNFINISHED_FILE, config_in, read_deployment
-from swarmctl.fleet.observe.survey import Survey
+from swarmctl.fleet.machine.facts import Facts, RunningProcess
+from swarmctl.fleet.observe.deployment import HOLD_FILE, ROSTER_FILE, config_in, read_deployment
+from swarmctl.fleet.observe.survey import FleetSurvey
 from swarmctl.fleet.plan import steps
 from swarmctl.fleet.plan.up import PlanInputs, plan_up
-from swarmctl.fleet.program import Program
-from swarmctl.fleet.supervisor.folders import LAUNCH_FILE
-from swarmctl.fleet.supervisor.launch import AgentReport, Launch, Report
+from swarmctl.fleet.programs.source import Program
+from swarmctl.fleet.supervisor.launch import Launch
 from swarmctl.model.errors import Unavailable
+from swarmctl.replica.server_files import LAUNCH_FILE, UNFINISHED_FILE, AgentReport, SupervisorReport
 
 
 def inventory(servers="a b c", count=6, agents="", more=""):
@@ -46,7 +46,7 @@ class Servers:
         facts = {name: self.facts.get(name, Facts()) for name in names}
         deployment = read_deployment({name: found.files for name, found in facts.items()})
         failures = {name: Unavailable("No route.") for name in self.dead if name in deployment.roster.keys() - skip}
-        return Survey(
+        return FleetSurvey(
             {name: Server(name) for name in names}, facts, failures, deployment, {name: Server(name) for name in skip}
         )
 
@@ -101,14 +101,14 @@ class Servers:
                 case steps.Install(names):
                     for name in names:
                         self.change(name, releases=self.facts.get(name, Facts()).releases | {release})
-                case steps.Write(names, files):
+                case steps.WriteConfigFiles(names, files):
                     for name in names:
                         self.write(name, files)
                 case steps.Halt():
                     self._halt(step)
                 case steps.Switch():
                     yield from self._switch(step)
-                case steps.Commit(replicas):
+                case steps.CommitSwitch(replicas):
                     for name in replicas:
                         self.write(name, {HOLD_FILE: ""})
                         yield
@@ -148,7 +148,7 @@ class Servers:
                     for server, actions in (pair for wave in waves for pair in wave.items()):
                         self._agent_actions(server, actions)
                         yield
-                case steps.Purge(names, roster):
+                case steps.PurgeServers(names, roster):
                     for name in names:
                         assert not self.facts.pop(name).replicas
                     yield
@@ -186,7 +186,7 @@ class Servers:
             assert facts.release in facts.releases and config_in(facts.files).by_name[name].server == server
             self.holdings.setdefault((server, name), set())
             self.migrated |= {(server, name)} if formats_of(facts.release) > (1, 1) else set()
-        self.change(server, replicas={**facts.replicas, **dict.fromkeys(names, Process(2, facts.release))})
+        self.change(server, replicas={**facts.replicas, **dict.fromkeys(names, RunningProcess(2, facts.release))})
 
     def _wave(self, wave):
         config, before = wave.expected.config, self.config
@@ -210,9 +210,11 @@ class Servers:
         elif actions.supervised:
             launch = Launch.from_json(facts.files[LAUNCH_FILE])
             agents = {
-                name: AgentReport(launch.fingerprint(name), "running", 9, 0, 0, None, True) for name in launch.seats
+                name: AgentReport(launch.fingerprint(name), "running", 9, 0, 0, None, True) for name in launch.bindings
             }
             supervisor = (
-                facts.supervisor if facts.supervisor and not actions.former_release else Process(3, facts.release)
+                facts.supervisor
+                if facts.supervisor and not actions.former_release
+                else RunningProcess(3, facts.release)
             )
-            self.change(server, supervisor=supervisor, agent_report=Report(3, agents).to_json())
+            self.change(server, supervisor=supervisor, agent_report=SupervisorReport(3, agents).to_json())

@@ -7,10 +7,10 @@ from swarmctl.fleet.inventory.reader import inventory_from
 from swarmctl.fleet.observe.deployment import SECRET_FILE
 from swarmctl.fleet.plan import steps
 from swarmctl.fleet.plan.placement import place_agents
-from swarmctl.fleet.supervisor.folders import LAUNCH_FILE
 from swarmctl.fleet.supervisor.launch import Launch
 from swarmctl.model.scopes import Scope
 from swarmctl.protocol.wire.handshake import http_token
+from swarmctl.replica.server_files import LAUNCH_FILE
 from tests.fleet.plan.imaginary import Servers
 from tests.fleet.plan.test_up import harm, lines, running, waves
 
@@ -72,5 +72,5 @@ def test_the_secret_that_unconfined_agents_could_read_is_replaced_wherever_up_is
         servers.up(grouped(), cut_after=cut)
         servers.up(grouped())
         assert {facts.files[SECRET_FILE] for facts in servers.facts.values()} == {"s3cret\n"}
-        seats = Launch.from_json(servers.facts["a"].files[LAUNCH_FILE]).seats
-        assert seats["planner-1"].token == http_token("s3cret", "planner-1")
+        bindings = Launch.from_json(servers.facts["a"].files[LAUNCH_FILE]).bindings
+        assert bindings["planner-1"].token == http_token("s3cret", "planner-1")

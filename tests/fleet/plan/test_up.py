@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from swarmctl.fleet.facts import Facts
+from swarmctl.fleet.machine.facts import Facts
 from swarmctl.fleet.plan import steps
 from swarmctl.model.errors import InvalidInput, NewerFormat, SwarmError
 from tests.fleet.plan.imaginary import Servers, inventory

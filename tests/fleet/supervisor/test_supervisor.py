@@ -10,29 +10,32 @@ from dataclasses import replace
 import pytest
 
 from swarmctl.fleet.local.agents import LocalAgents
-from swarmctl.fleet.supervisor.folders import LAUNCH_FILE, Folders, replace_file
-from swarmctl.fleet.supervisor.launch import GroupLaunch, Launch, Report, Seat
+from swarmctl.fleet.supervisor.folders import ServerFolders, replace_file
+from swarmctl.fleet.supervisor.launch import GroupLaunch, Launch, ReplicaBinding
+from swarmctl.replica.server_files import LAUNCH_FILE, SupervisorReport
 from tests.support.waiting import is_running, wait_for
 
 
 class Server:
     def __init__(self, folder, port):
-        self.folders = Folders(folder, folder, folder)
+        self.folders = ServerFolders(folder, folder, folder)
         (self.folders.builds / "b").mkdir(parents=True)
         self.group = GroupLaunch("b", (), {}, (), 60, 0.1)
-        self.seats = {"agent-1": Seat("agent-1", "127.0.0.1", port, "the-token")}
+        self.bindings = {"agent-1": ReplicaBinding("agent-1", "127.0.0.1", port, "the-token")}
         self.process = None
 
     def run(self, script, **changes):
         self.group = replace(self.group, **{"command": ("/bin/sh", "-c", script), **changes})
-        replace_file(self.folders.config / LAUNCH_FILE, Launch("s1", {"agent": self.group}, self.seats).to_json())
+        replace_file(self.folders.config / LAUNCH_FILE, Launch("s1", {"agent": self.group}, self.bindings).to_json())
         if self.process is None or self.process.poll() is not None:
             command = [sys.executable, "-m", "swarmctl.fleet.supervisor", *self.folders.arguments, "supervise"]
             self.process = subprocess.Popen(command)
 
     def reaches(self, state):
         def reported():
-            report = Report.from_json(self.folders.report.read_text()) if self.folders.report.exists() else None
+            report = (
+                SupervisorReport.from_json(self.folders.report.read_text()) if self.folders.report.exists() else None
+            )
             agent = report and report.supervisor_pid == self.process.pid and report.agents.get("agent-1")
             return agent if agent and agent.state == state else None
 

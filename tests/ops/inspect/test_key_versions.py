@@ -2,7 +2,7 @@ from swarmctl.model import kinds
 from swarmctl.model.packing import pack
 from swarmctl.model.slot import Slot, Version
 from swarmctl.model.values import encode
-from swarmctl.ops.inspect.key_versions import Holding, compare, merged
+from swarmctl.ops.inspect.key_versions import KeyCopy, compare, merged
 
 
 def slot(actor, counter, value=b"\x01", **seen):
@@ -10,7 +10,7 @@ def slot(actor, counter, value=b"\x01", **seen):
 
 
 def compared(*held):
-    holdings = [Holding([f"agent-{number}"], slots) for number, slots in enumerate(held, 1)]
+    holdings = [KeyCopy([f"agent-{number}"], slots) for number, slots in enumerate(held, 1)]
     return compare(holdings, merged(holdings))
 
 

@@ -8,7 +8,7 @@ import pytest
 import swarmctl
 from swarmctl.client.blocking import Swarm
 from swarmctl.fleet.apply import rollout
-from swarmctl.fleet.code import PACKAGE
+from swarmctl.fleet.hosts.code import PACKAGE
 from swarmctl.model.errors import AccessDenied, SwarmError
 from tests.support.ledger import Ledger
 

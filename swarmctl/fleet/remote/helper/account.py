@@ -8,7 +8,7 @@ from pathlib import Path
 
 from swarmctl.fleet.remote.helper.layout import Layout
 from swarmctl.fleet.remote.helper.system import Ownership, names_in, read, run, write
-from swarmctl.fleet.supervisor.folders import LAUNCH_FILE
+from swarmctl.replica.server_files import LAUNCH_FILE
 
 
 def faults(layout: Layout) -> list[str]:

@@ -27,10 +27,10 @@ def apply(layout: Layout, units: Sequence[AgentUnit]) -> None:
     for name in leaving:
         _uninstall(layout, name)
     _establish(layout, list(wanted))
-    folders.orders.mkdir(0o700, exist_ok=True)
+    folders.specs.mkdir(0o700, exist_ok=True)
     for name, unit in wanted.items():
-        if read(folders.orders / name) != unit.orders:
-            write(folders.orders / name, unit.orders.encode(), (0, 0, 0o600))
+        if read(folders.specs / name) != unit.spec:
+            write(folders.specs / name, unit.spec.encode(), (0, 0, 0o600))
     stale = [unit for unit in units if read(UNITS / layout.agent_unit(unit.agent)) != unit.text]
     for unit in stale:
         write(UNITS / layout.agent_unit(unit.agent), unit.text.encode())
@@ -52,7 +52,7 @@ def amiss(layout: Layout, units: Sequence[AgentUnit]) -> list[str]:
         is_held = loaded.get(file, {}).get("ActiveState") in ("active", "activating", "deactivating")
         return (
             read(UNITS / file) == unit.text
-            and read(layout.folders.orders / name) == unit.orders
+            and read(layout.folders.specs / name) == unit.spec
             and services.is_enabled(file)
             and _has_folder(layout, name)
             and (is_held or _has_finished(layout, name))
@@ -103,13 +103,13 @@ def _stop(layout: Layout, names: Sequence[str]) -> None:
 
 
 def _uninstall(layout: Layout, name: str) -> None:
-    (layout.folders.orders / name).unlink(missing_ok=True)
+    (layout.folders.specs / name).unlink(missing_ok=True)
     (UNITS / layout.agent_unit(name)).unlink(missing_ok=True)
 
 
 def _installed(layout: Layout) -> list[str]:
     units = (path.name for folder in (UNITS, services.AT_BOOT) for path in folder.glob(layout.agent_unit("?*")))
-    return sorted({*map(replica_of, units), *names_in(layout.folders.orders)})
+    return sorted({*map(replica_of, units), *names_in(layout.folders.specs)})
 
 
 def _establish(layout: Layout, names: Sequence[str]) -> None:
@@ -159,7 +159,7 @@ def _delete(folder: Path) -> None:
 
 
 def _fingerprint(layout: Layout, name: str) -> object:
-    return _field(layout.folders.orders / name, "fingerprint")
+    return _field(layout.folders.specs / name, "fingerprint")
 
 
 def _has_finished(layout: Layout, name: str) -> bool:

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Mapping, Sequence
 from typing import Generic, TypeVar
 
-from swarmctl.fleet.facts import Facts
+from swarmctl.fleet.machine.facts import Facts
 from swarmctl.model.frozen import frozen
 from swarmctl.model.records import fields_of
 
@@ -138,7 +138,7 @@ class AgentUnit:
     agent: str
     text: str
     fingerprint: str
-    orders: str
+    spec: str
 
 
 @frozen

@@ -3,7 +3,7 @@
 import zlib
 from pathlib import Path
 
-from swarmctl.fleet.supervisor.folders import Folders
+from swarmctl.fleet.supervisor.folders import ServerFolders
 
 PYTHON = "/usr/bin/python3"
 RUN_MODULE = (PYTHON, "-E", "-S", "-m")
@@ -23,7 +23,7 @@ class Layout:
         self.config = Path("/etc/swarmctl", swarm)
         self.data = Path("/var/lib/swarmctl", swarm)
         self.runtime = Path("/run/swarmctl", swarm)
-        self.folders = Folders(self.config, self.data, self.runtime)
+        self.folders = ServerFolders(self.config, self.data, self.runtime)
         self.code = Path("/opt/swarmctl", swarm)
         self.releases = self.code / "releases"
         self.current = self.code / "current"

@@ -5,7 +5,7 @@ import shutil
 import time
 from collections.abc import Sequence
 
-from swarmctl.fleet.remote.helper.system import Failure, run
+from swarmctl.fleet.remote.helper.system import CallFailed, run
 
 APT = ("apt-get", "-qq", "-o", "DPkg::Lock::Timeout=300")
 LOCK_SECONDS = 300
@@ -44,7 +44,7 @@ def _update_lists() -> None:
     while time.monotonic() < deadline:
         try:
             run(*APT, "update")
-        except Failure as failure:
+        except CallFailed as failure:
             if "Could not get lock" in str(failure):  # apt's own timeout does not cover this lock
                 time.sleep(1)
                 continue

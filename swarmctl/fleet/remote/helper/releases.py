@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 from swarmctl.fleet.remote.helper.layout import RUN_MODULE, Layout
-from swarmctl.fleet.remote.helper.system import Failure, flush, names_in, run
+from swarmctl.fleet.remote.helper.system import CallFailed, flush, names_in, run
 
 
 def install(layout: Layout, release: str, data: bytes) -> None:
@@ -32,7 +32,7 @@ def install(layout: Layout, release: str, data: bytes) -> None:
 
 def activate(layout: Layout, release: str) -> None:
     if release not in names_in(layout.releases):
-        raise Failure(f"Release {release} is not installed. Run `swarmctl up`.")
+        raise CallFailed(f"Release {release} is not installed. Run `swarmctl up`.")
     draft = layout.code / ".current"
     draft.unlink(missing_ok=True)
     draft.symlink_to(f"{layout.releases.name}/{release}")

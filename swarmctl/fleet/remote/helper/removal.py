@@ -5,15 +5,15 @@ import os
 
 from swarmctl.fleet.remote.helper import account, agents, services, volumes, wireguard
 from swarmctl.fleet.remote.helper.layout import UNITS, Layout
-from swarmctl.fleet.remote.helper.system import Failure, remove, run
+from swarmctl.fleet.remote.helper.system import CallFailed, remove, run
 
 
 def purge(layout: Layout, server: str) -> None:
     owner = wireguard.owner(layout)
     if owner not in (None, server):
-        raise Failure(f"This machine is {owner}, so nothing was removed from it. Check the inventory's addresses.")
+        raise CallFailed(f"This machine is {owner}, so nothing was removed from it. Check the inventory's addresses.")
     if volume := volumes.missing(layout):
-        raise Failure(f"{volume} is not mounted, so the data on it can't be removed. Mount it, and try again.")
+        raise CallFailed(f"{volume} is not mounted, so the data on it can't be removed. Mount it, and try again.")
     replicas = services.replica_names(layout, services.show(layout.replica_unit("*")))
     agents.remove_all_but(layout, ())
     services.stop([layout.agents_slice, layout.agents_unit, *map(layout.replica_unit, replicas)])

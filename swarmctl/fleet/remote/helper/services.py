@@ -7,9 +7,18 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from swarmctl.fleet.facts import Process
+from swarmctl.fleet.machine.facts import RunningProcess
 from swarmctl.fleet.remote.helper.layout import UNITS, Layout, replica_of
-from swarmctl.fleet.remote.helper.system import Failure, bound_sockets, flush, last_lines, names_in, remove, run, write
+from swarmctl.fleet.remote.helper.system import (
+    CallFailed,
+    bound_sockets,
+    flush,
+    last_lines,
+    names_in,
+    remove,
+    run,
+    write,
+)
 from swarmctl.fleet.supervisor.folders import link_supervisor
 
 AT_BOOT = UNITS / "multi-user.target.wants"
@@ -41,7 +50,7 @@ def replica_names(layout: Layout, loaded: dict[str, dict[str, str]]) -> list[str
     return sorted({*map(replica_of, units), *stored})
 
 
-def process(layout: Layout, unit: str, loaded: dict[str, dict[str, str]]) -> Process | None:
+def process(layout: Layout, unit: str, loaded: dict[str, dict[str, str]]) -> RunningProcess | None:
     """A process works in the folder of the release that it was started from."""
     pid = int(loaded.get(unit, {}).get("MainPID", 0))
     if not pid or not is_enabled(unit):
@@ -50,7 +59,7 @@ def process(layout: Layout, unit: str, loaded: dict[str, dict[str, str]]) -> Pro
         folder = Path(os.readlink(f"/proc/{pid}/cwd"))
     except OSError:
         return None
-    return Process(pid, folder.name if folder.parent == layout.releases.resolve() else None)
+    return RunningProcess(pid, folder.name if folder.parent == layout.releases.resolve() else None)
 
 
 def start(units: Sequence[str]) -> None:
@@ -66,7 +75,7 @@ def start_replicas(layout: Layout, names: Sequence[str]) -> None:
         listening = bound_sockets("tcp").keys()
         for unit, state in list(waiting.items()):
             if not os.path.exists(f"/proc/{state['MainPID']}"):
-                raise Failure(f"{replica_of(unit)} stopped as it started: {why_failed(state, lines=1)}")
+                raise CallFailed(f"{replica_of(unit)} stopped as it started: {why_failed(state, lines=1)}")
             if listening & _open_files(state["MainPID"]):
                 del waiting[unit]
         time.sleep(0.1 if waiting else 0)

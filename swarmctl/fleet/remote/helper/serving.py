@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 
-from swarmctl.fleet.disk import full_disk
+from swarmctl.fleet.machine.disk import full_disk
 from swarmctl.fleet.remote.helper import (
     account,
     agents,
@@ -25,7 +25,7 @@ from swarmctl.fleet.remote.helper import (
 )
 from swarmctl.fleet.remote.helper.calls import LENGTHS, Reply, Request, frame
 from swarmctl.fleet.remote.helper.layout import Layout
-from swarmctl.fleet.remote.helper.system import PATH, Failure
+from swarmctl.fleet.remote.helper.system import PATH, CallFailed
 from swarmctl.model.records import decode_as
 
 HEARTBEAT_SECONDS = 15
@@ -58,7 +58,7 @@ def _answer(layout: Layout, request: Request, data: bytes) -> None:
     try:
         result = _perform(layout, decode_as(getattr(calls, request.kind), {**request.fields, "data": data}))
         answer = frame(Reply(request.id), result) if type(result) is bytes else frame(Reply(request.id, result))
-    except Failure as error:
+    except CallFailed as error:
         answer = frame(Reply(request.id, error=str(error)))
     except OSError as error:
         full = full_disk(error, (layout.releases, layout.config, layout.data, layout.runtime))

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from swarmctl.fleet.remote.helper.layout import RUN_MODULE, Layout
-from swarmctl.fleet.remote.helper.system import PATH, Failure
+from swarmctl.fleet.remote.helper.system import PATH, CallFailed
 from swarmctl.fleet.supervisor.folders import MODULE, link_supervisor
 
 CHUNK_BYTES = 1 << 20
@@ -53,7 +53,7 @@ class _Program:
         chunk = os.read(self._process.stdout.fileno(), size)
         if not chunk and (status := self._process.wait()):
             self._complaints.seek(max(0, self._complaints.seek(0, os.SEEK_END) - COMPLAINT_BYTES))
-            raise Failure(self._complaints.read().decode(errors="replace").strip() or f"It exited with {status}.")
+            raise CallFailed(self._complaints.read().decode(errors="replace").strip() or f"It exited with {status}.")
         return chunk
 
     def shutdown(self, how: int) -> None:
@@ -74,7 +74,7 @@ def dial(host: str, port: int) -> int:
     try:
         connection = socket.create_connection((host, port), DIAL_SECONDS)
     except OSError as error:
-        raise Failure((error.strerror or "no answer in time").lower()) from None
+        raise CallFailed((error.strerror or "no answer in time").lower()) from None
     connection.settimeout(None)
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return _add(connection)
@@ -92,7 +92,7 @@ def run_program(command: Sequence[str]) -> int:
 def run_command(layout: Layout, arguments: Sequence[str], stdin: bytes, as_root: bool) -> int:
     """One of the supervisor's."""
     if not layout.current.is_dir():
-        raise Failure("The swarm's code is not installed. Run `swarmctl up`.")
+        raise CallFailed("The swarm's code is not installed. Run `swarmctl up`.")
     link_supervisor(layout.current)
     return run_module(layout, layout.current, MODULE, arguments, stdin, "root" if as_root else None)
 

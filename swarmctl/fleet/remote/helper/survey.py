@@ -8,7 +8,7 @@ import time
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
-from swarmctl.fleet.facts import Facts, Platform, SystemFacts
+from swarmctl.fleet.machine.facts import Facts, Platform, SystemFacts
 from swarmctl.fleet.remote.helper import account, packages, services, volumes, wireguard
 from swarmctl.fleet.remote.helper.layout import UNITS, Layout
 from swarmctl.fleet.remote.helper.system import bound_sockets, names_in, read, run

@@ -13,7 +13,7 @@ Ownership = tuple[int, int, int]
 """A user, a group and a mode."""
 
 
-class Failure(Exception):
+class CallFailed(Exception):
     """Its text is shown to the user, after the server's name."""
 
 
@@ -23,10 +23,10 @@ def run(*command: str, stdin: str = "", check: bool = True) -> str:
         done = subprocess.run(command, input=stdin, capture_output=True, text=True, errors="replace")
     except FileNotFoundError:
         if check:
-            raise Failure(f"`{command[0]}` is not installed. Run `swarmctl up`.") from None
+            raise CallFailed(f"`{command[0]}` is not installed. Run `swarmctl up`.") from None
         return ""
     if check and done.returncode:
-        raise Failure(f"`{' '.join(command)}` failed: {last_lines(done.stderr or done.stdout)}")
+        raise CallFailed(f"`{' '.join(command)}` failed: {last_lines(done.stderr or done.stdout)}")
     return done.stdout
 
 

@@ -3,10 +3,10 @@
 import json
 import re
 
-from swarmctl.fleet.facts import Interface, Peer, WireGuard
+from swarmctl.fleet.machine.facts import Interface, Peer, WireGuard
 from swarmctl.fleet.remote.helper.layout import MESH_HEADER, Layout
 from swarmctl.fleet.remote.helper.services import enable, is_enabled, show, why_failed
-from swarmctl.fleet.remote.helper.system import Failure, read, run, write
+from swarmctl.fleet.remote.helper.system import CallFailed, read, run, write
 
 _SECRET_LINE = re.compile(r"^.*(privatekey|presharedkey).*\n?", re.IGNORECASE | re.MULTILINE)
 _KEY = re.compile(r"^\s*PrivateKey\s*=\s*([A-Za-z0-9+/]{43}=)", re.IGNORECASE | re.MULTILINE)
@@ -51,9 +51,9 @@ def configure(layout: Layout, config: str, restart: bool, fresh_key: bool = Fals
         stop(layout)
         try:
             run("systemctl", "start", layout.mesh_unit)
-        except Failure:
+        except CallFailed:
             cause = why_failed(show(layout.mesh_unit)[layout.mesh_unit])
-            raise Failure(f"WireGuard did not start: {cause}") from None
+            raise CallFailed(f"WireGuard did not start: {cause}") from None
     else:
         settings = _WG_QUICK_LINE.sub("", read(layout.mesh_config) or "")
         run("wg", "syncconf", layout.interface, "/dev/stdin", stdin=settings)

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 from collections.abc import Mapping
 
-from swarmctl.fleet.concurrency import attempt_each
+from swarmctl.fleet.hosts.concurrency import attempt_each
 from swarmctl.fleet.remote.helper import calls
 from swarmctl.fleet.remote.helper.layout import Layout
 from swarmctl.fleet.remote.host import RemoteHost

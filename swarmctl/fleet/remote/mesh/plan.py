@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from ipaddress import IPv4Address, ip_interface
 
-from swarmctl.fleet.facts import Interface, Peer, SystemFacts
-from swarmctl.fleet.host import Absent
+from swarmctl.fleet.hosts.host import AbsentServers
 from swarmctl.fleet.inventory.records import Mesh
+from swarmctl.fleet.machine.facts import Interface, Peer, SystemFacts
 from swarmctl.fleet.remote.helper.layout import MESH_HEADER, Layout
 from swarmctl.model.errors import InvalidInput
 from swarmctl.model.frozen import frozen
@@ -23,7 +23,7 @@ SESSION_SECONDS = 180
 
 
 @frozen
-class Node:
+class MeshNode:
     server: str
     address: str
     endpoint: str
@@ -39,17 +39,17 @@ class Node:
 @frozen
 class MeshDesign:
     settings: Mesh
-    nodes: Mapping[str, Node]
-    absent: tuple[Node, ...] = ()
+    nodes: Mapping[str, MeshNode]
+    absent: tuple[MeshNode, ...] = ()
 
     @property
     def mtu(self) -> int:
         return self.settings.mtu or DEFAULT_MTU
 
-    def peers_of(self, server: str) -> list[Node]:
+    def peers_of(self, server: str) -> list[MeshNode]:
         return [node for name, node in sorted(self.nodes.items()) if name != server]
 
-    def all_peers_of(self, server: str) -> list[Node]:
+    def all_peers_of(self, server: str) -> list[MeshNode]:
         return sorted([*self.peers_of(server), *self.absent], key=lambda node: node.server)
 
     def with_keys(self, keys: Mapping[str, str]) -> MeshDesign:
@@ -78,7 +78,7 @@ class Drift:
 
 
 def design_mesh(
-    settings: Mesh, systems: Mapping[str, SystemFacts], taken: Mapping[str, str], absent: Absent
+    settings: Mesh, systems: Mapping[str, SystemFacts], taken: Mapping[str, str], absent: AbsentServers
 ) -> MeshDesign:
     """`taken` holds the addresses that the swarm's configuration gives out, also to servers that are leaving."""
     network = settings.network
@@ -105,7 +105,7 @@ def design_mesh(
         if not (address := addresses.get(server) or next(free, "")):
             raise InvalidInput(f"{network} has no address left for {server}. Give `mesh.network` a shorter prefix.")
         host = f"[{system.endpoint}]" if ":" in system.endpoint else system.endpoint
-        nodes[server] = Node(server, address, f"{host}:{settings.port}", system.wireguard.public_key)
+        nodes[server] = MeshNode(server, address, f"{host}:{settings.port}", system.wireguard.public_key)
     return MeshDesign(settings, nodes, tuple(away))
 
 
@@ -159,16 +159,16 @@ def had_another_working_config(design: MeshDesign, server: str, system: SystemFa
     return in_touch and found.key_is_kept and found.config != design.config(server)
 
 
-def _has_peers(live: Interface, wanted: list[Node]) -> bool:
+def _has_peers(live: Interface, wanted: list[MeshNode]) -> bool:
     """Endpoints are left out, since WireGuard follows a peer to wherever its packets come from."""
     found = {(peer.public_key, peer.allowed, peer.keepalive, peer.has_preshared_key) for peer in live.peers}
     return found == {(node.public_key, f"{node.address}/32", node.keepalive, False) for node in wanted}
 
 
-def _configured_peers(system: SystemFacts) -> list[Node]:
+def _configured_peers(system: SystemFacts) -> list[MeshNode]:
     peer = r"^# (\S+)\n\[Peer\]\nPublicKey = (\S+)\nAllowedIPs = (\S+)/32\n(?:Endpoint = (\S+)$)?"
     found = re.findall(peer, system.wireguard.config or "", re.MULTILINE)
-    return [Node(server, address, endpoint, key) for server, key, address, endpoint in found]
+    return [MeshNode(server, address, endpoint, key) for server, key, address, endpoint in found]
 
 
 def _configured_address(system: SystemFacts) -> IPv4Address | None:

@@ -12,9 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from swarmctl.fleet.supervisor.build import is_finished
-from swarmctl.fleet.supervisor.confined.history import History
-from swarmctl.fleet.supervisor.folders import Folders
+from swarmctl.fleet.supervisor.confined.history import AgentHistory
+from swarmctl.fleet.supervisor.folders import ServerFolders
 from swarmctl.model.groups import agent_order
 
 MOST_RESERVE = 2 << 30
@@ -29,23 +28,23 @@ class Usage(NamedTuple):
     total: int
 
 
-class Room(NamedTuple):
+class DiskSpace(NamedTuple):
     free: int
     reserve: int
     inode_bytes: int
     """Running out of inodes is as bad, so each counts for its share of the disk."""
 
 
-def room_in(folder: Path) -> Room:
+def room_in(folder: Path) -> DiskSpace:
     disk = os.statvfs(folder)
     size, free = disk.f_blocks * disk.f_frsize, disk.f_bavail * disk.f_frsize
     inode_bytes = size // disk.f_files if disk.f_files else 0
-    return Room(
+    return DiskSpace(
         min(free, disk.f_favail * inode_bytes) if inode_bytes else free, min(size // 4, MOST_RESERVE), inode_bytes
     )
 
 
-def culprit(usages: Mapping[str, Usage], room: Room) -> str | None:
+def culprit(usages: Mapping[str, Usage], room: DiskSpace) -> str | None:
     """Only one that is writing, and holds enough to matter: the disk may be low for other reasons."""
     enough = max(min(room.reserve // 16, room.free // 2), 1 << 20)
     suspects = [name for name, usage in usages.items() if usage.recent and usage.total >= enough]
@@ -58,7 +57,7 @@ def culprit(usages: Mapping[str, Usage], room: Room) -> str | None:
 
 
 class DiskGuard:
-    def __init__(self, folders: Folders, cgroup: Path, units: str) -> None:
+    def __init__(self, folders: ServerFolders, cgroup: Path, units: str) -> None:
         self._folders, self._cgroup, self._units = folders, cgroup, units
         self._excused_at: int | None = None
         """The free space at which no agent was found to blame."""
@@ -81,7 +80,7 @@ class DiskGuard:
             self._excused_at = None if self._evict(room) else room.free
         return max((room.free - floor) / FASTEST_WRITING, 0.002)
 
-    def _evict(self, room: Room) -> bool:
+    def _evict(self, room: DiskSpace) -> bool:
         _freeze(self._cgroup, True)
         try:
             usages = {name: self._usage(name, room.inode_bytes) for name in os.listdir(self._folders.private_folders)}
@@ -92,7 +91,7 @@ class DiskGuard:
             _freeze(self._cgroup, False)
         cause = f"filled the disk with {usages[agent].total >> 20:,} MiB, which were deleted"
         print(f"{agent} {cause}", flush=True)
-        History(self._folders.histories / agent).blame(cause)
+        AgentHistory(self._folders.histories / agent).blame(cause)
         # While it is frozen, or its next run would begin among the deletions.
         subprocess.run(["find", *self._places(agent), "-xdev", "-mindepth", "1", "-delete"])
         subprocess.run(["systemctl", "kill", "--signal=KILL", self._unit(agent)], capture_output=True)
@@ -111,7 +110,7 @@ class DiskGuard:
         builds = [
             path for path in self._folders.builds.glob("*") if number == 0 and path.name.split(".")[1:2] == [group]
         ]
-        unfinished = [path for path in builds if path.is_dir() and not is_finished(self._folders, path.name)]
+        unfinished = [path for path in builds if path.is_dir() and not self._folders.build_marker(path.name).exists()]
         return [self._folders.private_folders / agent / part for part in ("work", "home", "tmp")] + unfinished
 
     def _usage(self, agent: str, inode_bytes: int) -> Usage:

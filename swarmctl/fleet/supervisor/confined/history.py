@@ -18,10 +18,10 @@ from pathlib import Path
 from swarmctl.fleet.supervisor.backoff import CRASH_LOOP, STEADY_SECONDS, delay_after
 from swarmctl.fleet.supervisor.confined import ERROR, INFO, WARNING
 from swarmctl.fleet.supervisor.folders import replace_file
-from swarmctl.fleet.supervisor.launch import AgentReport
-from swarmctl.fleet.supervisor.orders import Orders
+from swarmctl.fleet.supervisor.process_spec import ProcessSpec
 from swarmctl.model.frozen import frozen
 from swarmctl.model.records import decode_as
+from swarmctl.replica.server_files import AgentReport
 
 
 @frozen
@@ -37,11 +37,11 @@ class Past:
     """Of the next start, by the monotonic clock."""
 
 
-class History:
+class AgentHistory:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def report(self, orders: Orders) -> AgentReport:
+    def report(self, spec: ProcessSpec) -> AgentReport:
         # In this order, and written in the other, so that a crash is never missed between the two.
         pid, started = self._running()
         past = self._past()
@@ -53,9 +53,9 @@ class History:
             state = "stopping" if (self._folder / "stopping").exists() else "running"
         else:
             state = "waiting" if past.state == "restarting" and time.monotonic() > past.not_before + 5 else past.state
-        proven = past.state == "finished" or max(run, past.longest_run) >= orders.probation
+        proven = past.state == "finished" or max(run, past.longest_run) >= spec.probation
         since = started if pid else past.since
-        return AgentReport(orders.fingerprint, state, pid, since, past.crashes, past.last_exit, proven, orders.source)
+        return AgentReport(spec.fingerprint, state, pid, since, past.crashes, past.last_exit, proven, spec.source)
 
     def blame(self, cause: str) -> None:
         """Say why the agent is about to be killed."""
@@ -122,5 +122,5 @@ def _is_being_stopped(unit: str) -> bool:
 
 if __name__ == "__main__":
     ending = [os.environ.get(name, "") for name in ("SERVICE_RESULT", "EXIT_CODE", "EXIT_STATUS")]
-    ended = History(Path(sys.argv[1])).record_end(ending[0], ending[1], ending[2], _is_being_stopped(sys.argv[2]))
+    ended = AgentHistory(Path(sys.argv[1])).record_end(ending[0], ending[1], ending[2], _is_being_stopped(sys.argv[2]))
     print("<{}>{}".format(*ended))

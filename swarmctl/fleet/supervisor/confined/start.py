@@ -1,6 +1,6 @@
 """An agent's first instants, as its own user and already confined. It ends by becoming the agent's program.
 
-Its orders come on standard input, because a unit's environment is there for any user to read.
+Its spec come on standard input, because a unit's environment is there for any user to read.
 """
 
 import os
@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from swarmctl.fleet.supervisor.confined import ERROR, INFO, OUT
-from swarmctl.fleet.supervisor.orders import SETUP_HOME, MaskedLines, Orders, link_build
+from swarmctl.fleet.supervisor.process_spec import SETUP_HOME, MaskedLines, ProcessSpec, link_build
 
 CANNOT_START = 127
 _ENTRY_CHARACTERS = 10_000
@@ -20,39 +20,39 @@ _ENTRY_CHARACTERS = 10_000
 
 
 def start(build: str, folder: str) -> NoReturn:
-    orders = Orders.from_json(sys.stdin.buffer.read())
+    spec = ProcessSpec.from_json(sys.stdin.buffer.read())
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     log, program = os.dup(2), None
     try:
-        if orders.port:
-            _wait_for_turn(orders)
+        if spec.port:
+            _wait_for_turn(spec)
             link_build(build, folder)
             os.write(log, f"<{INFO}>started, pid {os.getpid()}\n".encode())
-            _mask_output(orders)
+            _mask_output(spec)
         else:
             os.environ["HOME"] = f"{build}/{SETUP_HOME}"
             os.makedirs(os.environ["HOME"], exist_ok=True)
         os.chdir(folder)
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and that is inherited
             signal.signal(number, signal.SIG_DFL)
-        program = orders.command[0]
-        os.execvpe(program, orders.command, orders.environment(folder))
+        program = spec.command[0]
+        os.execvpe(program, spec.command, spec.environment(folder))
     except OSError as error:
-        prefix, what = f"<{ERROR}>" if orders.port else "", program or f"from {error.filename}"
+        prefix, what = f"<{ERROR}>" if spec.port else "", program or f"from {error.filename}"
         os.write(log, f"{prefix}can't start {what}: {error.strerror}\n".encode(errors="replace"))
         sys.exit(CANNOT_START)
 
 
-def _wait_for_turn(orders: Orders) -> None:
+def _wait_for_turn(spec: ProcessSpec) -> None:
     """systemd's own backoff needs version 254."""
     time.sleep(max(0, float(os.environ.pop("SWARMCTL_NOT_BEFORE", 0)) - time.monotonic()))
-    while not orders.replica_listens():
+    while not spec.replica_listens():
         time.sleep(0.1)
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
         manager.sendto(b"READY=1", os.environ.pop("NOTIFY_SOCKET").replace("@", "\0", 1))
 
 
-def _mask_output(orders: Orders) -> None:
+def _mask_output(spec: ProcessSpec) -> None:
     """From here on, output reaches the journal through a second process, which ends when the agent's last does."""
     source, sink = os.pipe()
     if not (child := os.fork()):
@@ -60,7 +60,7 @@ def _mask_output(orders: Orders) -> None:
             signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the agent still prints during its grace
             if not os.fork():  # an orphan, so that the agent never waits for it
                 os.close(sink)
-                _copy(source, MaskedLines(orders))
+                _copy(source, MaskedLines(spec))
         finally:
             os._exit(0)
     os.waitpid(child, 0)

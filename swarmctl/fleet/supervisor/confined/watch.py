@@ -7,41 +7,41 @@ from contextlib import suppress
 from pathlib import Path
 
 from swarmctl.fleet.supervisor.confined.disk_guard import DiskGuard
-from swarmctl.fleet.supervisor.confined.history import History
-from swarmctl.fleet.supervisor.folders import Folders, replace_file
-from swarmctl.fleet.supervisor.launch import AgentReport, Report
-from swarmctl.fleet.supervisor.orders import Orders
+from swarmctl.fleet.supervisor.confined.history import AgentHistory
+from swarmctl.fleet.supervisor.folders import ServerFolders, replace_file
+from swarmctl.fleet.supervisor.process_spec import ProcessSpec
 from swarmctl.model.removal import REMOVED_MARK
+from swarmctl.replica.server_files import AgentReport, SupervisorReport
 
 REPORT_SECONDS = 0.2
 
 
 class Reporter:
-    def __init__(self, folders: Folders) -> None:
+    def __init__(self, folders: ServerFolders) -> None:
         self._folders = folders
-        self._orders: dict[Path, tuple[int, Orders]] = {}
-        self._reported: Report | None = None
+        self._spec: dict[Path, tuple[int, ProcessSpec]] = {}
+        self._reported: SupervisorReport | None = None
 
     def write(self) -> None:
         agents: dict[str, AgentReport] = {}
-        for path in self._folders.orders.glob("[!.]*"):
+        for path in self._folders.specs.glob("[!.]*"):
             with suppress(OSError, ValueError, TypeError):
-                agents[path.name] = History(self._folders.histories / path.name).report(self._orders_in(path))
-        report = Report(os.getpid(), agents)
+                agents[path.name] = AgentHistory(self._folders.histories / path.name).report(self._spec_in(path))
+        report = SupervisorReport(os.getpid(), agents)
         if report != self._reported or not self._folders.report.exists():
             with suppress(OSError):
                 # The replicas read it for their metrics, and nobody else can enter the folder.
                 replace_file(self._folders.report, report.to_json(), durable=False, mode=0o644)
                 self._reported = report
 
-    def _orders_in(self, path: Path) -> Orders:
+    def _spec_in(self, path: Path) -> ProcessSpec:
         written = path.stat().st_mtime_ns
-        if path not in self._orders or self._orders[path][0] != written:
-            self._orders[path] = written, Orders.from_json(path.read_bytes())
-        return self._orders[path][1]
+        if path not in self._spec or self._spec[path][0] != written:
+            self._spec[path] = written, ProcessSpec.from_json(path.read_bytes())
+        return self._spec[path][1]
 
 
-def watch(folders: Folders, slice_name: str, units: str) -> None:
+def watch(folders: ServerFolders, slice_name: str, units: str) -> None:
     reporter, guard = Reporter(folders), DiskGuard(folders, Path("/sys/fs/cgroup", slice_name), units)
     is_removed = False
     while True:

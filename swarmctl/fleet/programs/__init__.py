@@ -1,0 +1,1 @@
+"""The agents' programs, as they lie on the operator's disk."""
