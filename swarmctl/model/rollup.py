@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from swarmctl.model import limits
 from swarmctl.model.config import RollupRule
@@ -19,6 +19,10 @@ OVERFLOW = "(other)"
 """Stands for every field in the row that counts the groups past the limit."""
 WRITER = "$writer"
 """In `by`: the agent that appended the entry."""
+BASE = "(base)"
+"""Stands where an actor would, for the items that a list held when it was sharded as a log."""
+MOVED = b"~(moved) "
+"""With an actor's name, the id of the slot that lists which of its entries an undo moved into the list."""
 _LONGEST_GROUP = 1024
 
 
@@ -84,13 +88,14 @@ class Summary:
         return summary
 
     def add(self, entry: Version) -> None:
-        value = decode(entry.value or b"\xc0")
-        group = pack([entry.writer if name == WRITER else _at(value, name) for name in self.by])
-        if group not in self.rows and (len(self.rows) >= limits.ROLLUP_GROUPS or len(group) > _LONGEST_GROUP):
-            group = pack([OVERFLOW] * len(self.by))
-        totals = tuple([(n, n, n, 1) if type(n := _at(value, name)) in (int, float) else None for name in self.measure])
-        self.rows[group] = _added(self.rows.get(group), (1, totals))
+        self._count(*_fields_of(entry, self.by, self.measure))
         self.through = entry.counter
+
+    def _count(self, group: bytes, numbers: tuple[Number | None, ...]) -> None:
+        if group not in self.rows and len(self.rows) >= limits.ROLLUP_GROUPS:
+            group = pack([OVERFLOW] * len(self.by))
+        totals = tuple([None if n is None else (n, n, n, 1) for n in numbers])
+        self.rows[group] = _added(self.rows.get(group), (1, totals))
         self.count += 1
 
     def packed(self) -> bytes:
@@ -98,17 +103,75 @@ class Summary:
         return pack((self.through, self.count, self.window, self.seconds, self.by, self.measure, rows))
 
 
+class _BaseItem(NamedTuple):
+    copies: int
+    window: int
+    group: bytes
+    numbers: tuple[Number | None, ...]
+
+
+@dataclass
+class BaseSummary:
+    """Items of a log's base, under one rule.
+
+    They have no dots, and a late write to the list repeats the earlier ones. So they are kept apart by fingerprint,
+    and added up only when read: summaries made from different versions of the list then merge by union.
+    """
+
+    seconds: float
+    by: tuple[str, ...]
+    measure: tuple[str, ...]
+    items: dict[bytes, _BaseItem]
+
+    @classmethod
+    def empty(cls, rule: RollupRule) -> BaseSummary:
+        return cls(float(rule.window), rule.by, rule.measure, {})
+
+    @classmethod
+    def union_in(cls, slot: Slot) -> BaseSummary | None:
+        union = None
+        for value in sorted(slot.values):
+            seconds, by, measure, items = unpack(value)
+            union = union or cls(seconds, by, measure, {})
+            for fingerprint, item in items.items():
+                union._merge(fingerprint, _BaseItem(*item))
+        return union
+
+    def include(self, fingerprint: bytes, item: Version, copies: int) -> int:
+        """Count this many copies of the item in all. Returns how many of them are new."""
+        new = copies - (self.items[fingerprint].copies if fingerprint in self.items else 0)
+        if new > 0:
+            window = int(item.time // self.seconds)
+            self._merge(fingerprint, _BaseItem(copies, window, *_fields_of(item, self.by, self.measure)))
+        return max(new, 0)
+
+    def _merge(self, fingerprint: bytes, item: _BaseItem) -> None:
+        known = self.items.get(fingerprint, item)
+        first = min(known, item, key=lambda each: (each.window, each.group))
+        self.items[fingerprint] = first._replace(copies=max(known.copies, item.copies))
+
+    def packed(self) -> bytes:
+        return pack((self.seconds, self.by, self.measure, dict(sorted(self.items.items()))))
+
+    def by_window(self) -> Iterable[Summary]:
+        found: dict[int, Summary] = {}
+        for _, (copies, window, group, numbers) in sorted(self.items.items()):
+            if window not in found:
+                found[window] = Summary(0, 0, window * self.seconds, self.seconds, self.by, self.measure, {})
+            for _ in range(copies):
+                found[window]._count(group, numbers)
+        return found.values()
+
+
 def summary_rows(slots: Iterable[tuple[bytes, Slot]]) -> list[SummaryRow]:
     """Add up the actors' summaries, by rule, window and group."""
     rows: dict[tuple[str, float, bytes], _Row] = {}
     shapes: dict[str, Summary] = {}
-    for slot_id, slot in sorted(slots, key=lambda pair: pair[0]):
-        if summary := Summary.best_in(slot):
-            rule = slot_id[1:].split(b" ")[0].decode()
-            shapes[rule] = summary
-            for group, row in summary.rows.items():
-                place = (rule, summary.window, group)
-                rows[place] = _added(rows.get(place), row)
+    for rule, summary in _summaries_in(slots):
+        shapes[rule] = summary
+        for group, row in summary.rows.items():
+            place = (rule, summary.window, group)
+            rows[place] = _added(rows.get(place), row)
     result = [
         SummaryRow(
             rule,
@@ -126,6 +189,28 @@ def summary_rows(slots: Iterable[tuple[bytes, Slot]]) -> list[SummaryRow]:
         for (rule, window, group), (count, totals) in rows.items()
     ]
     return sorted(result, key=lambda row: (row.rule, row.window, repr(row.group)))
+
+
+def _summaries_in(slots: Iterable[tuple[bytes, Slot]]) -> Iterator[tuple[str, Summary]]:
+    for slot_id, slot in sorted(slots, key=lambda pair: pair[0]):
+        if slot_id.startswith(MOVED):
+            continue
+        rule, actor, *_ = slot_id[1:].decode().split(" ")
+        if actor != BASE:
+            if summary := Summary.best_in(slot):
+                yield rule, summary
+        elif base := BaseSummary.union_in(slot):
+            yield from ((rule, summary) for summary in base.by_window())
+
+
+def _fields_of(
+    entry: Version, by: tuple[str, ...], measure: tuple[str, ...]
+) -> tuple[bytes, tuple[Number | None, ...]]:
+    """Its group, and the number that it has for each measure."""
+    value = decode(entry.value or b"\xc0")
+    group = pack([entry.writer if name == WRITER else _at(value, name) for name in by])
+    numbers = tuple([n if type(n := _at(value, name)) in (int, float) else None for name in measure])
+    return group if len(group) <= _LONGEST_GROUP else pack([OVERFLOW] * len(by)), numbers
 
 
 def _at(value: Any, path: str) -> Any:

@@ -12,6 +12,7 @@ from swarmctl.model.context import from_token
 from swarmctl.model.errors import Conflict, OutcomeUnknown, SwarmError
 from swarmctl.model.packing import pack
 from swarmctl.model.read import fold
+from swarmctl.model.rollup import summary_rows
 from swarmctl.protocol.keyspace.queries import FRESH, ReadKey, ReadKeys
 from swarmctl.protocol.wire.requests import Confirm, MakeBatch, MakeWrite, TryUpdate
 from tests.sim import meaning
@@ -38,6 +39,7 @@ class Oracle:
         self.retirement = Retirement(self)
         self.ledger.hidden_besides = self.retirement.hidden_besides
         self.ledger.on_decided = self.consensus.decided
+        self.ledger.on_expiry = self._expiring
         self.intents = []
         self.configs = []
         self.losses = []
@@ -117,6 +119,32 @@ class Oracle:
         self.checks["pruned"] += len(slots)
         for slot in slots:
             self.require(replica, self.ledger.by_dot[slot.versions[0][:2]], 2, "prunes")
+
+    def _expiring(self, tombstone, gone):
+        """A value that no client deleted has outlived its ttl, or is a log's base that has outlived `keep`."""
+        for version in [each for each in gone if each.value is not None]:
+            key = self.ledger.by_dot[version[:2]].key
+            if version.expires is not None or not self.ledger.by_slot[key, kinds.MARKER]:
+                self.forgetting.expiring(tombstone, [version])
+                continue
+            self.checks["base pruned"] += 1
+            rules = self.configs[0].rules_for(key)
+            if not rules or any(rule.keep is None or not self.clocks.is_older(version, rule.keep) for rule in rules):
+                raise Violation(8, f"{tombstone.writer} prunes the base of {key!r}, which is to be kept")
+            for replica in [each for each in self.cluster if each.store and not self.losses]:
+                self.check_counts(replica, key, owed=msgpack.unpackb(version.value))
+
+    def check_counts(self, replica, key, owed):
+        """For a log sharded from a list, whose items all differ and whose rules group them by their field `id`."""
+        rows = summary_rows(replica.store.scan(key, kinds.SUMMARY, kinds.END))
+        for rule in self.configs[0].rules_for(key):
+            counts = Counter()
+            for row in [each for each in rows if each.rule == rule.id]:
+                counts[row.group["id"]] += row.count
+            if twice := [item for item, count in counts.items() if count > 1]:
+                raise Violation(8, f"{replica.name}'s rollup of {key!r} has counted {twice} more than once")
+            if missing := [item for item in owed if not counts[item["id"]]]:
+                raise Violation(8, f"{replica.name}'s rollup of {key!r} has not counted {missing}")
 
     def require(self, replica, written, promise, deed):
         """The replica must hold the write, or what replaced it, or what a pruned entry leaves."""

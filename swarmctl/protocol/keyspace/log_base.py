@@ -2,30 +2,38 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from swarmctl.model import kinds
 from swarmctl.model.bookkeeping import Marker
 from swarmctl.model.clock import Clock
+from swarmctl.model.rollup import BASE
 from swarmctl.model.sharding import base_of
-from swarmctl.model.slot import Version
+from swarmctl.model.slot import Slot, Version
 from swarmctl.model.values import decode, encode
 from swarmctl.protocol.keyspace.key_view import marker_of
 
 if TYPE_CHECKING:  # every agent loads this module, and needs none of a replica's parts
     from swarmctl.protocol.runtime.storage import Storage
 
-ACTOR = "(base)"
+ACTOR = BASE
 """In a cursor, it counts the items that were passed. A cursor that names any other actor has passed them all."""
+
+
+def is_sharded(store: Storage, key: str) -> bool:
+    return marker_of(store, key) == Marker("log", active=True)
 
 
 def items_after(store: Storage, key: str, cursor: Clock) -> list[Version]:
     """Each has the time and the writer of the register's last write."""
-    if cursor.keys() - {ACTOR} or marker_of(store, key) != Marker("log", active=True):
+    if cursor.keys() - {ACTOR} or not is_sharded(store, key):
         return []
-    versions = store.get(key, kinds.REGISTER).live
-    if not versions:
-        return []
-    last, passed = versions[-1], cursor.get(ACTOR, 0)
+    return list(items_in(store.get(key, kinds.REGISTER), cursor.get(ACTOR, 0)))
+
+
+def items_in(register: Slot, passed: int = 0) -> Iterator[Version]:
+    versions = register.live
     items = base_of("log", [decode(each.value or b"") for each in versions])[passed:]
-    return [Version(ACTOR, n, last.time, last.writer, 0, encode(item)) for n, item in enumerate(items, passed + 1)]
+    for number, item in enumerate(items, passed + 1):
+        yield Version(ACTOR, number, versions[-1].time, versions[-1].writer, 0, encode(item))

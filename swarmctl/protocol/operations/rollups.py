@@ -14,10 +14,11 @@ from swarmctl.model.config import HOURLY_COUNT, RollupRule
 from swarmctl.model.errors import Unavailable, WrongKind
 from swarmctl.model.packing import pack
 from swarmctl.model.rollup import Summary, window_number
-from swarmctl.protocol.keyspace import key_view
+from swarmctl.protocol.keyspace import key_view, log_base
 from swarmctl.protocol.keyspace.dots import Author
 from swarmctl.protocol.keyspace.pruning import Pruner
 from swarmctl.protocol.membership import Membership
+from swarmctl.protocol.operations.base_rollups import BaseRollups
 from swarmctl.protocol.replication.sync_state import SyncTracker
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
@@ -44,6 +45,7 @@ class Rollups:
         self._pruner = pruner
         self._sync = sync
         self._timekeeper = timekeeper
+        self._bases = BaseRollups(env, author)
         self._last_run: dict[RollupRule, float] = {}
         self._scheduled: Promise[None] | None = None
         # By log, rule and actor: how far this replica has itself seen every entry counted. The newest summary can't
@@ -64,7 +66,9 @@ class Rollups:
     async def force(self, key: str | None) -> list[str]:
         self._env.check_storage()
         logs = self._store.logs()
-        if key is not None and key not in logs and kinds.FLOOR not in self._store.tags(key):
+        if key is not None and not (
+            key in logs or kinds.FLOOR in self._store.tags(key) or log_base.is_sharded(self._store, key)
+        ):
             found = key_view.kind_of(self._store, key)
             raise WrongKind(
                 f"{key!r} is a {found}, and only a log can be rolled up."
@@ -106,8 +110,7 @@ class Rollups:
     async def _roll(self, key: str) -> None:
         rules = self.rules_for(key)
         for actor in list(key_view.log_actors(self._store, key)):
-            if self._sync.is_mending:
-                raise Unavailable(f"{self._env.name} is refilling damaged rows, and can't roll up until it has.")
+            self._check_whole()
             if len(self._verified) > _MOST_REMEMBERED:
                 self._verified.clear()
             counted = []
@@ -120,8 +123,16 @@ class Rollups:
                         await self._env.scheduler.sleep()
                 self._verified[place] = through
                 counted.append(through)
+            await self._bases.note_moved(key, actor)
             await self._raise_floor(key, actor, rules, min(counted))
+        if log_base.is_sharded(self._store, key):
+            self._check_whole()
+            await self._bases.roll(key, rules)
         await self._env.scheduler.sleep()
+
+    def _check_whole(self) -> None:
+        if self._sync.is_mending:
+            raise Unavailable(f"{self._env.name} is refilling damaged rows, and can't roll up until it has.")
 
     def _count_window(self, key: str, actor: str, rule: RollupRule, after: int) -> tuple[int, bool]:
         """Bring the summary for the next entry's window up to date. Returns how far that is, and if more may follow."""

@@ -1,9 +1,14 @@
 """Promise 8: rollups count each entry once."""
 
+from contextlib import suppress
 from dataclasses import replace
+from random import Random
+
+import pytest
 
 from swarmctl.model import kinds
 from swarmctl.model.config import RollupRule
+from swarmctl.model.errors import Unavailable, WrongKind
 from swarmctl.model.packing import pack
 from swarmctl.protocol.replication.pull import collect
 from swarmctl.protocol.wire.messages import Span
@@ -151,3 +156,89 @@ def test_a_log_with_no_rule_is_counted_whole_once_it_has_been_rolled_up_and_its_
 
     assert sum(row.count for row in client.summary("log")) == 3
     assert [sum(slot_id[:1] == kinds.ENTRY for slot_id in each.slots("log")) for each in cluster] == [1, 1, 1]
+
+
+def counted(client):
+    return sum(row.count for row in client.summary("log"))
+
+
+def add(client, item):
+    """A plain write, which needs no majority and works whether or not the key is sharded."""
+    read = client.get("log")
+    client.put("log", [*read.value, item], context=read.context)
+
+
+def test_the_list_that_a_log_was_sharded_from_is_counted_and_then_pruned(simulate):
+    cluster = simulate(3, rollups=[RollupRule("log", every=5, by=("id",), measure=("n",), keep=30.0)])
+    client = cluster.client("r1")
+    client.put("log", [{"id": 1, "n": 10}, {"id": 2, "n": 20}])
+    client.shard("log", "log")
+    for name in ("r1", "r2", "r1"):
+        cluster.operator().ask(name, RollUp("log"))
+    assert [(row.group, row.count, row.measures["n"].sum) for row in client.summary("log")] == [
+        ({"id": 1}, 1, 10),
+        ({"id": 2}, 1, 20),
+    ]
+    cluster.run(25)
+    client.append("log", {"id": 3})
+    assert len(client.get("log").value) == 3
+
+    cluster.run(15)
+
+    assert client.get("log").value == [{"id": 3}]
+    assert counted(client) == 3
+    assert cluster.oracle.checks["base pruned"]
+
+
+def test_equal_items_of_a_base_each_count_and_stay_without_keep(simulate):
+    cluster = simulate(2)
+    client = cluster.client("r1")
+    client.put("log", ["a", "a", "b"])
+    client.shard("log", "log")
+    client.append("log", "a")
+    cluster.operator().ask("r1", RollUp(None))
+    cluster.run(30)
+    cluster.operator().ask("r2", RollUp(None))
+    assert (counted(client), client.get("log").value) == (4, ["a", "a", "b", "a"])
+
+
+def test_a_base_stays_while_a_replica_lacks_its_summary(simulate):
+    cluster = simulate(3, write=1, rollups=[RollupRule("log", every=5, by=("id",), keep=1.0)])
+    client = cluster.client("r1")
+    client.put("log", [{"id": 1}], w="all")
+    cluster.partition("r3")
+    client.shard("log", "log")
+    cluster.operator().ask("r1", RollUp("log"))
+    add(cluster.client("r3"), {"id": 2})
+    cluster.run(30)
+    assert client.get("log").value == [{"id": 1}]
+    cluster.heal()
+    cluster.run(45)
+    assert (counted(client), client.get("log").exists) == (2, False)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_items_count_once_through_partitions_undos_and_rollups_on_either_side(simulate, seed):
+    cluster, random = simulate(3, write=1, rollups=[RollupRule("log", every=3600, by=("id",))]), Random(seed)
+    cluster.client("r1").put("log", [{"id": -1}, {"id": -2}], w="all")
+    for number in range(25):
+        name, roll = random.choice(("r1", "r2", "r3")), random.random()
+        client = cluster.client(name)
+        is_sharded = client.get("log").sharded
+        if roll < 0.15:
+            cluster.heal()
+            cluster.converge() if roll < 0.07 else cluster.partition(name)
+        elif roll < 0.35:
+            with suppress(Unavailable, WrongKind):  # it has no majority, or another came first
+                client.unshard("log") if is_sharded else client.shard("log", "log")
+        elif roll < 0.6 and is_sharded:
+            cluster.operator().ask(name, RollUp("log"))
+        else:
+            add(client, {"id": number})
+        cluster.run(random.choice((0, 0.1)))
+    cluster.heal()
+    cluster.converge()
+    client.shard("log", "log")
+    cluster.operator().ask(name, RollUp("log"))
+    cluster.converge()
+    cluster.oracle.check_counts(cluster["r2"], "log", owed=client.get("log").value)
