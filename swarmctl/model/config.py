@@ -74,12 +74,23 @@ class BackupSchedule:
     keep: int = 7
 
 
+NEVER_SHARD = "never"
+"""The kind of a rule from the inventory's `never_shard`. Such rules come first, so they override the rest."""
+
+
 @frozen
 class ShardRule:
     """Every key that matches the glob is sharded as this kind, by the first write that suits it."""
 
     key: str
     kind: str
+
+    @property
+    def forbids(self) -> bool:
+        return self.kind == NEVER_SHARD
+
+    def matches(self, key: str) -> bool:
+        return self.key == key or fnmatchcase(key, self.key)
 
 
 @frozen
@@ -145,7 +156,8 @@ class SwarmConfig:
 
     def shard_kind_for(self, key: str) -> str | None:
         """The first rule that matches decides."""
-        return next((rule.kind for rule in self.shards if rule.key == key or fnmatchcase(key, rule.key)), None)
+        rule = next((rule for rule in self.shards if rule.matches(key)), None)
+        return rule.kind if rule and not rule.forbids else None
 
     def to_json(self) -> str:
         return json.dumps({"format": CONFIG_FORMAT, **asdict(self)}, indent=1) + "\n"

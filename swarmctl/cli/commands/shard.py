@@ -13,6 +13,7 @@ from swarmctl.fleet.access import SwarmAccess
 from swarmctl.model.errors import InvalidInput
 from swarmctl.model.kinds import SHARDED_KINDS
 from swarmctl.ops.keys.sharding import Sharding, apply_sharding, plan_sharding
+from swarmctl.ops.shard_checks import check_not_forbidden
 
 _KINDS = {
     "counter": ("a counter", "An `update` that adds a number becomes an `incr`."),
@@ -54,6 +55,8 @@ def shard(
         raise InvalidInput(f"{what} Pass --as with one of {', '.join(_KINDS)}; or --undo.")
 
     async def work(swarm: SwarmAccess) -> Sharding:
+        if not undo:
+            check_not_forbidden(swarm, key)
         with output.progress("Looking at the key"):
             plan = await plan_sharding(swarm, key, None if undo else kind, start_of(since) if since else None)
         if dry_run:

@@ -74,15 +74,21 @@ def live_report(
     inventory: str | None = None,
     with_rivals: bool = False,
     ruled_kind: Callable[[str], str | None] = lambda key: None,
+    forbidden_by: Callable[[str], str | None] = lambda key: None,
 ) -> Report:
-    """`inventory` is the file that advised commands must name, if any, and `ruled_kind` what it says of a key."""
+    """`inventory` is the file that advised commands must name, if any.
+
+    `ruled_kind` gives the kind that its `shards:` make of a key, and `forbidden_by` the item of its `never_shard`.
+    """
     period = survey.period or Period(0.0, 0.0)
     ranked = rank(timelines)
     members = members_by_pattern(ranked)
     passing = {key for keys in members.values() for key in keys if _came_and_went(timelines[key], len(keys), period)}
     findings = [_finding(key, timelines[key], states, period, inventory, key in passing) for key in ranked]
+    findings = [_never_sharded(each, glob) if (glob := forbidden_by(each.key)) else each for each in findings]
     judged = [found for found in findings if _current(found).collisions >= ENOUGH]
     families = find_families({found.key: _figures(found) for found in findings})[:top]
+    allowed = {key: line for key, line in timelines.items() if not forbidden_by(key)}
     worst = max(judged, key=lambda found: found.collisions_per_write or 0.0, default=None)
     claims = [ClaimedKey(key, line.total.claims, sum(line.total.refused.values())) for key, line in timelines.items()]
     busiest = [
@@ -101,7 +107,10 @@ def live_report(
         contended=findings[:top],
         contended_count=len(findings),
         busiest=sorted(busiest, key=lambda busy: -busy.writes),
-        families=[each if ruled_kind(each.worst) else _advised(each, timelines, states) for each in families],
+        families=[
+            each if ruled_kind(each.worst) or forbidden_by(each.worst) else _advised(each, allowed, states)
+            for each in families
+        ],
         worst_key=worst.key if worst else None,
         worst_collisions_per_write=(worst.collisions_per_write or 0.0) if worst else 0.0,
         warnings=[*period_warnings(survey.period), *_warnings(survey)],
@@ -110,6 +119,23 @@ def live_report(
         disturbed=sorted(_disturbed(timelines), key=lambda each: (-each.conflicts - each.retries, each.key))[:top],
         claims=sorted((each for each in claims if each.refused), key=lambda each: (-each.refused, each.key))[:top],
         refused_claims=sum(each.refused for each in claims),
+    )
+
+
+def _never_sharded(found: ContendedKey, glob: str) -> ContendedKey:
+    if found.advice not in (*SHARDED_KINDS, "own-key"):
+        return found
+    why = f"It matches {glob!r} under `never_shard` in the inventory. Its writers take turns, and none is lost."
+    return replace(
+        found,
+        advice="none",
+        reason=why,
+        assumes=(),
+        read_cost=None,
+        command=None,
+        gain=None,
+        shards=None,
+        predictions=(),
     )
 
 

@@ -19,7 +19,7 @@ from swarmctl.fleet.inventory.records import (
     Server,
     SshAddress,
 )
-from swarmctl.model.config import BackupSchedule, QuorumSize, RollupRule, ShardRule
+from swarmctl.model.config import NEVER_SHARD, BackupSchedule, QuorumSize, RollupRule, ShardRule
 from swarmctl.model.groups import DEFAULT_GROUP
 from swarmctl.model.kinds import SHARDED_KINDS
 
@@ -40,7 +40,9 @@ def read_inventory(path: Path) -> Inventory:
 
 
 def inventory_from(document: Field, path: Path) -> Inventory:
-    fields = document.fields("mesh", "quorum", "rollups", "shards", "backups", required=("name", "servers", "agents"))
+    fields = document.fields(
+        "mesh", "quorum", "rollups", "shards", "never_shard", "backups", required=("name", "servers", "agents")
+    )
     name = fields["name"].text()
     if not re.fullmatch(SWARM_NAME, name):
         raise fields["name"].refuse(f"name must be 1 to 32 letters, digits, - or _, not {name[:40]!r}.")
@@ -56,7 +58,10 @@ def inventory_from(document: Field, path: Path) -> Inventory:
         quorum=_quorum(fields["quorum"], replicas) if "quorum" in fields else QuorumChoice(),
         rollups=_rollups(fields["rollups"]) if "rollups" in fields else (),
         path=path.absolute(),
-        shards=_shards(fields["shards"]) if "shards" in fields else (),
+        shards=(
+            *(_never_shard(fields["never_shard"]) if "never_shard" in fields else ()),
+            *(_shards(fields["shards"]) if "shards" in fields else ()),
+        ),
         backups=_backups(fields["backups"]) if "backups" in fields else None,
     )
 
@@ -177,6 +182,15 @@ def _backups(section: Field) -> BackupSchedule:
         fields["every"].duration(1, _YEAR) if "every" in fields else BackupSchedule.every,
         fields["keep"].integer(1, 1000) if "keep" in fields else BackupSchedule.keep,
     )
+
+
+def _never_shard(section: Field) -> tuple[ShardRule, ...]:
+    globs = dict.fromkeys(section.texts())
+    if len(globs) > MAX_RULES:
+        raise section.refuse(f"never_shard may hold {MAX_RULES} globs at most.")
+    if "" in globs:
+        raise section.refuse('each item of never_shard must be a key or a glob, such as "budget*".')
+    return tuple(ShardRule(glob, NEVER_SHARD) for glob in globs)
 
 
 def _shards(section: Field) -> tuple[ShardRule, ...]:

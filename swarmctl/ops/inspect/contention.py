@@ -59,6 +59,12 @@ class ContentionLogs:
         return dict(asked.answers)
 
 
+def never_shard_glob(swarm: SwarmAccess, key: str) -> str | None:
+    """The item of `never_shard` that the key matches. One that `up` has yet to apply counts too."""
+    rules = (*swarm.inventory.shards, *swarm.config.shards)
+    return next((rule.key for rule in rules if rule.forbids and rule.matches(key)), None)
+
+
 async def recent_contention(swarm: SwarmAccess, key: str, silent: Mapping[str, str]) -> RecentContention | None:
     """None if nobody has tried to write the key of late."""
     if not (line := await ContentionLogs(swarm, silent).timeline(key, time.time() - RECENT)):
@@ -113,6 +119,7 @@ async def report_on_swarm(
         inventory=inventory,
         with_rivals=with_rivals,
         ruled_kind=swarm.config.shard_kind_for,
+        forbidden_by=partial(never_shard_glob, swarm),
     )
     warnings = list(report.warnings)
     if len(suspects) > EXAMINED:
