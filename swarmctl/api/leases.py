@@ -1,63 +1,92 @@
-"""A lease as its holder sees it. It ends here, on this process's clock, before any decider lets it go."""
+"""A lease as its holder sees it, whether it is on a key or on a task.
+
+The invariant is that it ends here, on this process's clock, before any decider lets it go. Each stretch of time is
+counted from before the request that gave it was sent, and is shortened by `CLOCK_MARGIN`. A renewal whose answer comes
+after the end does not count, since another agent may have held the lease in between.
+"""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from swarmctl.api.plan import Agent, Pause, Plan, ask, operation
-from swarmctl.model.bookkeeping import CLOCK_MARGIN
 from swarmctl.model.errors import InvalidInput, LeaseLost, OutcomeUnknown, StorageFailed, SwarmError, Unavailable
+from swarmctl.model.leases import CLOCK_MARGIN, Resource
 from swarmctl.model.values import check_text
 from swarmctl.model.write import check_ttl, check_wait
-from swarmctl.protocol.wire.requests import Claim, Release, Renew, Request
+from swarmctl.protocol.wire.queues import Assigned
+from swarmctl.protocol.wire.requests import Claim, Granted, Release, Renew, Request
 
 _RELEASE_PATIENCE = 5.0
-MOST_ASKS = 3
-"""A lease that was long on its way has little left that its holder can be sure of."""
+_MOST_ASKS = 3
+
+G = TypeVar("G", Granted, Assigned)
 
 
-class Term(NamedTuple):
-    claim: bytes
+class Tenure(NamedTuple):
+    """What a holder must keep of its lease."""
+
+    lease_id: bytes
     token: int
     ttl: float
     ends_at: float
     """On the holder's monotonic clock."""
 
 
-def claim(client: Agent, key: str, ttl: float, wait: float) -> Plan[Term | None]:
-    key, ttl, wait, claim = check_text(key), check_ttl(ttl), check_wait(wait), client._random_bytes(12)
+def acquire(
+    client: Agent, resource: Resource, ttl: float, wait: float, request: Callable[[bytes, float], Request[G | None]]
+) -> Plan[tuple[Tenure, G] | None]:
+    """`request` gets the lease's id, and how long it may still wait."""
+    lease_id, deadline = client._random_bytes(12), client._now() + wait
+    acquired: tuple[Tenure, G] | None = None
     try:
-        for _ in range(MOST_ASKS):  # asked again, a claim renews its own lease
-            asked_at = client._now()
-            if not (granted := (yield from ask(Claim(key, claim, ttl, wait), wait + client._timeout))):
+        # A lease that was long on its way has little left that we can be sure of. Asking again renews it.
+        for _ in range(_MOST_ASKS):
+            left = max(0.0, min(wait, deadline - (asked_at := client._now())))
+            try:
+                granted = yield from ask(request(lease_id, left), left + client._timeout)
+            except LeaseLost:  # it ran out before we had it, which does not mean that another holds it
+                lease_id = client._random_bytes(12)
+                continue
+            if not granted:
                 return None
-            term = Term(claim, granted.token, ttl, asked_at + (granted.waited + ttl) * CLOCK_MARGIN)
-            if term.ends_at - client._now() > ttl / 2:
+            ends_at = asked_at + (granted.waited + ttl) * CLOCK_MARGIN
+            acquired = Tenure(lease_id, granted.token, ttl, ends_at), granted
+            if ends_at - client._now() > ttl / 2:
                 break
-        return term
+        if acquired is None:
+            raise Unavailable(f"Each lease on {resource} ran out before its answer came. Give a longer `ttl`.")
+        return acquired
     except GeneratorExit:
         raise
-    except BaseException as error:  # it failed or was cancelled, and may be granted all the same
-        patience = 1.0 if isinstance(error, SwarmError) else _RELEASE_PATIENCE
+    except BaseException as error:  # it may be granted all the same, and only we know that nobody will use it
         with suppress(SwarmError):
-            yield from ask(Release(key, claim, was_used=False), patience)
+            yield from ask(Release(resource, lease_id), 1.0 if isinstance(error, SwarmError) else _RELEASE_PATIENCE)
         raise
 
 
-class Holding:
+def claim(client: Agent, key: str, ttl: float, wait: float) -> Plan[Tenure | None]:
+    key, ttl, wait = check_text(key), check_ttl(ttl), check_wait(wait)
+    acquired = yield from acquire(
+        client, Resource("claim", key), ttl, wait, lambda lease_id, left: Claim(key, lease_id, ttl, left)
+    )
+    return acquired and acquired[0]
+
+
+class HeldLease:
     """The part of a lease that does not depend on how the client waits."""
 
-    def __init__(self, client: Agent, key: str, term: Term) -> None:
+    def __init__(self, client: Agent, key: str, tenure: Tenure) -> None:
         self.key = key
-        self.ttl = term.ttl
-        self.token = term.token
+        self.ttl = tenure.ttl
+        self.token = tenure.token
         """Greater than that of every earlier lease on the key."""
         self.on_lost: Callable[[], object] | None = None
         self._client = client
-        self._term = term
+        self._tenure = tenure
         self._is_released = self._was_lost = False
         self._process = os.getpid()
 
@@ -67,7 +96,7 @@ class Holding:
     @property
     def remaining(self) -> float:
         """Seconds for which it is certainly held."""
-        return 0.0 if self._is_released or self._was_lost else max(0.0, self._term.ends_at - self._client._now())
+        return 0.0 if self._is_released or self._was_lost else max(0.0, self._tenure.ends_at - self._client._now())
 
     @property
     def lost(self) -> bool:
@@ -80,7 +109,7 @@ class Holding:
         """Raise LeaseLost unless it is still held."""
         if self.lost or self._is_released:
             how = "was released" if not self.lost else "ran out or was taken away"
-            raise LeaseLost(f"The lease on {self._subject} {how}, and another agent may hold it. Stop that work.")
+            raise LeaseLost(f"The lease on {self._resource} {how}, and another agent may hold it. Stop that work.")
 
     def __repr__(self) -> str:
         return f"Lease(key={self.key!r}, token={self.token}, remaining={self.remaining:.1f})"
@@ -89,19 +118,18 @@ class Holding:
     def renew(self) -> Plan[None]:
         """Make it last `ttl` seconds from now, or raise LeaseLost. It tries for as long as the lease lasts."""
         while True:
-            with suppress(Unavailable, StorageFailed):
+            with suppress(Unavailable, OutcomeUnknown, StorageFailed):
                 return (yield from self._renew_once())
             yield Pause(min(0.1, self.remaining))
 
     @operation
     def release(self) -> Plan[None]:
-        if not self._is_ours:
-            return
-        was_lost, was_released, self._is_released = self.lost, self._is_released, True
-        self._stop_renewing()
-        if not was_released:
-            with suppress(Unavailable, OutcomeUnknown):  # it runs out by itself
-                yield from ask(Release(self.key, self._term.claim), 1.0 if was_lost else _RELEASE_PATIENCE)
+        """Hand it back at once. For a task, this attempt does not count."""
+        return self._release()
+
+    @property
+    def _resource(self) -> Resource:
+        return Resource("claim", self.key, "")
 
     @property
     def _is_ours(self) -> bool:
@@ -112,32 +140,32 @@ class Holding:
     def _renew_in(self) -> float:
         return max(self.remaining - self.ttl * 2 / 3, 0.0)
 
-    @property
-    def _subject(self) -> str:
-        return repr(self.key)
-
-    def _renewal(self) -> Request[None]:
-        return Renew(self.key, self._term.claim, self.ttl)
-
-    def _acknowledge_loss(self) -> Plan[None]:
-        with suppress(SwarmError):  # if the operator took it, the next holder waits only until we know
-            yield from ask(Release(self.key, self._term.claim), 1.0)
-
     def _stop_renewing(self) -> None:
         """For a client that renews in the background."""
+
+    def _release(self) -> Plan[None]:
+        if not self._is_ours:
+            return
+        was_lost, was_released, self._is_released = self.lost, self._is_released, True
+        self._stop_renewing()
+        if not was_released:
+            with suppress(Unavailable, OutcomeUnknown):  # it runs out by itself
+                yield from ask(Release(self._resource, self._tenure.lease_id), 1.0 if was_lost else _RELEASE_PATIENCE)
 
     def _renew_once(self) -> Plan[None]:
         if not self._is_ours:
             raise InvalidInput(
-                f"Only the process that claimed {self._subject} can renew its lease, and this is a fork of it."
+                f"Only the process that claimed {self._resource} can renew its lease, and this is a fork of it."
             )
         self.check()
-        asked_at = self._client._now()
+        asked_at, tenure = self._client._now(), self._tenure
         try:
-            yield from ask(self._renewal(), self.remaining)
+            yield from ask(Renew(self._resource, tenure.lease_id, self.ttl), self.remaining)
         except LeaseLost:
-            self._was_lost = not self._is_released
-            yield from self._acknowledge_loss()
+            if not self._is_released:
+                self._was_lost = True
+                with suppress(SwarmError):  # if the operator took it, the next holder waits only until we know
+                    yield from ask(Release(self._resource, tenure.lease_id), 1.0)
             raise
-        self.check()  # an answer that came too late leaves a gap, in which another may have held it
-        self._term = self._term._replace(ends_at=max(self._term.ends_at, asked_at + self.ttl * CLOCK_MARGIN))
+        self.check()
+        self._tenure = tenure._replace(ends_at=max(self._tenure.ends_at, asked_at + self.ttl * CLOCK_MARGIN))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from swarmctl.api import deletion, leases, updates
-from swarmctl.api.leases import Holding
+from swarmctl.api.leases import HeldLease
 from swarmctl.api.plan import Agent, Plan, operation
 from swarmctl.api.reads import Reads, whom_to_ask
 from swarmctl.api.receipts import Written, send_batch, send_write
@@ -15,7 +15,7 @@ from swarmctl.model.config import QuorumSize
 from swarmctl.model.write import Write, plain
 
 W = TypeVar("W", bound=Written)
-H = TypeVar("H", bound=Holding)
+H = TypeVar("H", bound=HeldLease)
 
 
 class Operations(Reads, Generic[W, H]):
@@ -58,8 +58,8 @@ class Operations(Reads, Generic[W, H]):
     @operation
     def claim(self, key: str, ttl: float = 30.0, *, wait: float = 0.0) -> Plan[H | None]:
         """None if another holds the key, still after `wait` seconds. Without a majority it raises Unavailable."""
-        term = yield from leases.claim(self, key, ttl, wait)
-        return None if term is None else self._lease(self, key, term)
+        tenure = yield from leases.claim(self, key, ttl, wait)
+        return None if tenure is None else self._lease(self, key, tenure)
 
     def _writing(self, write: Write) -> Plan[W]:
         return self._receipt(self, write.key, write.w, (yield from send_write(self, write)))

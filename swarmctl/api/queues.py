@@ -7,34 +7,35 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
-from swarmctl.api.leases import MOST_ASKS, Holding, Term
+from swarmctl.api.leases import HeldLease, Tenure, acquire
 from swarmctl.api.plan import Agent, Emit, Pause, Plan, ask, operation, stream
 from swarmctl.api.receipts import Written
 from swarmctl.model import tasks
-from swarmctl.model.bookkeeping import CLOCK_MARGIN
 from swarmctl.model.config import QuorumSize
-from swarmctl.model.errors import LeaseLost, StorageFailed, SwarmError, Unavailable
+from swarmctl.model.errors import Overloaded, StorageFailed, SwarmError, Unavailable
+from swarmctl.model.leases import Ending, Resource
 from swarmctl.model.tasks import Counts, NewTask, TaskInfo
 from swarmctl.model.values import decode, encode
 from swarmctl.model.write import check_quorum, check_ttl, check_wait
 from swarmctl.protocol.wire import queues as wire
-from swarmctl.protocol.wire.queues import Assigned, Ending
-from swarmctl.protocol.wire.requests import Request
+from swarmctl.protocol.wire.queues import Assigned
 
-_SHORTEST_PATIENCE = 1.0
+_SHORTEST_PATIENCE = 6.0
+"""Long enough for a replica to find that it reaches no majority. Giving up sooner would blame the replica itself."""
 
 
-class Taken(Holding):
+class HeldTask(HeldLease):
     """A task under a lease. `.attempts` counts this one, and `.error` is that of the last which failed."""
 
-    def __init__(self, client: Agent, queue: str, assigned: Assigned, term: Term) -> None:
-        super().__init__(client, assigned.id, term)
+    def __init__(self, client: Agent, queue: str, assigned: Assigned, tenure: Tenure) -> None:
+        super().__init__(client, assigned.id, tenure)
         self.queue = queue
         self.id = assigned.id
         self.value: Any = decode(assigned.value)
         self.attempts = assigned.attempts
         self.max_attempts = assigned.max_attempts
         self.error = assigned.error
+        self._ending_in_doubt: str | None = None
         self._is_finished = False
 
     def __repr__(self) -> str:
@@ -42,22 +43,18 @@ class Taken(Holding):
 
     @operation
     def done(self) -> Plan[None]:
-        """Raises LeaseLost if the lease ended first: the task is then offered again."""
+        """Raises LeaseLost if the lease ended first, and the task is offered again. After Unavailable, repeat it."""
         if not self._is_finished:
             yield from self._end(Ending("done"))
-            self._is_finished = True
 
     @operation
     def fail(self, error: object, *, retry: bool = True, delay: float | None = None) -> Plan[None]:
         """Offer it again after its backoff, or after `delay`. With no `retry`, or no attempt left, it is dead."""
         return self._end(failure(error, retry, delay))
 
-    @operation
-    def release(self) -> Plan[None]:
-        """Hand it back at once. This attempt does not count."""
-        if self._is_ours:
-            with suppress(LeaseLost, Unavailable):  # it is offered again anyway
-                yield from self._end(Ending("released"), longest=5.0)
+    @property
+    def _resource(self) -> Resource:
+        return Resource("task", self.queue, self.id)
 
     def _leaving(self, raised: BaseException | None) -> Plan[None]:
         """The end of a `with` block."""
@@ -66,39 +63,31 @@ class Taken(Holding):
                 return
             if raised is None:
                 yield from self._end(Ending("done"))
-                self._is_finished = True
                 return
-            ending = Ending("released") if isinstance(raised, KeyboardInterrupt) else failure(raised)
             with suppress(SwarmError):  # what the block raised matters more
-                yield from self._end(ending, longest=5.0)
+                yield from self._release() if isinstance(raised, KeyboardInterrupt) else self._end(failure(raised), 0.0)
         finally:
             self._is_released |= self._is_ours and not self.lost
             self._stop_renewing()
 
     def _end(self, ending: Ending, longest: float = math.inf) -> Plan[None]:
-        """It tries for as long as the lease would have lasted."""
-        self.check()
-        now, request = self._client._now, wire.FinishTask(self.queue, self.id, self._term.claim, ending)
-        deadline, self._is_released = now() + min(self.remaining, longest), True
+        """It waits for a replica that is restarting or busy for as long as the lease would have lasted."""
+        if ending.how != self._ending_in_doubt:  # only the deciders can say what became of that
+            self.check()
+        now, request = self._client._now, wire.FinishTask(self.queue, self.id, self._tenure.lease_id, ending)
+        deadline = now() + min(self.remaining, longest)
+        self._is_released, self._ending_in_doubt = True, ending.how
         self._stop_renewing()
         while True:
             try:
-                return (yield from ask(request, max(deadline - now(), _SHORTEST_PATIENCE)))
+                yield from ask(request, max(deadline - now(), _SHORTEST_PATIENCE))
             except (Unavailable, StorageFailed) as error:
-                if now() >= deadline:
-                    cause = str(error).replace(" Nothing was written.", "")
-                    raise Unavailable(f"The task {self.id!r} may be offered again. {cause}") from None
-            yield Pause(0.1)
-
-    @property
-    def _subject(self) -> str:
-        return f"the task {self.id!r} of {self.queue!r}"
-
-    def _renewal(self) -> Request[None]:
-        return wire.RenewTask(self.queue, self.id, self._term.claim)
-
-    def _acknowledge_loss(self) -> Plan[None]:
-        yield from ()
+                if now() >= deadline or not isinstance(error, Overloaded | StorageFailed):
+                    raise Unavailable(f"The task {self.id!r} may be offered again. {error}") from None
+                yield Pause(0.1)
+            else:
+                self._ending_in_doubt, self._is_finished = None, ending.how == "done"
+                return
 
 
 def failure(error: object, retry: bool = True, delay: float | None = None) -> Ending:
@@ -108,14 +97,14 @@ def failure(error: object, retry: bool = True, delay: float | None = None) -> En
 
 
 W = TypeVar("W", bound=Written)
-T = TypeVar("T", bound=Taken)
+T = TypeVar("T", bound=HeldTask)
 
 
-class Tasks(Generic[W, T]):
+class TaskQueue(Generic[W, T]):
     """A queue. It exists from its first `put`. Every task runs at least once, and has one holder at a time."""
 
     _receipt: Callable[..., W]
-    _task: Callable[[Agent, str, Assigned, Term], T]
+    _task: Callable[[Agent, str, Assigned, Tenure], T]
 
     def __init__(self, client: Agent, name: str) -> None:
         self.name = tasks.check_name(name)
@@ -174,20 +163,8 @@ class Tasks(Generic[W, T]):
                 return
 
     def _take_once(self, ttl: float) -> Plan[T | None]:
-        client, claim = self._client, self._client._random_bytes(12)
-        try:
-            for _ in range(MOST_ASKS):  # asked again, a take renews its own lease
-                asked_at = client._now()
-                if not (assigned := (yield from ask(wire.TakeTask(self.name, claim, ttl)))):
-                    return None
-                term = Term(claim, assigned.token, ttl, asked_at + ttl * CLOCK_MARGIN)
-                if term.ends_at - client._now() > ttl / 2:
-                    break
-            assert assigned
-            return self._task(client, self.name, assigned, term)
-        except GeneratorExit:
-            raise
-        except BaseException:  # it may have been granted all the same, and only we know that nobody has it
-            with suppress(SwarmError):
-                yield from ask(wire.FinishTask(self.name, None, claim, Ending("released")), _SHORTEST_PATIENCE)
-            raise
+        client, name = self._client, self.name
+        acquired = yield from acquire(
+            client, Resource("task", name), ttl, 0.0, lambda lease_id, _: wire.TakeTask(name, lease_id, ttl)
+        )
+        return acquired and self._task(client, name, acquired[1], acquired[0])

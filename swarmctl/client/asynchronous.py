@@ -7,10 +7,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from typing import cast
 
-from swarmctl.api.leases import Holding
+from swarmctl.api.leases import HeldLease
 from swarmctl.api.operations import Collector, Operations
 from swarmctl.api.plan import Agent, Apply, Awaiting, Call, Emit, Finished, Pause, Pending, Plan, T, advance
-from swarmctl.api.queues import Taken, Tasks
+from swarmctl.api.queues import HeldTask, TaskQueue
 from swarmctl.api.receipts import Written
 from swarmctl.api.writes import Writes
 from swarmctl.client.transport.asynchronous import Channel
@@ -60,7 +60,7 @@ class AsyncBatch(Collector[AsyncReceipt], _OfSwarm):
             await self.send()
 
 
-class AsyncLease(Holding, _OfSwarm):
+class AsyncLease(HeldLease, _OfSwarm):
     """In `async with` a task renews it, and calls `on_lost`. Leaving releases it, or raises LeaseLost."""
 
     _keeper: asyncio.Task[None] | None = None
@@ -89,7 +89,7 @@ class AsyncLease(Holding, _OfSwarm):
             await called
 
 
-class AsyncTask(Taken, AsyncLease):
+class AsyncTask(HeldTask, AsyncLease):
     """In `async with` it is renewed. Leaving makes it done, or failed if the block raised."""
 
     async def __aenter__(self) -> AsyncTask:
@@ -100,7 +100,7 @@ class AsyncTask(Taken, AsyncLease):
         await self._run(self._leaving(cast(BaseException | None, details[0])))
 
 
-class AsyncQueue(Tasks[AsyncReceipt, AsyncTask], _OfSwarm):
+class AsyncQueue(TaskQueue[AsyncReceipt, AsyncTask], _OfSwarm):
     _receipt, _task = AsyncReceipt, AsyncTask
 
     def _stream(self, plan: Plan[None]) -> AsyncIterator[object]:

@@ -8,10 +8,10 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import suppress
 from typing import cast
 
-from swarmctl.api.leases import Holding
+from swarmctl.api.leases import HeldLease
 from swarmctl.api.operations import Collector, Operations
 from swarmctl.api.plan import Agent, Apply, Blocking, Call, Emit, Finished, Pause, Plan, T, advance
-from swarmctl.api.queues import Taken, Tasks
+from swarmctl.api.queues import HeldTask, TaskQueue
 from swarmctl.api.receipts import Written
 from swarmctl.api.writes import Writes
 from swarmctl.client.transport.blocking import Pool
@@ -40,7 +40,7 @@ class Batch(Collector[Receipt], _OfSwarm):
             self.send()
 
 
-class Lease(Holding, _OfSwarm):
+class Lease(HeldLease, _OfSwarm):
     """In a `with` block a thread renews it, and calls `on_lost`. Leaving releases it, or raises LeaseLost."""
 
     _is_done: threading.Event | None = None
@@ -70,7 +70,7 @@ class Lease(Holding, _OfSwarm):
             asyncio.run(called)
 
 
-class Task(Taken, Lease):
+class Task(HeldTask, Lease):
     """In a `with` block a thread renews it. Leaving makes it done, or failed if the block raised."""
 
     def __enter__(self) -> Task:
@@ -81,7 +81,7 @@ class Task(Taken, Lease):
         self._run(self._leaving(cast(BaseException | None, details[0])))
 
 
-class Queue(Tasks[Receipt, Task], _OfSwarm):
+class Queue(TaskQueue[Receipt, Task], _OfSwarm):
     _receipt, _task = Receipt, Task
 
     def _stream(self, plan: Plan[None]) -> Iterator[object]:

@@ -1,4 +1,4 @@
-"""What we keep in a key's own slots: tallies, floors, markers and leases, and how the siblings of each combine."""
+"""What we keep in a key's own slots: tallies, floors and markers, and how the siblings of each combine."""
 
 from __future__ import annotations
 
@@ -69,36 +69,3 @@ def marker_in(slot: Slot) -> Marker | None:
 @lru_cache(maxsize=16)
 def _marker(packed: bytes) -> Marker:
     return Marker(*unpack(packed))
-
-
-CLOCK_MARGIN = 0.99
-"""The share of a lease that its holder counts on, which allows a decider's clock to run 1% faster."""
-
-
-class Grant(NamedTuple):
-    """One claim of a key, as its latest renewal or its release left it."""
-
-    token: int
-    id: bytes
-    holder: str
-    ttl: float
-    released: bool
-    era: int = 0
-    """Names the deciders' clock, which the next two are on."""
-    granted_at: float = 0.0
-    renewed_at: float = 0.0
-    revoked: bool = False
-    """The operator has taken it away, so it can't be renewed."""
-    replicas: tuple[str, ...] = ()
-    """Those whose writes the next holder must get."""
-
-    def on_clock(self, era: int) -> Grant:
-        """One from another clock, such as a backup's, counts in full from when this one started."""
-        return self if self.era == era else self._replace(era=era, granted_at=0.0, renewed_at=0.0)
-
-    def remaining(self, now: float) -> float:
-        return 0.0 if self.released else max(0.0, self.renewed_at + self.ttl - now)
-
-
-def grants_in(slot: Slot) -> list[Grant]:
-    return [Grant(*unpack(value)) for value in slot.values]

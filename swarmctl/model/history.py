@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from swarmctl.model import kinds
-from swarmctl.model.bookkeeping import grants_in
 from swarmctl.model.clock import Clock, covers, replica_of
+from swarmctl.model.leases import grants_in
 from swarmctl.model.slot import EMPTY, Slot, Version
 
 

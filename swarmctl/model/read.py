@@ -10,10 +10,11 @@ from functools import cached_property
 from typing import Any
 
 from swarmctl.model import kinds, retirement
-from swarmctl.model.bookkeeping import deleted_tally, floor_in, grants_in, marker_in, shard_tally
+from swarmctl.model.bookkeeping import deleted_tally, floor_in, marker_in, shard_tally
 from swarmctl.model.clock import Clock
 from swarmctl.model.context import Context, context_of, summed_up, to_token
 from swarmctl.model.frozen import frozen
+from swarmctl.model.leases import grants_in
 from swarmctl.model.sharding import ABSENT, Basis, base_of, basis_of, fits, small_basis_of
 from swarmctl.model.slot import EMPTY, Slot, Version, age_order
 from swarmctl.model.values import decode

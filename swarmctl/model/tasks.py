@@ -1,6 +1,7 @@
 """A queue's tasks. Each is one slot: a plain `put` starts it, and every later step is decided.
 
-Puts of one id that did not see each other are siblings, and still one task. A finished task leaves a stub that expires.
+Puts of one id that did not see each other are siblings, and still one task. A finished task leaves a *stub*: a version
+that holds only its last lease's name, and expires after `keep`. `current` says which of a slot's versions is the task.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from swarmctl.model import kinds, limits
 from swarmctl.model.errors import InvalidInput, LimitExceeded
 from swarmctl.model.frozen import frozen
+from swarmctl.model.leases import Grant
 from swarmctl.model.packing import pack, unpack
 from swarmctl.model.slot import Slot, Version
 from swarmctl.model.values import check_encoded, check_text, decode
@@ -22,7 +24,10 @@ DAY = 24 * 3600.0
 LONGEST_BACKOFF = 3600.0
 LONGEST_ERROR = 2000
 
-State = Literal["ready", "delayed", "running", "dead", "done"]
+UnfinishedState = Literal["ready", "delayed", "running", "dead"]
+State = Literal[UnfinishedState, "done"]
+UNFINISHED_STATES: tuple[UnfinishedState, ...] = ("running", "dead", "ready", "delayed")
+"""Those in which a task is still in its queue, in the order that `queue show` lists them."""
 
 
 def key_of(queue: str) -> str:
@@ -91,9 +96,8 @@ def check_new(task: NewTask) -> NewTask:
 
 class StoredTask(NamedTuple):
     stage: Literal["waiting", "running", "dead", "done"]
-    token: int = 0
-    """Of its latest lease. 0 until it is first taken."""
-    claim: bytes = b""
+    lease: Grant | None = None
+    """Its latest, once it has been taken."""
     value: bytes = b""
     priority: float = 0.0
     max_attempts: int = 0
@@ -104,28 +108,27 @@ class StoredTask(NamedTuple):
     """Orders the tasks that were put at one instant."""
     due: float = 0.0
     """In swarm time. 0 if it has no delay, so that no difference between clocks holds it back."""
-    attempts: int = 0
-    error: str | None = None
-    holder: str | None = None
-    taken: float | None = None
-    ttl: float = 0.0
-    era: int = 0
-    renewed_at: float = 0.0
-    """On the deciders' clock, which `era` names."""
     delay: float = 0.0
     """How far off `due` was when it was set."""
+    attempts: int = 0
+    error: str | None = None
+    taken: float | None = None
+
+    @property
+    def token(self) -> int:
+        return self.lease.token if self.lease else 0
 
     @property
     def packed(self) -> bytes:
-        return pack(self[:3] if self.stage == "done" else self)
+        return pack((self.stage, self.token, self.lease.id if self.lease else b"") if self.stage == "done" else self)
 
     def due_in(self, now: float) -> float:
         """Never more than its whole delay, so that a clock that was ahead can't hold it back for a month."""
         return max(0.0, min(self.due - now, self.delay))
 
-    def runs_out_at(self, era: int) -> float:
-        """A lease from another clock, such as a backup's, counts in full from when this one started."""
-        return self.ttl + (self.renewed_at if self.era == era else 0.0)
+    def waiting(self, now: float, delay: float) -> StoredTask:
+        """With no delay, it keeps its place in the queue."""
+        return self._replace(stage="waiting", due=now + delay if delay else self.due, delay=delay)
 
     def failed(self, error: str, now: float, delay: float | None) -> StoredTask:
         """Dead if that was its last attempt, or `delay` is infinite. With no `delay`, it backs off."""
@@ -133,30 +136,68 @@ class StoredTask(NamedTuple):
             return self._replace(stage="dead", error=error)
         if delay is None:
             delay = min(self.backoff * 2 ** min(self.attempts - 1, 40), max(self.backoff, LONGEST_BACKOFF))
-        return self._replace(stage="waiting", error=error, due=now + delay if delay else self.due, delay=delay)
+        return self.waiting(now, delay)._replace(error=error)
+
+    def dropped(self) -> StoredTask:
+        """A stub that is not kept. It names no lease, or the last holder would be told that its `done` had counted."""
+        return self._replace(stage="done", lease=self.lease and self.lease._replace(id=b""), keep=0.0)
 
 
-class Standing(NamedTuple):
+def _unpacked(packed: bytes) -> StoredTask:
+    stage, lease, *rest = unpack(packed)
+    if stage == "done":
+        return StoredTask(stage, Grant(lease, rest[0], "", 0.0, True, ending="done"))
+    if type(lease) is int:
+        return _from_format_2(stage, lease, *rest)
+    return StoredTask(stage, lease and Grant(*lease), *rest)
+
+
+def _from_format_2(stage: Literal["waiting", "running", "dead"], token: int, lease_id: bytes, *rest: Any) -> StoredTask:
+    """0.2 stored the fields of a task's lease among the task's own."""
+    value, priority, most, backoff, keep, created, number, due, attempts, error, holder, taken, *timing = rest
+    ttl, era, renewed_at, delay = timing
+    lease = Grant(token, lease_id, holder, ttl, stage != "running", era, renewed_at, renewed_at) if token else None
+    policy = (priority, most, backoff, keep)
+    return StoredTask(stage, lease, value, *policy, created, number, due, delay, attempts, error, taken)
+
+
+class TaskVersion(NamedTuple):
     version: Version
     task: StoredTask
 
 
-def standing(slot: Slot, now: float) -> Standing | None:
-    """The version that counts: the furthest on, and of several puts the first."""
-    found = [Standing(version, StoredTask(*unpack(version.value))) for version in slot.versions if version.value]
+def furthest(slot: Slot) -> TaskVersion | None:
+    """The version with the latest lease, and of several puts the first. It may be a stub that has expired."""
+    return max(_versions(slot), key=_progress, default=None)
+
+
+def current(slot: Slot, now: float) -> TaskVersion | None:
+    """The version that is the task, or its stub while that is kept. None if the id is unknown."""
+    found = _versions(slot)
     if not found:
         return None
-    best = max(found, key=lambda each: (each.task.token, each.task.stage == "done", -each.task.created))
+    best = max(found, key=_progress) if len(found) > 1 else found[0]
     if (forgotten := best.version.expires) is None:
         return best
+    if forgotten <= best.version.time:  # it was not to be kept at all, so no reading of a clock may hide a put
+        forgotten = -math.inf
+    # The stub's siblings are puts that it did not see. Those from while it was kept are repeats, and the rest are new.
     anew = [each for each in found if each.version.expires is None and each.version.time >= forgotten]
-    return min(anew, key=lambda each: each.task.created) if anew else None if forgotten <= now else best
+    return max(anew, key=_progress) if anew else None if forgotten <= now else best
 
 
 def outliving(slot: Slot, now: float) -> list[Version]:
-    """What stays when a stub expires. The repeats that it stood for go with it, or they would run."""
-    found = standing(slot, now)
+    """What stays when a stub expires. The repeats that it hid go with it, or they would then run."""
+    found = current(slot, now)
     return [found.version] if found else []
+
+
+def _versions(slot: Slot) -> list[TaskVersion]:
+    return [TaskVersion(version, _unpacked(version.value)) for version in slot.versions if version.value]
+
+
+def _progress(each: TaskVersion) -> tuple[int, bool, float]:
+    return each.task.token, each.task.stage == "done", -each.task.created
 
 
 @frozen
@@ -205,11 +246,9 @@ class TaskInfo(NamedTuple):
         return {"id": self.id, "state": self.state, "value": self.value} | shown
 
 
-def describe(task_id: str, found: Standing, now: float) -> TaskInfo:
+def describe(task_id: str, found: TaskVersion, now: float) -> TaskInfo:
     task = found.task
     state: State = task.stage if task.stage != "waiting" else "delayed" if task.due_in(now) else "ready"
     policy = (task.priority, task.attempts, task.max_attempts, task.backoff, task.keep)
-    times = (task.created, task.due or None)
-    return TaskInfo(
-        task_id, state, task.value, *policy, *times, task.holder, task.taken, task.error, found.version.expires
-    )
+    times, holder = (task.created, task.due or None), (task.lease.holder or None) if task.lease else None
+    return TaskInfo(task_id, state, task.value, *policy, *times, holder, task.taken, task.error, found.version.expires)

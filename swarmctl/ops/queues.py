@@ -1,6 +1,7 @@
 """What the operator does with queues: count, list, fill, retry and drop."""
 
 import asyncio
+import sys
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
@@ -15,17 +16,16 @@ from swarmctl.model import limits, tasks
 from swarmctl.model.errors import InvalidInput, SwarmError
 from swarmctl.model.frozen import frozen
 from swarmctl.model.json_values import from_json
-from swarmctl.model.tasks import Counts, NewTask, TaskInfo
+from swarmctl.model.tasks import Counts, NewTask, TaskInfo, UnfinishedState
 from swarmctl.model.values import encode
 from swarmctl.ops.sync import Step
 from swarmctl.ops.targets import best_connected
 from swarmctl.ops.transfer.spool import lines_of, name_of
-from swarmctl.protocol.wire.queues import ChangeTasks, CountTasks, ListTasks, PutTasks
+from swarmctl.protocol.wire.queues import MENDED_AT_ONCE, ChangeTasks, CountTasks, ListTasks, ListTasksInOrder, PutTasks
 from swarmctl.protocol.wire.requests import Confirm
 
 Action = Literal["retry", "drop"]
 _WAIT_FOR_COPIES = 5.0
-_ORDER = ("running", "dead", "ready", "delayed")
 
 
 @frozen
@@ -76,19 +76,25 @@ async def queue_names(admin: ReplicaAdmin, prefix: str) -> list[str]:
     return [each.name for each in counts if each.name.startswith(prefix)]
 
 
-async def show(swarm: SwarmAccess, name: str, state: str | None, limit: int) -> Shown:
+async def show(swarm: SwarmAccess, name: str, state: UnfinishedState | None, limit: int) -> Shown:
     """Those that are running, then the dead, then the rest in the order that they will be taken."""
-
-    def order(task: TaskInfo) -> tuple[int, float, float]:
-        rank = 0.0 if task.state == "delayed" else -task.priority
-        return _ORDER.index(task.state), rank, max(task.created, task.due or 0.0)
-
     admin = await best_connected(swarm)
     counts, first, total = await _counts_of(admin, name), list[TaskInfo](), 0
-    async for page in tasks_of(admin, name, fresh=not counts.stale):
-        wanted = [task for task in page if state in (None, task.state)]
-        first, total = sorted([*first, *wanted], key=order)[:limit], total + len(wanted)
-    return Shown(counts, first, total - len(first))
+    for each in [state] if state else tasks.UNFINISHED_STATES:
+        total += getattr(counts, each)
+        async for page in _in_order(admin, counts, each, limit - len(first)):
+            first += page
+    return Shown(counts, first, max(0, total - len(first)))
+
+
+async def _in_order(
+    admin: ReplicaAdmin, counts: Counts, state: UnfinishedState, most: int
+) -> AsyncIterator[list[TaskInfo]]:
+    after = None
+    while most > 0:
+        listed, after = await admin.call_patiently(ListTasksInOrder(counts.name, state, after, most, not counts.stale))
+        yield listed
+        most = 0 if after is None else most - len(listed)
 
 
 async def fill(swarm: SwarmAccess, name: str, new: Sequence[NewTask], step: Step) -> Filled:
@@ -107,17 +113,21 @@ async def fill(swarm: SwarmAccess, name: str, new: Sequence[NewTask], step: Step
     return Filled(name, added, sent - added, outcome is None or outcome.committed)
 
 
-async def change(swarm: SwarmAccess, name: str, action: Action, ids: Sequence[str], state: str | None) -> TaskChanges:
+async def change(
+    swarm: SwarmAccess, name: str, action: Action, ids: Sequence[str], state: UnfinishedState | None
+) -> TaskChanges:
     """These ids, or else every task in the `state`, or in any."""
     admin, changed = await best_connected(swarm), list[str]()
-    await _counts_of(admin, name)
+    counts = await _counts_of(admin, name)
     if not (ids := list(dict.fromkeys(map(tasks.check_task_id, ids)))):
-        async for page in tasks_of(admin, name, fresh=True):
-            ids += [task.id for task in page if state in (None, task.state)]
+        # By id if it is all of them, since a listing by state could miss one that moves between two.
+        pages = _in_order(admin, counts, state, sys.maxsize) if state else tasks_of(admin, name, fresh=True)
+        ids = list({task.id: None async for page in pages for task in page})
     examined = 0
     while examined < len(ids):
-        mended = await admin.call_patiently(ChangeTasks(name, action, ids[examined : examined + limits.TASKS_AT_ONCE]))
-        changed, examined = changed + mended.changed, examined + mended.examined
+        mended = await admin.call_patiently(ChangeTasks(name, action, ids[examined : examined + MENDED_AT_ONCE]))
+        changed += mended.changed
+        examined += mended.examined
     if changed:
         await swarm.audit(f"queue {action} {name!r}: tasks {len(changed):,}")
     return TaskChanges(name, changed, sorted({*ids} - {*changed}))

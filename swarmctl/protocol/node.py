@@ -20,6 +20,7 @@ from swarmctl.protocol.consensus.acceptor import Acceptor
 from swarmctl.protocol.consensus.deciders import Deciders
 from swarmctl.protocol.consensus.proposer import Proposer
 from swarmctl.protocol.consensus.recovery import Recovery
+from swarmctl.protocol.decided.wiring import LeasesAndQueues
 from swarmctl.protocol.keyspace.changes import ChangeFeed
 from swarmctl.protocol.keyspace.collection import Collector
 from swarmctl.protocol.keyspace.dots import Author
@@ -28,17 +29,13 @@ from swarmctl.protocol.keyspace.merge import Merger
 from swarmctl.protocol.keyspace.pruning import Pruner
 from swarmctl.protocol.keyspace.queries import ReadKey, SlotPage
 from swarmctl.protocol.membership import Membership
-from swarmctl.protocol.operations.claims import Claims
 from swarmctl.protocol.operations.conditional import Conditional
 from swarmctl.protocol.operations.edits import Edits
-from swarmctl.protocol.operations.grants import Grants
 from swarmctl.protocol.operations.quorum_reads import QuorumReads
 from swarmctl.protocol.operations.requests import Requests
 from swarmctl.protocol.operations.rollups import Rollups
 from swarmctl.protocol.operations.rulings import Rulings
 from swarmctl.protocol.operations.writes import Writer
-from swarmctl.protocol.queues.dispatch import Dispatcher
-from swarmctl.protocol.queues.service import Queues
 from swarmctl.protocol.replication.anti_entropy import AntiEntropy
 from swarmctl.protocol.replication.catchup import CatchUp
 from swarmctl.protocol.replication.collecting import CollectionRounds
@@ -116,17 +113,15 @@ class Node:
         self._deciders = deciders = Deciders(env, membership, pulls, acceptor, proposer)
         sync.describe_voter = deciders.voter
         self._rulings = Rulings(env, membership, quorum, proposer, deciders)
-        self._grants = Grants(env, proposer, deciders)
         self._conditional = conditional = Conditional(env, merger, deciders)
         self._writer = writer = Writer(env, author, self._edits, quorum, conditional)
         self._rollups = rollups = Rollups(env, author, membership, pruner, sync, timekeeper)
-        claims = Claims(env, membership, merger, deciders, quorum_reads, writer)
         self._requests = Requests(
-            env, membership, feed, merger, pulls, anti_entropy, quorum, quorum_reads, writer, rollups, claims, deciders
+            env, membership, feed, merger, pulls, anti_entropy, quorum, quorum_reads, writer, rollups, deciders
         )
-        self._dispatcher = Dispatcher(env, feed, proposer, deciders)
-        self._queues = Queues(env, membership, feed, author, merger, quorum, writer, deciders)
-        self._queues.serve(self._requests)
+        self._leases_and_queues = LeasesAndQueues(
+            env, membership, feed, author, merger, quorum, quorum_reads, writer, proposer, deciders, self._requests
+        )
         self._slow_tick: Timer | None = None
         self._other_work = (0, store.state.serial)
         scheduler.later(random.uniform(0, GOSSIP_EVERY), self._tick)
@@ -296,10 +291,8 @@ class Node:
         self._pruner.tick()
         self._collection_rounds.tick()
         self._collector.tick()
-        for part in (self._recovery, self._deciders, self._rulings, self._grants, self._conditional):
+        for part in (self._recovery, self._deciders, self._rulings, self._conditional, self._leases_and_queues):
             part.tick()
-        self._dispatcher.tick()
-        self._queues.tick()
         if not (self._writer.is_draining or self._env.is_held):
             self._writer.tick()
             self._rollups.tick()

@@ -38,8 +38,8 @@ def test_a_block_renews_its_task_and_ends_it_as_it_ended(queue):
         raise KeyboardInterrupt
     with queue.take(ttl=6) as task:
         assert (task.attempts, task.error) == (2, "KeyError: 'x'")
-        first_end = task._term.ends_at
-        wait_for(lambda: task._term.ends_at > first_end, "a renewal")
+        first_end = task._tenure.ends_at
+        wait_for(lambda: task._tenure.ends_at > first_end, "a renewal")
     task.done()
     assert queue.counts() == Counts(queue.name)
     assert queue.put("again", id=receipt.key).repeated and queue.take() is None
@@ -69,6 +69,14 @@ def test_a_waiting_worker_gets_another_servers_task(replicas, queue):
     replicas.connect("c1").queue(queue.name).put("work", delay=0.3)
     waiter.join(60)
     assert taken[0].value == "work"
+
+
+def test_an_id_that_is_not_kept_is_a_new_task_for_another_servers_agent_at_once(replicas, queue):
+    other = replicas.connect("c1").queue(queue.name)
+    for number in range(30):
+        assert not other.put(number, id="hourly", keep=0).repeated
+        with queue.take(wait=20) as task:
+            assert task.value == number
 
 
 def test_the_async_client_does_the_same_and_a_cancelled_take_costs_no_attempt(replicas):
@@ -108,6 +116,7 @@ def test_over_http(replicas):
     assert post("take") == {"task": None}
     assert post("put", value=[1], id="a")["id"] == "a"
     post("release", lease=(first := post("take")["task"])["lease"])
+    assert post("done", 409, lease=first["lease"])["error"] == "LeaseLost"
     post("fail", lease=post("take", wait=5)["task"]["lease"], error="later", delay=0)
     assert [(each["value"], each["attempts"], each["error"]) for each in post("tasks")["tasks"]] == [([1], 1, "later")]
     task = post("take")["task"]

@@ -12,6 +12,7 @@ from pathlib import Path
 from swarmctl.model.config import RollupRule
 from swarmctl.model.contention import RankingQuestion
 from swarmctl.model.errors import SwarmError
+from swarmctl.model.leases import Ending, Resource
 from swarmctl.model.packing import pack, unpack
 from swarmctl.model.tasks import NewTask
 from swarmctl.model.values import encode
@@ -91,12 +92,12 @@ class Trio:
             queues.PutTasks("queue", [NewTask("task", b"\1", backoff=0.0)], 1),
             queues.TakeTask("queue", b"take", 0.01),
             queues.AwaitTask("queue", 0.01),
-            queues.RenewTask("queue", "task", b"take"),
-            queues.FinishTask("queue", "task", b"take", queues.Ending("failed", "why", 0.0)),
+            requests.Renew(Resource("task", "queue", "task"), b"take", 0.01),
+            queues.FinishTask("queue", "task", b"take", Ending("failed", "why", 0.0)),
             queues.CountTasks("queue"),
             queues.ListTasks("queue", "a"),
-            requests.Renew("lease", b"claim", 0.01),
-            requests.Release("lease", b"claim"),
+            requests.Renew(Resource("claim", "lease", ""), b"claim", 0.01),
+            requests.Release(Resource("claim", "lease", ""), b"claim"),
             requests.Confirm(actor, 1, 2),
             *(queries.ReadKey(r, "register") for r in (1, 2, FRESH)),
             queries.ReadKey(0, "set", lineage),
@@ -112,6 +113,7 @@ class Trio:
         ]
         operated = [requests.DigestKey("set"), requests.Reconcile("r1", False), requests.RollUp("log")]
         operated += [requests.ListClaims(""), requests.Revoke("lease"), queues.ChangeTasks("queue", "drop", ["task"])]
+        operated += [queues.ListTasksInOrder("queue", "ready", (0.0, 0.0, 0.0, 0, "a"), 10, True)]
         operated += [Dump({actor: 0}, is_first) for is_first in (True, False)]
         return [(who, unpack(pack(each))) for who, some in [(AGENT, asked), (None, operated)] for each in some]
 

@@ -2,7 +2,7 @@
 
 from swarmctl.api import queues, sync
 from swarmctl.api.delivery import Delivery
-from swarmctl.api.leases import Holding
+from swarmctl.api.leases import HeldLease
 from swarmctl.api.operations import Operations
 from swarmctl.api.plan import Apply, Call, Emit, Finished, Pause, Planning, advance, ask
 from swarmctl.api.receipts import Written
@@ -20,15 +20,15 @@ class Receipt(Written, Planning):
     pass
 
 
-class Lease(Holding, Planning):
+class Lease(HeldLease, Planning):
     pass
 
 
-class Taken(queues.Taken, Planning):
+class Taken(queues.HeldTask, Planning):
     pass
 
 
-class Queue(queues.Tasks, Planning):
+class Queue(queues.TaskQueue, Planning):
     _receipt = Receipt
 
     def _task(self, plans, *parts):
@@ -55,8 +55,8 @@ class Plans(Operations, Writes, Planning):
     def _now(self):
         return self._client.cluster.now * self._client.rate
 
-    def _lease(self, _, key, term):
-        lease, oracle = Lease(self, key, term), self._client.cluster.oracle
+    def _lease(self, _, key, tenure):
+        lease, oracle = Lease(self, key, tenure), self._client.cluster.oracle
         if oracle:
             oracle.consensus.granted(self._client, lease)
         return lease

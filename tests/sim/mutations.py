@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from swarmctl.api.updates import update
 from swarmctl.model import context, history, read, sharding, slot, tasks
-from swarmctl.model.bookkeeping import Grant
+from swarmctl.model.leases import Grant
 from swarmctl.model.rollup import Summary
 from swarmctl.model.tasks import StoredTask
 from swarmctl.model.write import Write
@@ -14,6 +14,12 @@ from swarmctl.protocol.consensus.acceptor import Acceptor
 from swarmctl.protocol.consensus.deciders import Deciders
 from swarmctl.protocol.consensus.proposer import Proposer
 from swarmctl.protocol.consensus.recovery import Recovery
+from swarmctl.protocol.decided.leases.proposer import LeaseProposer
+from swarmctl.protocol.decided.leases.replica import LeaseService
+from swarmctl.protocol.decided.leases.table import LeaseTable
+from swarmctl.protocol.decided.queues.backlog import Backlog
+from swarmctl.protocol.decided.queues.proposer import QueueProposer
+from swarmctl.protocol.decided.queues.puts import PutService
 from swarmctl.protocol.keyspace import counters, generations, key_view, logs, queries, sharded_slots
 from swarmctl.protocol.keyspace.collection import Collector
 from swarmctl.protocol.keyspace.deletes import Deletes
@@ -26,14 +32,11 @@ from swarmctl.protocol.keyspace.shedding import Shedding
 from swarmctl.protocol.membership import Membership
 from swarmctl.protocol.node import Node
 from swarmctl.protocol.operations.edits import Edits, becomes_plain
-from swarmctl.protocol.operations.grants import Grants
 from swarmctl.protocol.operations.increments import Increments
 from swarmctl.protocol.operations.quorum_reads import QuorumReads
 from swarmctl.protocol.operations.rollups import Rollups
 from swarmctl.protocol.operations.rulings import Rulings
 from swarmctl.protocol.operations.writes import Writer
-from swarmctl.protocol.queues.backlog import Backlog
-from swarmctl.protocol.queues.dispatch import Dispatcher
 from swarmctl.protocol.replication import pull
 from swarmctl.protocol.replication.collecting import CollectionRounds
 from swarmctl.protocol.replication.gossip import Gossip
@@ -381,38 +384,47 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "(are_decided or", "(True or", (), "test_a_fresh_read_finishes"),
     ("conditions: a receipt claims a majority that it lacks", Quorum._deciders_through,
      "(len(held) - 1) // 2", "-1", (), "test_the_default_w_waits"),
-    ("claims: the token does not grow", Grants._grant,
+    ("claims: the token does not grow", LeaseTable.grant,
      "else 0) + 1", "else 0)", (), "test_a_lease_passes_on"),
     ("claims: a lease is let go early", Grant.remaining,
-     "self.ttl", "self.ttl * 0.7", ("claim",)),
+     "self.ends_at", "self.ends_at - self.ttl * 0.3", ("claim",)),
     ("claims: a rebooted decider trusts its old clock", Acceptor.__init__,
      ' or env.store.provenance != "unbroken"', "", (), "test_a_rebooted_decider_counts"),
-    ("claims: a lease that was taken away is free at once", Grants._on_revoke,
+    ("claims: a lease that was taken away is free at once", LeaseTable.revoke,
      "revoked=True", "revoked=True, released=True", (), "test_a_lease_that_is_taken_away"),
-    ("claims: earlier holders are forgotten", Grants._on_end,
-     " if end.was_used else last.replicas", "[-1:]", (), "test_a_new_holder_gets_the_writes"),
-    ("queues: a lease is let go early", StoredTask.runs_out_at,
-     "self.ttl +", "self.ttl * 0.7 +", ("queue",)),
-    ("queues: the token does not grow", Dispatcher._assign,
-     "task.token) + 1", "task.token)", ("queue",)),
-    ("queues: a silent worker's task is not taken back", Dispatcher._take_back_lapsed,
-     "task.runs_out_at(term.era) <= term.clock", "False", ("queue",)),
+    ("claims: earlier holders are forgotten", LeaseTable.give_up,
+     "resource, last, end", "resource, last._replace(replicas=last.replicas[-1:]), end", (),
+     "test_a_new_holder_gets_the_writes"),
+    ("queues: a lease is let go early", Grant.ends_at.fget,
+     "self.ttl", "self.ttl * 0.7", ("queue",)),
+    ("queues: the token does not grow", LeaseTable.grant,
+     "else 0) + 1", "else 0)", ("queue",)),
+    ("queues: a silent worker's task is not taken back", LeaseTable.expire,
+     "self._end(resource, last, EXPIRED)", "self._on_change(resource, None)", ("queue",)),
+    ("queues: a new proposer overlooks what runs", QueueProposer.find_leases,
+     "self._leases.watch(", "(", (), "test_a_task_is_offered_again"),
     ("queues: a task never dies", StoredTask.failed,
      "self.attempts >= self.max_attempts", "False", ("queue",)),
-    ("queues: a repeated put outranks a decided step", tasks.standing,
+    ("queues: a repeated put outranks a decided step", tasks._progress,
      'each.task.token, each.task.stage == "done", -each.task.created', "each.version.time", ("queue", "partition")),
-    ("queues: a new proposer overlooks what waits", Backlog._load,
-     "self.file(kinds.name_of(slot_id), found.task)", "pass", ("queue",)),
-    ("queues: an earlier holder can finish a task", Dispatcher._finish,
-     "task.claim != end.claim", "False", (), "test_a_holder_that_was_overtaken"),
-    ("queues: an earlier holder can renew", Dispatcher._on_extend,
-     '("running", extend.claim,', '("running", task.claim,', (), "test_a_holder_that_was_overtaken"),
-    ("queues: a resend takes a second task", Dispatcher._assign,
-     "backlog.by_claim.get(assign.claim)", "None", (), "test_a_take_that_is_sent_again"),
-    ("queues: a late copy of a take is granted", Dispatcher._assign,
-     " and not self._over.get(assign.claim)", "", (), "test_a_late_copy_of_a_take"),
-    ("queues: puts that the proposer lacks are not seen", Dispatcher._on_assign,
+    ("queues: a new proposer overlooks what waits", Backlog.load_some,
+     "self.file(kinds.name_of(slot_id), slot)", "pass", ("queue",)),
+    ("queues: an earlier holder can renew or finish a task", LeaseTable._own,
+     "(lease_id, agent)", "(grant.id, agent)", (), "test_a_holder_that_was_overtaken"),
+    ("queues: an attempt ends twice", LeaseTable.held,
+     " or not grant.remaining(self._term.clock)", "", (), "test_an_attempt_ends_once"),
+    ("queues: a resend takes a second task", LeaseTable.grant,
+     "self._locate(asked.resource, asked.id)", "None", (), "test_a_take_that_is_sent_again"),
+    ("queues: a late copy of a take is granted", LeaseTable.grant,
+     "self._closed.get((asked.agent, asked.id))", "None", (), "test_a_late_copy_of_a_take"),
+    ("queues: puts that the proposer lacks are not seen", LeaseProposer._acquire,
      "await self._deciders.get_first(dots)", "True", (), "test_tasks_come_by_priority"),
+    ("queues: a worker does not get what led to its task", LeaseService._fetch_writes,
+     "if not covers(store.progress, lease.inputs):", "if False:", (), "test_a_worker_sees_what_was_written"),
+    ("queues: a lagging replica discards a put", PutService._catch_up,
+     "reading = ", "return True\n        reading = ", ("queue",)),
+    ("queues: a replica that is cut off discards a put", PutService._catch_up,
+     "reading.succeeded", "True", (), "test_an_id_that_is_put_again"),
     ("queues: a repeat outlives the id that hid it", tasks.outliving,
      "[found.version] if found else []", "[v for v in slot.live if not v.expires]", (), "test_a_finished_task_leaves"),
 ]]

@@ -23,7 +23,7 @@ from swarmctl.model.errors import (
 from swarmctl.model.values import encode
 from swarmctl.protocol.wire.queues import ChangeTasks
 from swarmctl.protocol.wire.requests import Revoke, RollUp
-from tests.sim.queues import QUEUE
+from tests.sim.queues import QUEUE, use_queue
 from tests.sim.replica import EPOCH
 
 _PLAIN_KINDS = ("register", "counter", "set", "map", "per-agent", "log")
@@ -110,7 +110,7 @@ class Workload:
         if activity in ("tasks", "cache"):
             return (yield from self._come_and_go(client, activity))
         if activity == "queue":
-            return (yield from self._queue(client))
+            return (yield from use_queue(client, random, self._next))
         if activity == "atomic":
             return (yield from self._atomic(client))
         if activity == "sharded":
@@ -259,21 +259,6 @@ class Workload:
             if roll < 0.55:
                 return (yield from lease.release())
             yield from lease.renew()
-
-    def _queue(self, client):
-        """Puts that repeat each other's ids, and workers who finish, fail, hand back or fall silent."""
-        random, queue = self._random, client.plans.queue(QUEUE)
-        if random.random() < 0.45:
-            number = max(1, self._next("task") // 2 - random.randrange(3))
-            policy = {"max_attempts": 1 + number % 3, "backoff": 0.2, "keep": 0.5 if number % 5 == 0 else 10**7}
-            how = {"priority": random.randrange(3), "delay": random.choice((0, 0, 0.5))}
-            return (yield from queue.put(self._next("value"), id=f"t{number}", **policy, **how))
-        task = yield from queue.take(random.choice((0.3, 1, 3)), wait=random.choice((0, 0.5)))
-        while task and (roll := random.random()) > 0.15:
-            yield Pause(min(task.ttl, 0.5) * random.random())
-            if roll < 0.75:
-                return (yield from task.done() if roll < 0.5 else task.fail("no") if roll < 0.65 else task.release())
-            yield from task.renew()
 
     def _operate(self, client):
         oracle, names = self._oracle, [member.name for member in self._cluster.config.members]

@@ -16,7 +16,7 @@ from swarmctl.cli.values import StringOption, ValueArgument, read_value
 from swarmctl.cli.views.queues import counts_table
 from swarmctl.fleet.inventory.durations import parse_duration
 from swarmctl.model.errors import InvalidInput
-from swarmctl.model.tasks import Counts, NewTask, TaskInfo, check_new
+from swarmctl.model.tasks import Counts, NewTask, TaskInfo, UnfinishedState, check_new
 from swarmctl.model.values import encode
 from swarmctl.ops import queues
 
@@ -62,7 +62,7 @@ def show(
         swarmctl queue show crawl
         swarmctl queue show crawl --state dead --limit 1000 --json
     """
-    shown = run_on_swarm(inventory, lambda swarm: queues.show(swarm, name, state, limit))
+    shown = run_on_swarm(inventory, lambda swarm: queues.show(swarm, name, _named(state), limit))
     if as_json:
         output.print_json(vars(shown.counts) | {"tasks": [t.fields() for t in shown.tasks], "left_out": shown.left_out})
     else:
@@ -155,8 +155,12 @@ def drop(
         raise InvalidInput("Give ids or --state, not both.")
     if not ids:
         output.confirm(f"Delete every {f'{state} ' if state else ''}task of {name!r} for good?", yes)
-    changed = run_on_swarm(inventory, lambda swarm: queues.change(swarm, name, "drop", ids or (), state))
+    changed = run_on_swarm(inventory, lambda swarm: queues.change(swarm, name, "drop", ids or (), _named(state)))
     _report(changed, "Dropped {}.", "Running, or not in the queue", as_json)
+
+
+def _named(state: State | None) -> UnfinishedState | None:
+    return state.value if state else None
 
 
 def _report(changed: queues.TaskChanges, done: str, why_not: str, as_json: bool) -> None:

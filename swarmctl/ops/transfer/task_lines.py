@@ -42,7 +42,7 @@ def piece_of_task(line: Line, number: int) -> tuple[str, Piece]:
         raise InvalidInput('"attempts" must be from 0 to "max_attempts", and "error" a string.')
     if state != "dead":
         attempts = max(0, min(attempts - (state == "running"), new.max_attempts - 1))
-    task = StoredTask("dead" if state == "dead" else "waiting", 0, b"", new.value, new.priority, new.max_attempts)
+    task = StoredTask("dead" if state == "dead" else "waiting", None, new.value, new.priority, new.max_attempts)
     task = task._replace(backoff=new.backoff, keep=new.keep, number=number, attempts=attempts)
     task = task._replace(created=_time(line, "created", time.time()), due=_time(line, "due", 0.0))
     task = task._replace(delay=max(0.0, task.due - time.time()))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Coroutine
 from typing import NamedTuple, TypeVar, cast
 
-from swarmctl.model import kinds, limits, tasks
+from swarmctl.model import kinds, limits
 from swarmctl.model.clock import Clock, covers, join
 from swarmctl.model.errors import OutcomeUnknown, SwarmError, Unavailable
 from swarmctl.protocol.consensus.acceptor import Acceptor, majority_of
@@ -60,8 +60,7 @@ class Deciders:
         self._handlers: dict[type, _Handler] = {}
         self._round_trip = RoundTrip()
         self._last_proposer = ""
-        self.task_dots = dict(env.store.progress)
-        """Covers every task in the store. All of progress would have the proposer pull before each `take`."""
+        self._dot_reporters: dict[str, Callable[[], Clock]] = {}
         self._stored: dict[bytes, int] = {}
         self._settling: Promise[LeaseClock] | None = None
         self._settled_at = env.scheduler.now
@@ -77,6 +76,10 @@ class Deciders:
     ) -> None:
         """The handler runs at the proposer, and gets who sent the command and the dots that it should have first."""
         self._handlers[kind] = lambda term, peer, propose: handler(term, peer, cast(C, propose.command), propose.dots)
+
+    def report_dots(self, name: str, dots: Callable[[], Clock]) -> None:
+        """Let commands give `name` in place of a key. They then see the writes that `dots` covers on a majority."""
+        self._dot_reporters[name] = dots
 
     def voter(self) -> Voter | None:
         env, acceptor = self._env, self._acceptor
@@ -178,7 +181,7 @@ class Deciders:
         """For a command that decides nothing, and is slow to answer."""
         return self._env.network.ask(found.ballot.proposer, Propose(found.ballot, command, {}, {}), timeout)
 
-    def found_again(self, ballot: Ballot, key: str) -> Found | None:
+    def found_again(self, ballot: Ballot, key: str | None) -> Found | None:
         """Without a look, for a command that needs to see only this replica's writes."""
         is_there = ballot.proposer == self._env.name or self._membership.is_responsive(ballot.proposer)
         return Found(ballot, {self._env.name: self._dots_of(key)}) if is_there else None
@@ -321,12 +324,11 @@ class Deciders:
         store = self._env.store
         if key is None or store.state.mending:
             return {}
-        if key == tasks.KEY_PREFIX:
-            dots = {actor: n for actor, n in self.task_dots.items() if n > store.state.collected.get(actor, 0)}
-            return {actor: min(counter, store.progress.get(actor, 0)) for actor, counter in dots.items()}
+        if reporter := self._dot_reporters.get(key):
+            return {actor: min(counter, store.progress.get(actor, 0)) for actor, counter in reporter().items()}
         if not (tags := store.tags(key)) <= _SINGLE_SLOTS:
             return dict(store.progress)
-        dots = {}
+        dots: Clock = {}
         for tag in sorted(tags - {kinds.LEASE}):
             dots = join(dots, {each.actor: each.counter for each in store.get(key, tag).versions})
         # One past a gap in progress was never acknowledged from here, and no pull from here would bring it.

@@ -13,7 +13,6 @@ from swarmctl.protocol.keyspace.changes import ChangeFeed
 from swarmctl.protocol.keyspace.merge import Merger
 from swarmctl.protocol.keyspace.queries import AS_IT_IS, FRESH, Query, ReadKey, SlotPage, digest_of
 from swarmctl.protocol.membership import Membership
-from swarmctl.protocol.operations.claims import Claims
 from swarmctl.protocol.operations.quorum_reads import QuorumReads
 from swarmctl.protocol.operations.rollups import Rollups
 from swarmctl.protocol.operations.writes import Writer
@@ -42,7 +41,6 @@ class Requests:
         quorum_reads: QuorumReads,
         writer: Writer,
         rollups: Rollups,
-        claims: Claims,
         deciders: Deciders,
     ) -> None:
         self._env = env
@@ -59,11 +57,6 @@ class Requests:
         on(requests.Confirm, lambda _, it: quorum.confirm(it.actor, it.counter, self._copies_wanted(it)))
         on(requests.TryUpdate, lambda agent, it: spawn(writer.update(agent, it)))
         on(requests.FindWrite, lambda agent, it: spawn(writer.find(agent, it.write)))
-        on(requests.Claim, lambda agent, it: spawn(claims.claim(agent, it)))
-        on(requests.Renew, lambda agent, it: spawn(claims.renew(agent, it)))
-        on(requests.Release, lambda agent, it: spawn(claims.release(agent, it)))
-        on(requests.ListClaims, lambda _, it: spawn(claims.running(it.prefix)))
-        on(requests.Revoke, lambda _, it: spawn(claims.revoke(it.key)))
         on(requests.RaiseTokens, lambda *_: spawn(self._raise_tokens()))
         on(requests.AwaitChanges, lambda _, it: spawn(feed.changes(it.prefix, it.position, it.wait)))
         on(requests.ListMembers, lambda *_: membership.states())

@@ -12,7 +12,6 @@ from swarmctl.model.clock import CheckedClock, CheckedCounter, CheckedTime
 from swarmctl.model.frozen import frozen
 from swarmctl.model.records import Tagged
 from swarmctl.model.slot import Record, Slot
-from swarmctl.model.status import Claimed
 from swarmctl.model.write import Outcome, Ticket, Write
 from swarmctl.protocol.wire.frames import Failure
 from swarmctl.protocol.wire.requests import Answerable, OperatorRequest
@@ -306,48 +305,6 @@ class WriteIf(Command[Ruling]):
     """Names an `update` through all its attempts."""
     patience: float
     """How long it may wait in line."""
-
-
-class Lease(NamedTuple):
-    token: int
-    lasts: float
-    """From when the proposer got the command."""
-    earlier: tuple[str, ...]
-    """The replicas of earlier holders, whose writes the new one must get."""
-    record: Record | None
-    was_held: bool = False
-    """The claim had to wait for another holder."""
-
-
-@frozen
-class TakeLease(Command[Lease | None]):
-    agent: str
-    key: str
-    claim: bytes
-    ttl: float
-    wait: float
-
-
-@frozen
-class RenewLease(Command[Record | None]):
-    agent: str
-    key: str
-    claim: bytes
-    ttl: float
-
-
-@frozen
-class EndLease(Command[Record | None]):
-    agent: str
-    key: str
-    claim: bytes
-    was_used: bool
-    """Its holder got the earlier holders' writes."""
-
-
-@frozen
-class RevokeLease(Command[Claimed | None]):
-    key: str
 
 
 # Gossip and pulling

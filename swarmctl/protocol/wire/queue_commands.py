@@ -1,4 +1,4 @@
-"""What a replica asks of the proposer, for queues."""
+"""What a replica asks of the proposer, for queues. Taking, renewing and ending a task are in `lease_commands.py`."""
 
 from __future__ import annotations
 
@@ -6,18 +6,9 @@ from collections.abc import Sequence
 from typing import Literal
 
 from swarmctl.model.frozen import frozen
-from swarmctl.model.slot import Record
-from swarmctl.model.tasks import Counts
+from swarmctl.model.tasks import Counts, UnfinishedState
 from swarmctl.protocol.wire.messages import Command
-from swarmctl.protocol.wire.queues import Assigned, Ending, Mended
-
-
-@frozen
-class AssignTask(Command[Assigned | None]):
-    agent: str
-    queue: str
-    claim: bytes
-    ttl: float
+from swarmctl.protocol.wire.queues import Mended, Rank, RankedPage
 
 
 @frozen
@@ -27,25 +18,16 @@ class CallWhenReady(Command[None]):
 
 
 @frozen
-class ExtendTask(Command[None]):
-    agent: str
-    queue: str
-    id: str
-    claim: bytes
-
-
-@frozen
-class EndTask(Command[Record | None]):
-    agent: str
-    queue: str
-    id: str | None
-    claim: bytes
-    ending: Ending
-
-
-@frozen
 class TallyQueues(Command[list[Counts]]):
     queue: str | None
+
+
+@frozen
+class RankTasks(Command[RankedPage]):
+    queue: str
+    state: UnfinishedState
+    after: Rank | None
+    limit: int
 
 
 @frozen

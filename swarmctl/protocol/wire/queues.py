@@ -7,36 +7,33 @@ from collections.abc import Sequence
 from typing import Annotated, Literal, NamedTuple
 
 from swarmctl.model import tasks
-from swarmctl.model.clock import CheckedClock
 from swarmctl.model.config import QuorumSize
+from swarmctl.model.errors import InvalidInput
 from swarmctl.model.frozen import frozen
-from swarmctl.model.tasks import Counts, NewTask, QueueName, TaskId, TaskInfo
+from swarmctl.model.leases import Ending
+from swarmctl.model.tasks import Counts, NewTask, QueueName, TaskId, TaskInfo, UnfinishedState
 from swarmctl.model.write import Outcome, check_ttl, check_wait
-from swarmctl.protocol.wire.requests import AgentRequest, ClaimId, OperatorRequest, Request
+from swarmctl.protocol.wire.requests import AgentRequest, LeaseId, OperatorRequest, Request
 
 LONGEST_HOLD = 20.0
 """How long a worker waits to be called before it asks again, in case the call was lost."""
+MENDED_AT_ONCE = 200
 
 
 class Assigned(NamedTuple):
+    token: int
+    waited: float
+    """From the request's arrival to the start of the lease."""
     id: str
     value: bytes
-    token: int
     attempts: int
     max_attempts: int
     error: str | None
-    follows: CheckedClock
-    """The writes that led to it."""
-
-
-class Ending(NamedTuple):
-    how: Literal["done", "failed", "released"]
-    error: str = ""
-    delay: float | None = None
-    """Of a failed task, in place of its backoff. If infinite, the task is dead."""
 
 
 def check_ending(ending: Ending) -> Ending:
+    if ending.how == "expired":
+        raise InvalidInput("Only the deciders expire a lease. Its holder makes a task done, failed or released.")
     if ending.delay not in (None, math.inf):
         tasks.check_seconds(ending.delay, "delay")
     return ending._replace(error=ending.error[: tasks.LONGEST_ERROR])
@@ -67,7 +64,7 @@ class PutTasks(Request[TasksPut]):
 @frozen
 class TakeTask(AgentRequest[Assigned | None]):
     queue: QueueName
-    claim: ClaimId
+    lease_id: LeaseId
     ttl: Annotated[float, check_ttl]
 
 
@@ -81,18 +78,10 @@ class AwaitTask(AgentRequest[bool]):
 
 
 @frozen
-class RenewTask(AgentRequest[None]):
-    queue: QueueName
-    id: TaskId
-    claim: ClaimId
-
-
-@frozen
 class FinishTask(AgentRequest[None]):
     queue: QueueName
-    id: TaskId | None
-    """None if the `take` was given up, perhaps before it was answered."""
-    claim: ClaimId
+    id: TaskId
+    lease_id: LeaseId
     ending: Annotated[Ending, check_ending]
 
 
@@ -119,6 +108,30 @@ class ListTasks(Request[TaskPage]):
     with_done: bool = False
     fresh: bool = False
     """First get what a majority holds, if one answers."""
+
+
+Rank = tuple[float, float, float, int, str]
+"""A task's place among those in its state, the least first: when its delay ends on the monotonic clock, or 0; minus its
+priority; since when it is ready; its number; and its id."""
+
+
+class RankedPage(NamedTuple):
+    tasks: list[TaskInfo]
+    rest: Rank | None
+    """Where to go on after, if there may be more."""
+
+
+@frozen
+class ListTasksInOrder(OperatorRequest[RankedPage]):
+    """Those in one state, as they will be taken. It reads no others, however many there are."""
+
+    weight = 4.0
+    queue: QueueName
+    state: UnfinishedState
+    after: Rank | None
+    limit: int
+    fresh: bool
+    """As the deciders have them, and not as this replica does."""
 
 
 @frozen

@@ -16,6 +16,7 @@ from swarmctl.model.config import QuorumSize
 from swarmctl.model.contention import Ranking, RankingQuestion, Tallies, TalliesQuestion
 from swarmctl.model.errors import InvalidInput, ProtocolError
 from swarmctl.model.frozen import frozen
+from swarmctl.model.leases import Resource
 from swarmctl.model.records import Decoder, Tagged, UnknownTag, decoder
 from swarmctl.model.slot import Record, Slot
 from swarmctl.model.status import Claimed, MemberState, PendingWrites, ReplicaStatus, Sample
@@ -135,10 +136,10 @@ class Confirm(Request[Outcome]):
     """In place of `w`: have it copied to a majority of the deciders."""
 
 
-# Claims
+# Leases
 
 
-ClaimId = Annotated[bytes, check_id]
+LeaseId = Annotated[bytes, check_id]
 """Drawn by the client, so that a resend finds its own lease."""
 
 
@@ -151,24 +152,23 @@ class Granted(NamedTuple):
 @frozen
 class Claim(AgentRequest[Granted | None]):
     key: Key
-    claim: ClaimId
+    lease_id: LeaseId
     ttl: Annotated[float, check_ttl]
     wait: Annotated[float, check_wait]
 
 
 @frozen
 class Renew(AgentRequest[None]):
-    key: Key
-    claim: ClaimId
+    resource: Resource
+    lease_id: LeaseId
     ttl: Annotated[float, check_ttl]
 
 
 @frozen
 class Release(AgentRequest[None]):
-    key: Key
-    claim: ClaimId
-    was_used: bool = True
-    """If not, its claim was given up, perhaps before it was answered."""
+    resource: Resource
+    """With no part, the request for the lease is given up, perhaps before it was answered."""
+    lease_id: LeaseId
 
 
 @frozen

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import cast
 
 from swarmctl.api import deletion, leases, reads
-from swarmctl.api.leases import Holding, Term
+from swarmctl.api.leases import HeldLease
 from swarmctl.api.plan import Emit, Plan, Planning, ask
 from swarmctl.api.reads import Entries, Reads
 from swarmctl.api.receipts import Written, send_batch, send_write
@@ -23,6 +23,7 @@ from swarmctl.model.write import Outcome, Write, check_quorum
 from swarmctl.protocol.keyspace.queries import KEYS_PER_PAGE, ReadKeys
 from swarmctl.protocol.wire.requests import Release
 from swarmctl.replica.http.arguments import checked
+from swarmctl.replica.http.leases import lease_fields, tenure_in
 from swarmctl.replica.http.responses import Fields, Response, answer, error_fields, json_line, read_fields, refusal
 from swarmctl.replica.sharing import PIECE_BYTES
 
@@ -136,8 +137,8 @@ class HttpOperations(Writes[Plan[Response]]):
         return receipted(receipt_fields(key, w, written._outcome))
 
     def claim(self, key: str, ttl: float = 30, wait: float = 0) -> Plan[Response]:
-        if term := (yield from leases.claim(self._client, key, ttl, wait)):
-            return self._held(Holding(self._client, key, term))
+        if tenure := (yield from leases.claim(self._client, key, ttl, wait)):
+            return self._held(HeldLease(self._client, key, tenure))
         message = f"Another agent holds {key!r}."
         return answer({"error": "ClaimRefused", "message": message}, 409)
 
@@ -146,22 +147,19 @@ class HttpOperations(Writes[Plan[Response]]):
         return self._held(held)
 
     def release(self, key: str, lease: str) -> Plan[Fields]:
-        yield from ask(Release(key, self._opened(key, lease)._term.claim))
+        held = self._opened(key, lease)
+        yield from ask(Release(held._resource, held._tenure.lease_id))
         return {"key": key}
 
     def _write(self, write: Write) -> Plan[Response]:
         return receipted(receipt_fields(write.key, write.w, (yield from send_write(self._client, write))))
 
-    def _held(self, lease: Holding) -> Response:
-        sealed, remaining = seal(lease.key, (*lease._term, self._lineage())), int(1000 * lease.remaining) / 1000
-        return answer({"key": lease.key, "token": lease.token, "remaining_seconds": remaining, "lease": sealed})
+    def _held(self, lease: HeldLease) -> Response:
+        return answer({"key": lease.key} | lease_fields(lease, self._lineage()))
 
-    def _opened(self, key: str, sealed: str) -> Holding:
-        match unseal(check_text(key), sealed, "lease"):
-            case (bytes(claim), int(token), float(ttl), float(ends_at), bytes(lineage)):
-                # After a reboot, `ends_at` is on a clock that is gone.
-                is_running = lineage == self._lineage() and ends_at - self._client._now() <= ttl
-                return Holding(self._client, key, Term(claim, token, ttl, ends_at if is_running else -1.0))
+    def _opened(self, key: str, sealed: str) -> HeldLease:
+        if tenure := tenure_in(unseal(check_text(key), sealed, "lease"), self._lineage(), self._client._now()):
+            return HeldLease(self._client, key, tenure)
         raise InvalidInput("That is not a lease. Pass the `lease` that `claim` or `renew` gave, unchanged.")
 
 

@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from swarmctl.api.leases import Term
 from swarmctl.api.plan import Agent, Plan, Planning, ask
-from swarmctl.api.queues import Taken, Tasks, failure
+from swarmctl.api.queues import HeldTask, TaskQueue, failure
 from swarmctl.api.receipts import Written
 from swarmctl.model import tasks
 from swarmctl.model.config import QuorumSize
-from swarmctl.model.context import seal, unseal
+from swarmctl.model.context import unseal
 from swarmctl.model.errors import InvalidInput
-from swarmctl.protocol.wire.queues import Assigned, Ending, FinishTask, ListTasks
+from swarmctl.model.leases import Ending
+from swarmctl.model.values import encode
+from swarmctl.protocol.wire.queues import Assigned, FinishTask, ListTasks
+from swarmctl.replica.http.leases import lease_fields, tenure_in
 from swarmctl.replica.http.operations import receipt_fields, receipted
 from swarmctl.replica.http.responses import Fields, Response
 
@@ -21,11 +23,11 @@ QUEUE_READS = ("queue_counts", "queue_tasks")
 QUEUE_OPERATIONS = ("queue_put", "queue_take", "queue_renew", "queue_done", "queue_fail", "queue_release", *QUEUE_READS)
 
 
-class _Task(Taken, Planning):
+class _Task(HeldTask, Planning):
     pass
 
 
-class _Queue(Tasks[Written, _Task], Planning):
+class _Queue(TaskQueue[Written, _Task], Planning):
     _receipt, _task = Written, _Task
 
 
@@ -86,20 +88,17 @@ class HttpQueues:
     def _end(self, queue: str, lease: str, ending: Ending) -> Plan[Fields]:
         """The deciders judge it, and not our clock: the caller may be repeating one whose answer it lost."""
         task = self._opened(queue, lease)
-        yield from ask(FinishTask(queue, task.id, task._term.claim, ending))
+        yield from ask(FinishTask(queue, task.id, task._tenure.lease_id, ending))
         return {"id": task.id}
 
     def _held(self, task: _Task) -> Fields:
-        sealed, remaining = seal(task.queue, (task.id, *task._term, self._lineage())), int(1000 * task.remaining) / 1000
-        return {"id": task.id, "token": task.token, "remaining_seconds": remaining, "lease": sealed}
+        return {"id": task.id} | lease_fields(task, self._lineage())
 
     def _opened(self, queue: str, sealed: str) -> _Task:
         match unseal(tasks.check_name(queue), sealed, "lease"):
-            case (str(task_id), bytes(claim), int(token), float(ttl), float(ends_at), bytes(lineage)):
-                # After a reboot, `ends_at` is on a clock that is gone.
-                is_running = lineage == self._lineage() and ends_at - self._client._now() <= ttl
-                assigned = Assigned(tasks.check_task_id(task_id), b"\xc0", token, 0, 0, None, {})
-                return _Task(self._client, queue, assigned, Term(claim, token, ttl, ends_at if is_running else -1.0))
+            case (str(task_id), *rest) if tenure := tenure_in(rest, self._lineage(), self._client._now()):
+                assigned = Assigned(tenure.token, 0.0, tasks.check_task_id(task_id), encode(None), 0, 0, None)
+                return _Task(self._client, queue, assigned, tenure)
         raise InvalidInput(
             "That is not a task's lease. Pass the `lease` from `queue_take` or `queue_renew`, unchanged."
         )

@@ -6,7 +6,10 @@ import pytest
 
 from swarmctl.model import tasks
 from swarmctl.model.errors import LeaseLost, Unavailable
-from swarmctl.protocol.wire.queues import ChangeTasks, PutTasks
+from swarmctl.model.leases import Ending
+from swarmctl.protocol.runtime.scheduler import Scheduler
+from swarmctl.protocol.wire.queues import ChangeTasks, FinishTask, ListTasksInOrder, PutTasks
+from swarmctl.protocol.wire.requests import Renew
 from tests.sim.cluster import kind_of
 
 
@@ -76,8 +79,9 @@ def test_a_holder_that_was_overtaken_can_neither_renew_nor_finish(cluster, worke
     workers[0].put("work", id="a")
     first = workers[0].take(ttl=1)
     assert workers[0].take(wait=5)
-    for step in (first._renewal(), first.done):
-        first._was_lost, first._term = False, first._term._replace(ends_at=1e9)  # as if its machine had been suspended
+    for step in (Renew(first._resource, first._tenure.lease_id, 1.0), first.done):
+        # As if its machine had been suspended.
+        first._was_lost, first._tenure = False, first._tenure._replace(ends_at=1e9)
         with pytest.raises(LeaseLost, match="another agent may hold"):
             workers[0].run(step()) if callable(step) else workers[0].client.ask("r1", step)
     assert workers[0].counts().running == 1
@@ -147,7 +151,7 @@ def test_a_take_that_is_sent_again_gets_the_same_task(cluster, workers):
     worker = next(each for each in workers if each.client.home != proposer_of(cluster).name)
     is_lost = iter([True])
     cluster.intercept = lambda _, to, message: (
-        message.tag == "answer" and "'a'" in repr(message) and next(is_lost, False)
+        message.tag == "answer" and "b'ta'" in repr(message) and next(is_lost, False)
     )
     assert worker.take().attempts == 1 and next(is_lost, None) is None
     assert worker.counts() == tasks.Counts("jobs", ready=2, running=1)
@@ -207,8 +211,7 @@ def test_a_take_reads_no_more_of_a_long_queue_than_of_a_short_one(cluster, worke
         cluster.converge()
         cluster.run(2)
         with monkeypatch.context() as patch:
-            calls, standing = [], tasks.standing
-            patch.setattr(tasks, "standing", lambda *arguments: calls.append(1) or standing(*arguments))
+            calls = count_reads(patch)
             workers[0].run(workers[0].take().done())
         return len(calls)
 
@@ -227,3 +230,166 @@ def test_a_put_under_a_clock_that_is_ahead_waits_only_its_delay(cluster, workers
     assert workers[0].listed()[0].due > workers[0].listed()[0].created + tasks.DAY
     cluster.heal()
     assert workers[1].take(wait=30)
+
+
+def fill(worker, count, **how):
+    for first in range(0, count, 500):
+        new = [tasks.NewTask(f"bulk{n}", b"\0", **how) for n in range(first, min(count, first + 500))]
+        worker.client.ask(worker.client.home, PutTasks("jobs", new, None))
+
+
+def hold_back_news(cluster, replica):
+    cluster.intercept = lambda _, to, message: to == replica and message.tag in ("span", "progress")
+
+
+@pytest.mark.parametrize("is_cut_off", [False, True])
+@pytest.mark.parametrize("ending", ["done", "dropped"])
+def test_an_id_that_is_put_again_on_a_lagging_replica_is_a_new_task(simulate, ending, is_cut_off):
+    cluster = simulate(9, write=2)
+    first, second = Worker(cluster, "r1"), Worker(cluster, "r8")
+    first.put("old", id="a", keep=0 if ending == "done" else tasks.DAY)
+    task = first.take()
+    if ending == "dropped":
+        first.run(task.fail("no", retry=False))
+    cluster.converge()
+    hold_back_news(cluster, "r8")
+    if is_cut_off:
+        cluster.partition("r8")
+    if ending == "done":
+        first.run(task.done())
+    else:
+        assert cluster.operator().ask("r1", ChangeTasks("jobs", "drop", ["a"])).changed
+    assert second.put("new", id="a").repeated == is_cut_off
+    cluster.intercept = lambda *_: False
+    cluster.heal()
+    cluster.converge()
+    assert first.take().value == "new" and first.take() is None
+
+
+def test_repeats_on_a_replica_that_is_cut_off_change_nothing_and_do_not_pile_up(cluster, workers):
+    workers[1].put("first", id="a")
+    cluster.converge()
+    cluster.partition("r1")
+    assert all(workers[0].put(number, id="a").repeated for number in range(4))
+    assert len(cluster["r1"].store.get(tasks.key_of("jobs"), tasks.slot_of("a")).versions) <= 2
+    cluster.heal()
+    cluster.converge()
+    assert [each.value for each in workers[1].listed()] == ["first"] and workers[1].drain() == ["a"]
+
+
+def test_done_on_the_minority_side_says_so_at_once_and_counts_if_the_cut_heals(cluster, workers):
+    workers[0].put("work")
+    task, began = workers[0].take(ttl=60), cluster.now
+    cluster.partition("r1")
+    with pytest.raises(Unavailable, match="majority") as raised:
+        workers[0].run(task.done())
+    assert cluster.now - began < 15 and "Nothing was written" not in str(raised.value)
+    cluster.heal()
+    cluster.run(10)
+    assert workers[1].counts() == tasks.Counts("jobs")
+    workers[0].run(task.done())
+
+
+@pytest.mark.parametrize("first", ["released", "failed", "done", "ran out"])
+def test_an_attempt_ends_once_although_nobody_has_taken_the_task_again(cluster, workers, first):
+    workers[0].put("work", id="a")
+    task = workers[0].take(ttl=2)
+
+    def end(how):
+        workers[0].client.ask("r1", FinishTask("jobs", "a", task._tenure.lease_id, Ending(how)))
+
+    for _ in range(2):
+        cluster.run(2) if first == "ran out" else end(first)
+        proposer_of(cluster).restart()
+        workers[0].counts()
+    for how in sorted({"released", "failed", "done"} - {first}):
+        with pytest.raises(LeaseLost):
+            end(how)
+    assert workers[0].counts().unfinished == (first != "done")
+
+
+def test_leases_on_tasks_go_on_while_a_new_proposer_reads_its_queue(cluster, workers, monkeypatch):
+    fill(workers[0], 3000)
+    task = workers[0].take(ttl=8)
+    cluster.converge()
+    sleep = Scheduler.sleep  # a step of long work now takes 4 s, as if the queue were 200 times as long
+    monkeypatch.setattr(Scheduler, "sleep", lambda self, seconds=None: sleep(self, 4 if seconds is None else seconds))
+    for replica in cluster:
+        replica.restart()
+    workers[0].run(task.renew())
+    workers[0].run(task.done())
+    cluster.run(40)
+    assert workers[0].counts() == tasks.Counts("jobs", ready=2999)
+
+
+def test_a_decider_that_takes_over_has_the_queue_in_order_already(cluster, workers, monkeypatch):
+    fill(workers[0], 1500)
+    workers[0].put("urgent", priority=1)
+    workers[0].counts()
+    cluster.converge()
+    (gone := proposer_of(cluster)).power_off()
+    reads = count_reads(monkeypatch)
+    assert next(each for each in workers if each.client.home != gone.name).take().value == "urgent"
+    assert len(reads) < 50
+
+
+def test_tasks_whose_leases_run_out_together_come_back_a_few_at_a_time(cluster, workers):
+    fill(workers[0], 600)
+    takes = [workers[number % 3].client.spawn(workers[number % 3].plans.take(ttl=20)) for number in range(600)]
+    assert len({take.finish().id for take in takes}) == 600
+    batches = []
+    for replica in cluster:  # so that the next proposer finds them all run out
+        replica.kill()
+    cluster.run(25)
+    cluster.intercept = lambda _, to, message: (
+        batches.append(len(message.question.accepted.batch.records)) if kind_of(message) == "accept" else None
+    )
+    for replica in cluster:
+        replica.start()
+    cluster.run_until(lambda: workers[0].counts().ready == 600, "them all", every=0.5)
+    assert max(batches) <= 250
+
+
+def test_a_worker_gets_the_last_workers_writes_and_a_task_whose_are_away_holds_up_no_other(simulate):
+    cluster = simulate(9, write=1)
+    cluster.intercept = lambda sender, receiver, message: message.tag in ("span", "progress")
+    first, second = Worker(cluster, "r7"), Worker(cluster, "r8")
+    second.put("begun", id="a", priority=1, backoff=0)
+    second.put("fresh", id="b")
+    second.counts()
+    task = first.take()
+    first.client.put("half", "done")
+    cluster.blocked = {("r8", "r7")}
+    first.run(task.fail("no"))
+    with pytest.raises(Unavailable, match="last holder"):
+        second.take(ttl=1)
+    cluster.run(0.1)
+    assert second.take(ttl=600).id == "b"
+    cluster.blocked = set()
+    assert second.take(wait=30).attempts == 2
+    assert second.client.get("half").value == "done"
+
+
+@pytest.mark.parametrize("fresh", [True, False])
+def test_a_page_in_order_reads_only_its_own_tasks(cluster, workers, monkeypatch, fresh):
+    fill(workers[0], 1200)
+    workers[0].put("urgent", id="z", priority=1)
+    cluster.converge()
+    reads, listed, after = count_reads(monkeypatch), [], None
+    for _ in range(2):
+        page, after = cluster.operator().ask("r2", ListTasksInOrder("jobs", "ready", after, 2, fresh))
+        listed += [each.id for each in page]
+    assert listed == ["z", "bulk0", "bulk1", "bulk2"] and len(reads) == 4
+
+
+def test_a_delay_that_ends_for_many_tasks_at_once_makes_them_all_ready(cluster, workers):
+    fill(workers[0], 1200, delay=5)
+    assert workers[1].counts() == tasks.Counts("jobs", delayed=1200)
+    cluster.run(6)
+    assert workers[1].counts() == tasks.Counts("jobs", ready=1200)
+
+
+def count_reads(monkeypatch):
+    reads, unpack = [], tasks.unpack
+    monkeypatch.setattr(tasks, "unpack", lambda packed: reads.append(1) or unpack(packed))
+    return reads

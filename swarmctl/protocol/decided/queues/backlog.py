@@ -1,0 +1,233 @@
+"""Each queue's unfinished tasks, in order and without their values, so that no request has to search the store.
+
+Invariants, and why they hold:
+
+1. Once loaded, a backlog says what the store says. Every change to a task's slot is filed as it is stored, and loading
+   files each slot as it is at that moment, so it does not matter which comes first. Nothing undecided is ever filed.
+2. A decider has the backlog of every queue, from soon after it starts. So the one that takes over hands out tasks in
+   the right order at once. Any other replica loads a queue only when it is asked about it.
+3. No step does work in proportion to a queue's length, or to the number of queues.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import islice, takewhile
+
+from swarmctl.model import kinds, tasks
+from swarmctl.model.leases import Grant
+from swarmctl.model.slot import Slot
+from swarmctl.model.tasks import Counts, StoredTask, UnfinishedState
+from swarmctl.protocol.decided.ordering import SortedEntries
+from swarmctl.protocol.keyspace import key_view
+from swarmctl.protocol.keyspace.changes import ChangeFeed
+from swarmctl.protocol.runtime.environment import Environment
+from swarmctl.protocol.runtime.scheduler import Promise
+from swarmctl.protocol.wire.queues import Rank, RankedPage
+
+AT_ONCE = 500
+_UNUSED_AFTER = 300.0
+"""A replica that is no decider then frees the memory."""
+
+
+class Backlog:
+    def __init__(self, env: Environment, name: str) -> None:
+        self._env = env
+        self.name, self.key = name, tasks.key_of(name)
+        self.loaded: Promise[None] = env.scheduler.promise()
+        self._loaded_to = b""
+        self._ranks: dict[str, Rank] = {}
+        """Plain tuples, which Python's garbage collector stops tracking. A million objects would make it pause."""
+        self._in_state: dict[UnfinishedState, SortedEntries[Rank]] = {
+            state: SortedEntries() for state in tasks.UNFINISHED_STATES
+        }
+        self._dead: set[str] = set()
+        self.leases: dict[str, Grant] = {}
+        """Of the tasks that are running."""
+        self.by_lease_id: dict[bytes, str] = {}
+
+    def __len__(self) -> int:
+        return len(self._ranks)
+
+    @property
+    def ready(self) -> int:
+        return len(self._in_state["ready"])
+
+    @property
+    def next_due(self) -> float:
+        """When the first delayed task is ready, on the monotonic clock."""
+        return rank[0] if (rank := self._in_state["delayed"].first) else math.inf
+
+    def counts(self) -> Counts:
+        sizes = {state: len(ranks) for state, ranks in self._in_state.items()}
+        return Counts(self.name, sizes["ready"], sizes["delayed"], sizes["running"], sizes["dead"])
+
+    def ranked(self, state: UnfinishedState, after: Rank | None = None) -> Iterator[Rank]:
+        return self._in_state[state].after(after)
+
+    def page(self, state: UnfinishedState, after: Rank | None, limit: int) -> RankedPage:
+        store, limit = self._env.store, max(1, min(limit, AT_ONCE))
+        ranks = islice(self.ranked(state, after), limit)
+        page, is_full = key_view.page_of((rank, store.get(self.key, tasks.slot_of(rank[-1]))) for rank in ranks)
+        found = [(rank[-1], tasks.current(slot, store.now)) for rank, slot in page]
+        listed = [tasks.describe(task_id, each, store.now) for task_id, each in found if each]
+        store.require_commit()  # so that no crash takes a read back
+        return RankedPage(listed, page[-1][0] if is_full or len(page) == limit else None)
+
+    def file(self, task_id: str, slot: Slot) -> None:
+        if rank := self._ranks.pop(task_id, None):
+            self._in_state[self._state_of(rank)].remove(rank)
+            self._dead.discard(task_id)
+            if lease := self.leases.pop(task_id, None):
+                self.by_lease_id.pop(lease.id, None)
+        if (found := tasks.current(slot, self._env.store.now)) and found.task.stage != "done":
+            self._add(task_id, found.task)
+
+    def promote_some(self) -> bool:
+        """Make ready the delayed tasks whose time has come. Returns whether more are due."""
+        delayed, now = self._in_state["delayed"], self._env.scheduler.now
+        for _ in range(AT_ONCE):
+            if (rank := delayed.first) is None or rank[0] > now:
+                return False
+            delayed.remove(rank)
+            rank = self._ranks[rank[-1]] = (0.0, *rank[1:])
+            self._in_state["ready"].add(rank)
+        return True
+
+    def load_some(self) -> None:
+        slots = islice(self._env.store.live(self.key, kinds.TASK, self._loaded_to), AT_ONCE)
+        page, is_full = key_view.page_of(slots)
+        for slot_id, slot in page:
+            self.file(kinds.name_of(slot_id), slot)
+        if is_full or len(page) == AT_ONCE:
+            self._loaded_to = key_view.just_after(page[-1][0])
+        else:
+            self.loaded.resolve(None)
+
+    def _add(self, task_id: str, task: StoredTask) -> None:
+        due = 0.0
+        if task.stage == "running" and task.lease:
+            self.leases[task_id], self.by_lease_id[task.lease.id] = task.lease, task_id
+        elif task.stage == "dead":
+            self._dead.add(task_id)
+        elif left := task.due_in(self._env.store.now):
+            due = self._env.scheduler.now + left
+        rank = self._ranks[task_id] = (due, -task.priority or 0.0, max(task.created, task.due), task.number, task_id)
+        self._in_state[self._state_of(rank)].add(rank)
+
+    def _state_of(self, rank: Rank) -> UnfinishedState:
+        if rank[-1] in self.leases:
+            return "running"
+        return "dead" if rank[-1] in self._dead else "delayed" if rank[0] else "ready"
+
+
+class Backlogs:
+    """Those of one replica. One that is empty may be dropped, so look a backlog up again after each wait."""
+
+    def __init__(self, env: Environment, feed: ChangeFeed) -> None:
+        self._env = env
+        self._scheduler = env.scheduler
+        self._by_name: dict[str, Backlog] = {}
+        self._to_load: deque[Backlog] = deque()
+        self._search: Promise[None] | None = None
+        """On a decider, for the queues that were there when it started. Once that is done, any other is empty."""
+        self._used_at = 0.0
+        self._listeners: list[Callable[[Backlog, str], None]] = []
+        feed.task_listeners.append(self._on_change)
+
+    def listen(self, listener: Callable[[Backlog, str], None]) -> None:
+        """It gets the id of each task that has changed, once that is filed."""
+        self._listeners.append(listener)
+
+    def tick(self) -> None:
+        if self._env.name in self._env.config.voters:
+            self._find_all()
+        elif self._scheduler.now > self._used_at + _UNUSED_AFTER and not self._to_load:
+            self._by_name, self._search = {}, None
+
+    def __getitem__(self, name: str) -> Backlog:
+        """It may still be loading."""
+        self._used_at = self._scheduler.now
+        if (backlog := self._by_name.get(name)) is not None:
+            return backlog
+        return self._empty(name) if self._has_all else self._open(name)
+
+    async def up_to_date(self, name: str) -> Backlog:
+        """Loaded, and with no delayed task that is due."""
+        await self[name].loaded
+        while self[name].promote_some():
+            await self._scheduler.sleep()
+        return self[name]
+
+    async def unfinished(self) -> list[str]:
+        """The queues that have unfinished or dead tasks, and perhaps some others."""
+        await self._find_all()
+        return list(self._by_name)
+
+    async def counts(self, name: str | None) -> list[Counts]:
+        """With None, of every queue, also of one that holds only the ids of finished tasks."""
+        store, counts = self._env.store, list[Counts]()
+        for number, each in enumerate([name] if name else await self._names(store.keys), 1):
+            if name or kinds.TASK in store.tags(tasks.key_of(each)):
+                counts.append((await self.up_to_date(each)).counts())
+            if not number % AT_ONCE:
+                await self._scheduler.sleep()
+        return counts
+
+    @property
+    def _has_all(self) -> bool:
+        return self._search is not None and self._search.done
+
+    def _empty(self, name: str) -> Backlog:
+        (backlog := Backlog(self._env, name)).loaded.resolve(None)
+        return backlog
+
+    def _open(self, name: str) -> Backlog:
+        """Its backlog, which is kept up from now on."""
+        if (backlog := self._by_name.get(name)) is None:
+            backlog = self._by_name[name] = self._empty(name) if self._has_all else Backlog(self._env, name)
+            if not backlog.loaded.done:
+                self._to_load.append(backlog)
+                if len(self._to_load) == 1:
+                    self._scheduler.spawn(self._load())
+        return backlog
+
+    def _find_all(self) -> Promise[None]:
+        async def search() -> None:
+            for number, name in enumerate(await self._names(self._env.store.live_keys), 1):
+                self._open(name)
+                if not number % AT_ONCE:
+                    await self._scheduler.sleep()
+
+        self._search = self._search or self._scheduler.spawn(search())
+        return self._search
+
+    async def _names(self, keys_from: Callable[[str], Iterator[str]]) -> list[str]:
+        names, low = list[str](), tasks.KEY_PREFIX
+        while True:
+            keys = list(islice(takewhile(tasks.is_queue, keys_from(low)), AT_ONCE))
+            names += map(tasks.queue_of, keys)
+            if len(keys) < AT_ONCE:
+                return names
+            low = keys[-1] + "\0"
+            await self._scheduler.sleep()
+
+    async def _load(self) -> None:
+        """A page of one queue in each step. They take turns, so that a short queue does not wait for a long one."""
+        while self._to_load:
+            await self._scheduler.sleep()
+            self._to_load[0].load_some()
+            if not (backlog := self._to_load.popleft()).loaded.done:
+                self._to_load.append(backlog)
+
+    def _on_change(self, key: str, slot_id: bytes, slot: Slot) -> None:
+        name, task_id = tasks.queue_of(key), kinds.name_of(slot_id)
+        if self._search is None and name not in self._by_name:
+            return
+        (backlog := self._open(name)).file(task_id, slot)
+        if not backlog and backlog.loaded.done and self._has_all:
+            del self._by_name[name]
+        for listener in self._listeners:
+            listener(backlog, task_id)

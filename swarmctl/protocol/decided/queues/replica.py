@@ -1,0 +1,143 @@
+"""Queues at the agent's own replica. The proposer does the work. With no majority, reads show what this store has."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+
+from swarmctl.model import kinds, limits, tasks
+from swarmctl.model.clock import Clock, join
+from swarmctl.model.errors import LimitExceeded, OutcomeUnknown, Unavailable
+from swarmctl.model.leases import Resource
+from swarmctl.model.slot import Slot
+from swarmctl.model.tasks import Counts
+from swarmctl.protocol.consensus.deciders import IN_DOUBT_FOR, Deciders
+from swarmctl.protocol.decided.leases.replica import LeaseService
+from swarmctl.protocol.decided.queues.backlog import Backlogs
+from swarmctl.protocol.keyspace import key_view
+from swarmctl.protocol.keyspace.changes import ChangeFeed
+from swarmctl.protocol.membership import Membership
+from swarmctl.protocol.operations.requests import Requests
+from swarmctl.protocol.runtime.environment import Environment
+from swarmctl.protocol.runtime.scheduler import Promise
+from swarmctl.protocol.wire import queues as wire
+from swarmctl.protocol.wire.lease_commands import AcquireLease, EndLease
+from swarmctl.protocol.wire.queue_commands import CallWhenReady, MendTasks, RankTasks, TallyQueues
+from swarmctl.protocol.wire.queues import Assigned, Mended, RankedPage, TaskPage
+
+_LISTED_AT_ONCE = 1000
+_EVERY_TASK = tasks.KEY_PREFIX
+"""In place of a key, for a command that must see the tasks which a majority holds."""
+
+
+class QueueService:
+    def __init__(
+        self,
+        env: Environment,
+        membership: Membership,
+        feed: ChangeFeed,
+        backlogs: Backlogs,
+        deciders: Deciders,
+        leases: LeaseService,
+    ) -> None:
+        self._env = env
+        self._scheduler = env.scheduler
+        self._store = env.store
+        self._membership = membership
+        self._backlogs = backlogs
+        self._deciders = deciders
+        self._leases = leases
+        self._waiting: dict[Promise[None], str] = {}
+        """With the proposer that is to call each."""
+        self._task_dots = dict(env.store.progress)
+        """Covers every task in the store. All of progress would have the proposer pull before each `take`."""
+        feed.task_listeners.append(self._on_change)
+        deciders.report_dots(_EVERY_TASK, self._uncollected_task_dots)
+
+    def serve(self, requests: Requests) -> None:
+        on, spawn = requests.on, self._scheduler.spawn
+        on(wire.TakeTask, lambda agent, it: spawn(self._take(agent, it)))
+        on(wire.AwaitTask, lambda _, it: spawn(self._wait(it)))
+        on(wire.FinishTask, lambda agent, it: spawn(self._finish(agent, it)))
+        on(wire.CountTasks, lambda _, it: spawn(self._count(it)))
+        on(wire.ListTasks, lambda _, it: spawn(self._page(it)))
+        on(wire.ListTasksInOrder, lambda _, it: spawn(self._page_in_order(it)))
+        on(wire.ChangeTasks, lambda _, it: spawn(self._change(it)))
+
+    def tick(self) -> None:
+        for waiter, proposer in self._waiting.items():
+            if proposer != self._env.name and not self._membership.is_responsive(proposer):
+                waiter.resolve(None)
+
+    async def _take(self, agent: str, take: wire.TakeTask) -> Assigned | None:
+        command = AcquireLease(agent, Resource("task", take.queue), take.lease_id, take.ttl, 0.0)
+        lease = await self._leases.acquire(command, _EVERY_TASK)
+        if not (lease and (found := tasks.furthest(lease.record.slot))):
+            return None
+        self._env.counters["tasks_taken"] += 1
+        task_id, task = kinds.name_of(lease.record.slot_id), found.task
+        about = (task.value, task.attempts, task.max_attempts, task.error)
+        return Assigned(lease.token, lease.lasts - take.ttl, task_id, *about)
+
+    async def _wait(self, request: wire.AwaitTask) -> bool:
+        found, wait = await self._deciders.find(None), min(request.wait, wire.LONGEST_HOLD)
+        gone: Promise[None] = self._scheduler.promise()
+        self._waiting[gone] = found.ballot.proposer
+        deadline = self._scheduler.now + wait
+        call = self._deciders.send_once(CallWhenReady(request.queue, wait), found, wait)
+        await self._scheduler.first([gone, call], wait)
+        del self._waiting[gone]
+        return self._scheduler.now < deadline
+
+    async def _finish(self, agent: str, finish: wire.FinishTask) -> None:
+        resource = Resource("task", finish.queue, finish.id)
+        await self._leases.end(EndLease(agent, resource, finish.lease_id, finish.ending), _EVERY_TASK)
+        self._env.counters[f"tasks_{finish.ending.how}"] += 1
+
+    async def _count(self, count: wire.CountTasks) -> list[Counts]:
+        if count.fresh:
+            with suppress(Unavailable, OutcomeUnknown):
+                return (await self._deciders.decide(TallyQueues(count.queue), _EVERY_TASK))[0]
+        return [replace(each, stale=True) for each in await self._backlogs.counts(count.queue)]
+
+    async def _page_in_order(self, request: wire.ListTasksInOrder) -> RankedPage:
+        which = (request.state, request.after, request.limit)
+        if request.fresh:
+            return (await self._deciders.decide(RankTasks(request.queue, *which), _EVERY_TASK))[0]
+        return (await self._backlogs.up_to_date(request.queue)).page(*which)
+
+    async def _page(self, request: wire.ListTasks) -> TaskPage:
+        if request.fresh:
+            with suppress(Unavailable):
+                await self._deciders.read()
+        store, key = self._store, tasks.key_of(request.queue)
+        low = kinds.TASK if request.after is None else key_view.just_after(tasks.slot_of(request.after))
+        slots = (
+            store.scan(key, low, kinds.after_tag(kinds.TASK)) if request.with_done else store.live(key, kinds.TASK, low)
+        )
+        page, more = key_view.page_of(islice(slots, _LISTED_AT_ONCE))
+        listed = [
+            tasks.describe(kinds.name_of(slot_id), found, store.now)
+            for slot_id, slot in page
+            if (found := tasks.current(slot, store.now)) and (request.with_done or found.task.stage != "done")
+        ]
+        store.require_commit()  # so that no crash takes a read back
+        return TaskPage(listed, kinds.name_of(page[-1][0]) if more or len(page) == _LISTED_AT_ONCE else None)
+
+    async def _change(self, change: wire.ChangeTasks) -> Mended:
+        if len(change.ids) > limits.TASKS_AT_ONCE:
+            raise LimitExceeded(f"One request changes at most {limits.TASKS_AT_ONCE:,} tasks. Send several.")
+        command = MendTasks(change.queue, change.action, change.ids)
+        mended, sent = await self._deciders.decide(command, _EVERY_TASK, in_doubt_for=IN_DOUBT_FOR)
+        with suppress(Unavailable):
+            await self._deciders.catch_up_with(sent.found)
+        return mended
+
+    def _on_change(self, key: str, slot_id: bytes, slot: Slot) -> None:
+        self._task_dots = join(self._task_dots, slot.clock)
+
+    def _uncollected_task_dots(self) -> Clock:
+        """Every replica has the rest."""
+        collected = self._store.state.collected
+        return {actor: counter for actor, counter in self._task_dots.items() if counter > collected.get(actor, 0)}

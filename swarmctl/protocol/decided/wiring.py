@@ -1,0 +1,55 @@
+"""The parts of leases and of queues, made and joined for one node."""
+
+from __future__ import annotations
+
+from swarmctl.protocol.consensus.deciders import Deciders
+from swarmctl.protocol.consensus.proposer import Proposer
+from swarmctl.protocol.decided.leases.claim_slots import ClaimSlots
+from swarmctl.protocol.decided.leases.claims import ClaimService
+from swarmctl.protocol.decided.leases.proposer import LeaseProposer
+from swarmctl.protocol.decided.leases.replica import LeaseService
+from swarmctl.protocol.decided.queues.backlog import Backlogs
+from swarmctl.protocol.decided.queues.proposer import QueueProposer
+from swarmctl.protocol.decided.queues.puts import PutService
+from swarmctl.protocol.decided.queues.replica import QueueService
+from swarmctl.protocol.keyspace.changes import ChangeFeed
+from swarmctl.protocol.keyspace.dots import Author
+from swarmctl.protocol.keyspace.merge import Merger
+from swarmctl.protocol.membership import Membership
+from swarmctl.protocol.operations.quorum_reads import QuorumReads
+from swarmctl.protocol.operations.requests import Requests
+from swarmctl.protocol.operations.writes import Writer
+from swarmctl.protocol.replication.quorum import Quorum
+from swarmctl.protocol.runtime.environment import Environment
+
+
+class LeasesAndQueues:
+    def __init__(
+        self,
+        env: Environment,
+        membership: Membership,
+        feed: ChangeFeed,
+        author: Author,
+        merger: Merger,
+        quorum: Quorum,
+        quorum_reads: QuorumReads,
+        writer: Writer,
+        proposer: Proposer,
+        deciders: Deciders,
+        requests: Requests,
+    ) -> None:
+        backlogs = Backlogs(env, feed)
+        self.at_proposer = at_proposer = LeaseProposer(env, proposer, deciders)
+        at_proposer.serve("claim", ClaimSlots(env, proposer, at_proposer))
+        at_proposer.serve("task", QueueProposer(env, backlogs, proposer, deciders, at_proposer))
+
+        leases = LeaseService(env, merger, deciders, quorum_reads, writer)
+        claims = ClaimService(env, membership, deciders, leases)
+        queues = QueueService(env, membership, feed, backlogs, deciders, leases)
+        for service in (leases, claims, queues, PutService(env, author, quorum, writer, deciders)):
+            service.serve(requests)
+        self._ticking = (backlogs, at_proposer, leases, queues)
+
+    def tick(self) -> None:
+        for part in self._ticking:
+            part.tick()

@@ -1,0 +1,55 @@
+"""What a replica asks of the proposer, for leases of every kind."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from swarmctl.model.clock import CheckedClock
+from swarmctl.model.frozen import frozen
+from swarmctl.model.leases import Ending, Resource
+from swarmctl.model.slot import Record
+from swarmctl.model.status import Claimed
+from swarmctl.protocol.wire.messages import Command
+
+
+class Acquired(NamedTuple):
+    token: int
+    lasts: float
+    """From when the proposer got the command."""
+    replicas: tuple[str, ...]
+    """Those of earlier holders, whose writes the new one must get, and then its own."""
+    inputs: CheckedClock
+    """Other writes that it must get, which the proposer has."""
+    record: Record
+    """The slot that holds the lease."""
+    had_to_wait: bool = False
+
+
+@frozen
+class AcquireLease(Command[Acquired | None]):
+    agent: str
+    resource: Resource
+    id: bytes
+    ttl: float
+    wait: float
+
+
+@frozen
+class RenewLease(Command[Record | None]):
+    agent: str
+    resource: Resource
+    id: bytes
+    ttl: float
+
+
+@frozen
+class EndLease(Command[Record | None]):
+    agent: str
+    resource: Resource
+    id: bytes
+    ending: Ending
+
+
+@frozen
+class RevokeLease(Command[Claimed | None]):
+    resource: Resource
