@@ -10,7 +10,7 @@ from typing import Any
 from swarmctl.api.plan import Agent, Call, Pause, Plan, ask, operation
 from swarmctl.model import limits
 from swarmctl.model.config import QuorumSize
-from swarmctl.model.errors import LimitExceeded, OutcomeUnknown, SwarmError, Unavailable
+from swarmctl.model.errors import Conflict, LimitExceeded, OutcomeUnknown, SwarmError, Unavailable
 from swarmctl.model.write import Outcome, Write, check_wait
 from swarmctl.protocol.wire.requests import Confirm, MakeBatch, MakeWrite
 
@@ -89,7 +89,11 @@ def _confirm_until(
 
 def send_write(client: Agent, write: Write) -> Plan[Outcome]:
     ticket = client._take_ticket()
-    outcome: Outcome = yield Call(MakeWrite(ticket, client._following_get(write)))
+    try:
+        outcome: Outcome = yield Call(MakeWrite(ticket, client._following_get(write)))
+    except Conflict:
+        client._give_back(ticket)
+        raise
     client._give_back(ticket)
     return outcome
 
@@ -102,8 +106,8 @@ def send_batch(client: Agent, writes: Sequence[Write]) -> Plan[tuple[list[Outcom
         return [], None
     ticket = client._take_ticket()
     outcomes, refusal = yield from ask(MakeBatch(ticket, list(map(client._following_get, writes))))
-    client._give_back(ticket)
     if refusal is None:
+        client._give_back(ticket)  # not after a refusal, which may have left a long delete on its lane
         return outcomes, None
     made = len(outcomes)
     if refusal.name == OutcomeUnknown.__name__:  # in a resend, those after it may have been made too

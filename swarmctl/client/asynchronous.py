@@ -15,7 +15,7 @@ from swarmctl.api.receipts import Written
 from swarmctl.api.writes import Writes
 from swarmctl.client.transport.asynchronous import Channel
 from swarmctl.client.transport.endpoint import Endpoint, Locate
-from swarmctl.model.errors import SwarmError
+from swarmctl.model.errors import Conflict, SwarmError
 from swarmctl.model.write import Outcome, Write
 from swarmctl.protocol.wire.requests import MakeWrite
 
@@ -140,7 +140,11 @@ class AsyncSwarm(Operations[AsyncReceipt, AsyncLease], Writes[Pending[AsyncRecei
     async def _write(self, write: Write) -> AsyncReceipt:
         # `_writing`, without the generators: this is the path that the busiest agents spend their time in.
         ticket = self._take_ticket()
-        outcome = cast(Outcome, await self._channel.call(Call(MakeWrite(ticket, self._following_get(write)))))
+        try:
+            outcome = cast(Outcome, await self._channel.call(Call(MakeWrite(ticket, self._following_get(write)))))
+        except Conflict:
+            self._give_back(ticket)
+            raise
         self._give_back(ticket)
         return AsyncReceipt(self, write.key, write.w, outcome)
 

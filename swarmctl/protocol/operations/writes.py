@@ -60,7 +60,7 @@ class Writer:
         self._edits = edits
         self._quorum = quorum
         self._conditional = conditional
-        self._under_way: dict[bytes, Promise[Outcome]] = {}
+        self._under_way: dict[tuple[bytes, int], Promise[Outcome]] = {}
         self.is_draining = False
         self._increments = Increments(env, author, edits, quorum)
         self._plain_dots = 0
@@ -91,7 +91,7 @@ class Writer:
         if done and done.sequence >= sequence:
             self._env.counters["repeats"] += 1
             return self._env.scheduler.spawn(self._confirm(write, done, w))
-        if (under_way := self._under_way.get(name)) and not under_way.done:
+        if (under_way := self._under_way.get((name, sequence))) and not under_way.done:
             return under_way
         if name in store.state.long_deletes:
             return self._resume(name)
@@ -110,7 +110,7 @@ class Writer:
         if not write.needs_deciders:
             self.check_open()
             if self._lacks_what_it_saw(write):
-                return self._start(name, self._once_caught_up(agent, name, sequence, write, w))
+                return self._start(name, sequence, self._once_caught_up(agent, name, sequence, write, w))
             return self._make(agent, name, sequence, write, w)
         is_resent = ticket.lineage is not None or done == _ASKED
         if is_resent and store.error:
@@ -124,7 +124,7 @@ class Writer:
             store.remember(name, _ASKED)
             store.require_commit()
         command = WriteIf(agent, ticket, name, sequence, write, turn, patience)
-        return self._start(name, self._decide(command, w, is_resent))
+        return self._start(name, sequence, self._decide(command, w, is_resent))
 
     async def update(self, agent: str, request: TryUpdate) -> Attempted:
         try:
@@ -188,10 +188,11 @@ class Writer:
         outcome = await self._quorum.confirm(done.actor, done.counter, w if done.counter else 1)
         return outcome._replace(repeated=write.op_id is not None)
 
-    def _start(self, name: bytes, work: Coroutine[Promise[object], None, Outcome]) -> Promise[Outcome]:
+    def _start(self, name: bytes, sequence: int, work: Coroutine[Promise[object], None, Outcome]) -> Promise[Outcome]:
         """Until it is done, a repeat gets the same answer."""
-        outcome = self._under_way[name] = self._env.scheduler.spawn(work)
-        outcome.then(lambda _: self._under_way.pop(name) if self._under_way.get(name) is outcome else None)
+        which = (name, sequence)
+        outcome = self._under_way[which] = self._env.scheduler.spawn(work)
+        outcome.then(lambda _: self._under_way.pop(which) if self._under_way.get(which) is outcome else None)
         return outcome
 
     def _make(self, agent: str, name: bytes, sequence: int, write: Write, w: int) -> Promise[Outcome]:
@@ -204,13 +205,14 @@ class Writer:
             return self._finish(name, sequence, actor, first, w)
         if write.extent:
             store.state.long_deletes = {**store.state.long_deletes, name: LongDelete(agent, sequence, write)}
-        return self._start(name, self._in_steps(steps, name, LongDelete(agent, sequence, write), first, w))
+        return self._start(name, sequence, self._in_steps(steps, name, LongDelete(agent, sequence, write), first, w))
 
     def tick(self) -> None:
         """Finish the long deletes that a crash cut short."""
-        for name in [name for name in self._store.state.long_deletes if name not in self._under_way]:
-            with suppress(SwarmError):
-                self._resume(name)
+        for name, delete in list(self._store.state.long_deletes.items()):
+            if (name, delete.sequence) not in self._under_way:
+                with suppress(SwarmError):
+                    self._resume(name)
 
     def _resume(self, name: bytes) -> Promise[Outcome]:
         self.check_open()
@@ -226,7 +228,7 @@ class Writer:
             if number and not number % _WRITES_AT_ONCE:
                 await self._env.scheduler.sleep()
             try:
-                outcome = self.write(agent, ticket._replace(lane=b"%b.%d" % (ticket.lane, number)), write)
+                outcome = self.write(agent, self._ticket_in_batch(ticket, number, write), write)
                 if write.needs_deciders or outcome in self._under_way.values():  # what follows must not overtake it
                     await outcome
             except SwarmError as error:
@@ -234,6 +236,23 @@ class Writer:
                 break
             outcomes.append(outcome)
         return BatchOutcome([await outcome for outcome in outcomes], refusal)
+
+    def _ticket_in_batch(self, batch: Ticket, number: int, write: Write) -> Ticket:
+        """Plain writes are made in order, so they share a lane, and the record of the last vouches for the others.
+
+        It does so only for writes by the same actor. Each actor therefore has a lane, and each decided write too.
+        """
+        if write.needs_deciders:
+            return batch._replace(lane=b"%b.%d" % (batch.lane, number))
+        first, lanes = batch.sequence * limits.BATCH_WRITES, 0
+        if (sequence := first + number) >= 2**62:
+            raise InvalidInput("The batch's ticket is past any that a client can reach.")
+        while True:
+            done = self._store.operation(lane := b"%b+%d" % (batch.lane, lanes))
+            is_full = done is not None and first <= done.sequence < sequence and done.actor != self._author.actor()
+            if not is_full or (lane, sequence) in self._under_way or lane in self._store.state.long_deletes:
+                return Ticket(lane, sequence, batch.lineage)
+            lanes += 1
 
     def check_open(self) -> None:
         name = self._env.name
