@@ -64,6 +64,8 @@ def advance(plan: Plan[object], result: object, error: BaseException | None) -> 
         return plan.send(result) if error is None else plan.throw(error)
     except StopIteration as finished:
         return Finished(finished.value)
+    finally:
+        del error  # its traceback holds this frame, and such a cycle would keep the plan's values in memory
 
 
 def ask(request: Request[T], patience: float | None = None) -> Plan[T]:

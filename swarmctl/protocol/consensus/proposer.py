@@ -21,7 +21,7 @@ from swarmctl.protocol.keyspace.draft import Draft, DraftAuthor
 from swarmctl.protocol.keyspace.sharded_slots import add_companions
 from swarmctl.protocol.replication.pull import Pulls
 from swarmctl.protocol.runtime.environment import Environment
-from swarmctl.protocol.runtime.scheduler import Promise, Scheduler, Timer
+from swarmctl.protocol.runtime.scheduler import Promise, Scheduler, Timer, detached
 from swarmctl.protocol.runtime.storage import Storage
 from swarmctl.protocol.wire import messages
 from swarmctl.protocol.wire.messages import Accepted, Ballot, Batch, Ledger, Made, Memory, Question, Vote
@@ -214,7 +214,7 @@ class Proposer:
                 try:
                     done.append((job, None, job.run()))
                 except SwarmError as error:
-                    done.append((job, error, None))
+                    done.append((job, detached(error), None))
                 continue
             if (left := min(term.open_until, closes_at) - scheduler.now) <= 0:
                 return

@@ -83,6 +83,8 @@ class Rulings:
         ruling = desk.rulings.get(ticket) or self._scheduler.spawn(self._rule(desk, command, dots))
         desk.rulings.put(ticket, ruling)
         ruled = await ruling
+        if ruled.preview:  # it holds a whole value, and a late copy of the request can do without
+            ruling.value = ruled._replace(preview=None)
         return ruled._replace(records=() if ruled.preview else self._records_of(command.write.key))
 
     async def _rule(self, desk: _Desk, command: WriteIf, dots: dict[str, Clock]) -> Ruling:

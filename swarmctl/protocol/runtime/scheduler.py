@@ -19,6 +19,17 @@ Waited = Iterable["Promise[Any]"]
 _Ready = deque[Callable[[], object]]
 
 
+def detached(error: SwarmError) -> SwarmError:
+    """A copy with no traceback, to be kept or raised again.
+
+    A traceback holds frames, and with them whole values. A frame that holds the error in turn makes a cycle, and the
+    collector, which counts objects and not bytes, would leave hundreds of those lying.
+    """
+    copy = type(error).__new__(type(error), *error.args)
+    vars(copy).update(vars(error))
+    return copy
+
+
 class Promise(Generic[T]):
     """A result to come. Only its first `resolve` or `fail` counts."""
 
@@ -42,7 +53,7 @@ class Promise(Generic[T]):
 
     def fail(self, error: SwarmError) -> None:
         if not self.done:
-            self.error = error
+            self.error = detached(error)
             self._finish()
 
     def then(self, callback: Callable[[Promise[T]], object]) -> None:
@@ -61,7 +72,7 @@ class Promise(Generic[T]):
         if not self.done:
             yield self
         if self.error is not None:
-            raise self.error
+            raise detached(self.error)
         return self.value
 
 

@@ -10,6 +10,7 @@ from swarmctl.api.plan import Call, Emit, Finished, Pause, Plan, Step, advance
 from swarmctl.model import limits
 from swarmctl.model.errors import OutcomeUnknown, Overloaded, SwarmError, Unavailable
 from swarmctl.model.packing import pack, unpack
+from swarmctl.protocol.runtime.scheduler import detached
 from swarmctl.protocol.wire.requests import Request, writes_in
 from swarmctl.replica.askers import Share
 from swarmctl.replica.driver import Driver
@@ -25,7 +26,10 @@ async def resume(driver: Driver, agent: str, plan: Plan[object], size: int = 0) 
     going_on = partial(advance, plan, None, None)
     while True:
         is_quick = size <= _QUICK_BYTES
-        step = going_on() if is_quick else await asyncio.get_running_loop().run_in_executor(_aside, going_on)
+        try:
+            step = going_on() if is_quick else await asyncio.get_running_loop().run_in_executor(_aside, going_on)
+        finally:
+            del going_on  # it may hold an error, whose traceback holds this frame and so the request's body
         if isinstance(step, Emit | Finished):
             return step
         going_on = partial(advance, plan, None, None)
@@ -65,7 +69,7 @@ class _Asked:
         if error is None:
             self.reply.set_result(shared(pack(result)))
         else:
-            self.reply.set_exception(error)
+            self.reply.set_exception(detached(error))
 
     def abandon(self) -> None:
         cause = "The replica had to open its store again."

@@ -42,6 +42,7 @@ class Connection(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self.is_open = False
         self._unsent.clear()
+        self.reader = FrameReader(0)  # half a frame may be large, and our callbacks keep us in a cycle for a while
         self.on_close()
 
     def data_received(self, data: bytes) -> None:
