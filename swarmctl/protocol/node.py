@@ -130,6 +130,11 @@ class Node:
     def next_due(self) -> float:
         return self._scheduler.next_due
 
+    @property
+    def is_pulling_pages(self) -> bool:
+        """If so, the store holds part of what a peer does, and perhaps part of a decided batch."""
+        return self._pulls.is_long_pull_under_way
+
     def set_time(self, now: float, wall: float) -> None:
         """`now` is monotonic, and `wall` is seconds since the epoch."""
         self._scheduler.now = now

@@ -14,6 +14,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from random import Random
+from typing import TypeVar, cast
 
 from swarmctl.model.errors import InvalidInput, StorageFailed, SwarmError, Unavailable
 from swarmctl.model.frozen import frozen
@@ -24,8 +25,10 @@ from swarmctl.model.status import ReplicaStatus, Sample
 from swarmctl.protocol.wire import requests
 from swarmctl.protocol.wire.queues import CountTasks
 from swarmctl.protocol.wire.requests import Request
+from swarmctl.protocol.wire.snapshots import ReadSnapshot, TakeSnapshot
 from swarmctl.replica.backup.folder import FOLDER
 from swarmctl.replica.backup.schedule import Backups
+from swarmctl.replica.backup.snapshots import Snapshots
 from swarmctl.replica.contention.log import ContentionLog
 from swarmctl.replica.driver import LATENCY_BUCKETS, Driver
 from swarmctl.replica.metrics import queue_samples, samples_of, server_samples
@@ -39,6 +42,8 @@ from swarmctl.replica.storage.mixed_keys import MixedKeys
 from swarmctl.replica.storage.recovery import STORE_TROUBLE, StoreFile
 from swarmctl.replica.storage.schema import RowsDamaged
 from swarmctl.replica.storage.witness import WitnessFile
+
+T = TypeVar("T")
 
 _LONGEST_WAIT_FOR_AUDIT = 2.0
 """A large store is checked while it serves. That is safe: a garbled row fails when read, and a deleted one at once."""
@@ -102,7 +107,8 @@ class Process:
         self.driver.send = self._peers.send
         self._restarts = Restarts(folders.data / name)
         self._mixed_keys = MixedKeys(file.path, lambda: None if self.driver.is_reopening else self.driver.store)
-        self._backups = Backups(name, folders.data / FOLDER, self._prepare_backup, self.driver.ask)
+        self._snapshots = Snapshots(name, self.driver, file)
+        self._backups = Backups(name, folders.data / FOLDER, self._prepare_backup, self._ask)
         self.listener = Listener(name, self.driver, self._peers, self._answer, self._metrics, lambda: self.settings)
 
     async def serve(self, port: socket.socket, local: socket.socket | None, on_ready: Callable[[], None]) -> None:
@@ -125,6 +131,7 @@ class Process:
             server.close()
         await self.driver.reopened()
         await self._backups.stop()
+        self._snapshots.close()
         await self._mixed_keys.stop()
         if self._audit and not self._audit.done():
             self._audit.cancel()
@@ -143,7 +150,13 @@ class Process:
             self._contention.flush(time.time())
             self.driver.tend_store()
             self.listener.sweep()
+            self._snapshots.tick()
             self._backups.tick(self.settings.config, bool(self.driver.store.progress) and not self.settings.held)
+
+    async def _ask(self, request: Request[T]) -> T:
+        """As the operator would."""
+        await asyncio.sleep(0)  # so that one request after another lets the agents' in
+        return cast(T, await (self._answer(request) or self.driver.ask(request)))
 
     def _answer(self, request: Request[object]) -> Awaitable[object] | None:
         match request:
@@ -155,6 +168,10 @@ class Process:
                 return self._verify(deep)
             case requests.ListMixedKeys():
                 return self._mixed_keys.find()
+            case TakeSnapshot():
+                return self._snapshots.take()
+            case ReadSnapshot(number):
+                return self._snapshots.read(number)
             case requests.Reload():
                 return self._reload()
             case requests.RankContention(ranking):

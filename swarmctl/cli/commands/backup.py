@@ -45,7 +45,7 @@ def backup(
         what = _contents(report)
         output.say(f"{file} is whole: {what}." if verify else f"Wrote and verified {file}: {what}.", "green")
     if not report.point_in_time:
-        output.warn("Writes came faster than the copy, so it has only some of those made while it ran.")
+        output.warn("An earlier swarmctl took it, and it has only some of the writes that were made meanwhile.")
     if verify:
         if report.unreachable:
             output.warn(f"It was taken without {names(report.unreachable)}.")

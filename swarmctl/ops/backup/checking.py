@@ -16,7 +16,7 @@ class BackupReport:
     swarm: str
     time: float
     point_in_time: bool
-    """False if writes came too fast for the copy to end at one instant. It still holds all from before it began."""
+    """False only in a file from before 0.3 that writes outran. It still holds all from before it began."""
     slots: int
     size_bytes: int
     unreachable: list[str]

@@ -49,7 +49,7 @@ class Collector:
         return gained if 0 < (gained := after.depth - self.total) <= _LONGEST_NEW_CHAIN else 1
 
     def pause(self) -> None:
-        """Hold the point still for a while: a backup must get the tombstone of each value that it has copied."""
+        """Hold the point still for a while: a dump must get the tombstone of each value that it has copied."""
         self._paused_until = self._env.scheduler.now + _PAUSE
 
     def offer(self, point: Clock) -> None:

@@ -100,6 +100,10 @@ class Pulls:
         """Whether a nudge, or any pull of many pages, is under way. Another would fetch much the same slots."""
         return self._holding_the_turn() is not None
 
+    @property
+    def is_long_pull_under_way(self) -> bool:
+        return self._long_pull is not None
+
     def _page(self, after: Clock, is_first: bool, *, is_packed: bool) -> Page:
         store, vector, lags, collected = self._env.store, {}, {}, self._collector.point
         if is_first:

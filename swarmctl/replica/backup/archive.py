@@ -5,7 +5,7 @@
     four zero bytes
     SHA-256 of all the above
 
-A slot may appear more than once, as it changed while the backup ran. Merging gives the latest.
+In a file from before 0.3, a slot may appear more than once. Merging gives the latest.
 """
 
 import asyncio

@@ -15,7 +15,7 @@ from pathlib import Path
 from swarmctl.model import limits
 from swarmctl.model.config import BackupSchedule, SwarmConfig
 from swarmctl.model.errors import StorageFailed, SwarmError
-from swarmctl.replica.backup.copying import Dumper, write_backup
+from swarmctl.replica.backup.copying import AskReplica, write_backup
 from swarmctl.replica.backup.folder import StoredBackup, stored_backups
 from swarmctl.replica.fsync import full_fsync
 
@@ -28,9 +28,9 @@ _logger = logging.getLogger(__name__)
 
 
 class Backups:
-    def __init__(self, name: str, folder: Path, prepare: Callable[[], Awaitable[list[str]]], dump: Dumper) -> None:
+    def __init__(self, name: str, folder: Path, prepare: Callable[[], Awaitable[list[str]]], ask: AskReplica) -> None:
         """`prepare` checks the store and has it pull from its peers, and returns those that did not answer."""
-        self._name, self._folder, self._prepare, self._dump = name, folder, prepare, dump
+        self._name, self._folder, self._prepare, self._ask = name, folder, prepare, ask
         self._started = time.monotonic()
         self._failed_at = -math.inf
         self._taking: asyncio.Task[None] | None = None
@@ -69,7 +69,7 @@ class Backups:
             self._make_room(stored := stored_backups(self._folder))
             unreachable = await self._prepare()
             with open(os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600), "w+b") as file:
-                await write_backup(file, str(draft), config, self._name, self._dump, unreachable, self._check_room)
+                await write_backup(file, str(draft), config, self._name, self._ask, unreachable, self._check_room)
                 await asyncio.to_thread(full_fsync, file.fileno())
             number = stored[-1].number + 1 if stored else 1
             draft.rename(self._folder / f"{number:06}-{time.strftime('%Y-%m-%d-%H%M%S', time.gmtime())}.backup")

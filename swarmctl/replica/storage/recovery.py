@@ -10,6 +10,7 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 from random import Random
+from typing import Literal
 
 from swarmctl.model.errors import StorageFailed
 from swarmctl.replica.fsync import full_fsync
@@ -91,6 +92,22 @@ class StoreFile:
             with suppress(OSError):
                 total += path.stat().st_size
         return total
+
+    def wal_bytes(self) -> int:
+        try:
+            return self._wal.stat().st_size
+        except OSError:
+            return 0
+
+    def connect_again(self, mode: Literal["ro", "rw"]) -> sqlite3.Connection:
+        """Beside the store's own connection. It must change no row, or the store would take that for damage."""
+        return sqlite3.connect(f"{self.path.resolve().as_uri()}?mode={mode}", uri=True, isolation_level=None)
+
+    def set_checkpoints(self, *, are_automatic: bool) -> None:
+        """Whether a commit that finds the WAL full moves it into the file."""
+        pages = _SHARED_WAL_PAGES if self._is_shared else schema.WAL_PAGES
+        if self._db:
+            self._db.execute(f"PRAGMA wal_autocheckpoint = {pages if are_automatic else 0}")
 
     def disk_free_bytes(self) -> int:
         try:

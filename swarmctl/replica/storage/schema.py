@@ -17,6 +17,7 @@ from swarmctl.protocol.runtime.state import HardState
 APPLICATION_ID = 0x5357524D  # "SWRM"
 WAL_BYTES = 2**20
 """What the WAL holds before it starts over, unless a large commit has made it grow."""
+WAL_PAGES = WAL_BYTES // 4096 - 16
 RANGE_BITS = 9
 """A digest covers 512 counters of one actor."""
 
@@ -123,7 +124,7 @@ def prepare(db: sqlite3.Connection, swarm_id: str) -> None:
     db.execute("PRAGMA journal_mode = WAL")
     db.execute("PRAGMA synchronous = FULL")
     db.execute("PRAGMA fullfsync = ON")  # on macOS, a plain fsync stops at the drive's cache
-    db.execute(f"PRAGMA wal_autocheckpoint = {WAL_BYTES // 4096 - 16}")
+    db.execute(f"PRAGMA wal_autocheckpoint = {WAL_PAGES}")
     db.execute(f"PRAGMA journal_size_limit = {8 * 2**20}")
     if is_empty:
         db.executescript(

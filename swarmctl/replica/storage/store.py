@@ -204,6 +204,12 @@ class Store:
         """Those with changes that another connection to the file would not find."""
         return list(self._changed)
 
+    def unindexed_records(self) -> list[Record] | None:
+        """What another connection to the file would not find. None if the tables themselves await a commit."""
+        if self._tables_written:
+            return None
+        return [Record(key, *changed) for key, held in self._changed.items() for changed in held.changed.items()]
+
     def logs(self) -> list[str]:
         tags = kinds.TAGS["log"]
         new = [key for key, held in self._changed.items() if any(slot_id[:1] in tags for slot_id in held.changed)]

@@ -372,6 +372,12 @@ class Indexes:
             state.roots[actor] = state.roots.get(actor, 0) ^ digest
 
 
+def every_record(cursor: sqlite3.Cursor) -> Iterator[Record]:
+    """As the file is at this call, however long the reading takes."""
+    rows = cursor.execute(f"SELECT key, slot, {_BODY} FROM slots")
+    return (Record(key, slot_id, _decoded(key, slot_id, body, stored)) for key, slot_id, body, stored in rows)
+
+
 def shelve_shard(db: sqlite3.Connection, key: str, actor: bytes) -> None:
     def slot_at(slot_id: bytes) -> Slot:
         found = db.execute(_AT, (key, slot_id)).fetchone()

@@ -13,6 +13,7 @@ import pytest
 from swarmctl.model.errors import InvalidInput, NewerFormat, SwarmError, Unavailable
 from swarmctl.ops.backup.restoring import restore_backup
 from swarmctl.ops.backup.taking import back_up
+from swarmctl.protocol.wire.snapshots import ReadSnapshot, TakeSnapshot
 from swarmctl.replica.backup.archive import ArchiveReader
 from tests.support.specimens import content, entries, write_specimens
 from tests.support.waiting import wait_for
@@ -134,25 +135,56 @@ def test_a_backup_under_load_is_one_instant_and_an_interrupted_restore_finishes(
     assert [read.value for read in restored.scan("bulk/")] == [read.value for read in client.scan("bulk/")]
 
 
-def test_writes_and_pruning_between_pages_are_all_in_the_backup(make_swarm, tmp_path):
+def test_a_backup_is_one_instant_though_writes_and_pruning_outrun_the_copy(make_swarm, tmp_path):
     rules = [{**RULE, "keep": "1ms"}]
-    swarm, path, meddled = make_swarm(1, servers=1, rollups=rules), tmp_path / "b", []
+    swarm, path, rounds = make_swarm(1, servers=1, rollups=rules), tmp_path / "b", count()
     client = swarm.connect()
-    client.put("early", "old")
-    fill(client, 300)
-    client.append("events/llm", {"tokens": 7})
+
+    def write_round():
+        number = next(rounds)
+        with client.batch() as batch:
+            for key in range(10):
+                batch.put(f"bulk/{key}", [number, bytes(300_000)])
 
     def meddle(text):
-        if text.startswith("Copying") and not meddled:
-            meddled.append(client.put("early", "new"))
-            swarm.cli("rollup")
+        if text.startswith("Copying"):
+            write_round()
+            if client.entries("events/llm").entries:
+                swarm.cli("rollup")
             assert client.entries("events/llm").entries == []
 
-    run_on(swarm, lambda access: back_up(access, path, False, meddle))
+    write_round()
+    client.append("events/llm", {"tokens": 7})
+    assert run_on(swarm, lambda access: back_up(access, path, False, meddle)).point_in_time
+    assert next(rounds) > 3
+    wal = Path(f"{swarm.store('agent-1')}-wal")
+    wait_for(lambda: write_round() or wal.stat().st_size <= 8 * 2**20, "the WAL to start over")
+    assert "checking every row" not in (swarm.data_dir("agent-1") / "replica.log").read_text()
+
     copy = make_swarm(1, servers=1)
     assert copy.json("restore", path)["missing_rules"] == ["events/*"]
-    assert copy.connect().get("early").siblings == ["new"]
-    assert [row.measures["tokens"].sum for row in copy.connect().summary("events/llm", all_rules=True)] == [7]
+    assert [read.value[0] for read in copy.connect().scan("bulk/")] == [0] * 10
+    assert [entry.value for entry in copy.connect().entries("events/llm")] == [{"tokens": 7}]
+
+
+def test_a_snapshot_waits_until_a_pull_of_many_pages_is_whole(make_swarm):
+    swarm = make_swarm(2, servers=2, quorum={"write": 1})
+    swarm.cut("s2")
+    client = swarm.connect()
+    for key in range(100):
+        client.put(f"bulk/{key}", bytes(300_000))
+
+    async def take_during_the_pull(access):
+        admin = await access.admin("agent-2")
+        await access.set_cut(())
+        while not (await admin.status()).applied:
+            pass
+        snapshot, keys = (await admin.call_patiently(TakeSnapshot())).snapshot, 0
+        while page := await admin.call(ReadSnapshot(snapshot)):
+            keys += sum(record.key.startswith("bulk/") for record in page)
+        return keys
+
+    assert run_on(swarm, lambda access: asyncio.wait_for(take_during_the_pull(access), 60)) == 100
 
 
 def test_a_wiped_replica_alone_makes_no_backup(make_swarm, tmp_path):
