@@ -102,7 +102,7 @@ _HOMES = (
 
 
 def connect(
-    agent: str | None = None, inventory: str | os.PathLike[str] | None = None, *, timeout: float = 30.0
+    agent: str | None = None, inventory: str | os.PathLike[str] | None = None, *, timeout: float | None = 30.0
 ) -> Swarm:
     """A launched agent needs no arguments. Elsewhere the inventory is found as the command line finds it.
 
@@ -116,7 +116,7 @@ def connect(
 
 
 def connect_async(
-    agent: str | None = None, inventory: str | os.PathLike[str] | None = None, *, timeout: float = 30.0
+    agent: str | None = None, inventory: str | os.PathLike[str] | None = None, *, timeout: float | None = 30.0
 ) -> AsyncSwarm:
     """Like `connect`, for `async with`."""
     from swarmctl.client.asynchronous import AsyncSwarm
@@ -127,14 +127,18 @@ def connect_async(
 
 def _find(agent: str | None, inventory: str | os.PathLike[str] | None) -> tuple[str, Locate, Callable[[], None]]:
     from swarmctl.client.launched import launched_as
+    from swarmctl.model.errors import InvalidInput
+    from swarmctl.model.values import check_text
 
+    if agent is not None:
+        check_text(agent, "agent's name", may_be_empty=True)
+    if inventory is not None:
+        check_text(os.fspath(inventory) if isinstance(inventory, os.PathLike) else inventory, "inventory's path")
     if inventory is None and (launched := launched_as(agent)):
         return launched.agent, lambda: launched.endpoint, lambda: None
     try:
         from swarmctl.fleet.access.locator import locate_agent
     except ModuleNotFoundError as error:
-        from swarmctl.model.errors import InvalidInput
-
         raise InvalidInput(
             f"Reading an inventory needs all of swarmctl, and {error.name} is missing here. "
             "In an agent that `swarmctl up` launched, call `connect()` with no arguments and keep its environment."

@@ -13,11 +13,12 @@ from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator, Sequence
 from contextlib import suppress
 from functools import wraps
-from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, TypeVar, cast, overload
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, TypeVar, cast, get_args, overload
 
 from swarmctl.model.clock import Clock
+from swarmctl.model.errors import InvalidInput
 from swarmctl.model.read import Read
-from swarmctl.model.write import Ticket, Write
+from swarmctl.model.write import Ticket, Write, check_wait
 from swarmctl.protocol.wire.requests import Request
 
 _GETS_REMEMBERED = 1024
@@ -80,9 +81,11 @@ class Agent:
     _largest_key: float = math.inf
     """In bytes, as stored."""
 
-    def __init__(self, agent: str, timeout: float) -> None:
+    def __init__(self, agent: str, timeout: float | None) -> None:
         self.agent = agent
-        self._timeout = timeout
+        self._timeout = check_wait(math.inf if timeout is None else timeout)
+        if not self._timeout:
+            raise InvalidInput("A `timeout` of 0 leaves no time for an answer. Give more, or None for no limit.")
         self._is_closed = False
         self._free_tickets: list[Ticket] = []  # the store keeps a record of each lane, so lanes are used again
         self._process = os.getpid()
@@ -163,7 +166,9 @@ class stream(Generic[T]):
     """`@stream[Read]()` marks a plan that emits reads."""
 
     def __call__(self, plan: Callable[Concatenate[Any, P], Plan[None]]) -> Stream[P, T]:
-        return cast(Stream[P, T], _run_by("_stream", plan))
+        method = _run_by("_stream", plan)
+        vars(method)["emits"] = get_args(vars(self)["__orig_class__"])[0]
+        return cast(Stream[P, T], method)
 
 
 def _run_by(runner: str, plan: Callable[..., object]) -> object:

@@ -15,7 +15,7 @@ from swarmctl.model.config import QuorumSize
 from swarmctl.model.errors import Overloaded, StorageFailed, SwarmError, Unavailable
 from swarmctl.model.leases import Ending, Resource
 from swarmctl.model.tasks import Counts, NewTask, TaskInfo
-from swarmctl.model.values import decode, encode
+from swarmctl.model.values import decode, encode, shown
 from swarmctl.model.write import check_quorum, check_ttl, check_wait
 from swarmctl.protocol.wire import queues as wire
 from swarmctl.protocol.wire.queues import Assigned
@@ -92,7 +92,10 @@ class HeldTask(HeldLease):
 
 def failure(error: object, retry: bool = True, delay: float | None = None) -> Ending:
     delay = delay if delay is None else tasks.check_seconds(delay, "delay")
-    text = f"{type(error).__name__}: {error}".removesuffix(": ") if isinstance(error, BaseException) else str(error)
+    try:
+        text = f"{type(error).__name__}: {error}".removesuffix(": ") if isinstance(error, BaseException) else str(error)
+    except ValueError:
+        text = shown(error)
     return Ending("failed", tasks.as_error(text), delay if retry else math.inf)
 
 
@@ -150,7 +153,7 @@ class TaskQueue(Generic[W, T]):
     @operation
     def counts(self, *, fresh: bool = True) -> Plan[Counts]:
         """As the deciders have them. Without a majority, or `fresh`, they are this replica's own, and `.stale`."""
-        return (yield from ask(wire.CountTasks(self.name, fresh)))[0]
+        return (yield from ask(wire.CountTasks(self.name, bool(fresh))))[0]
 
     @stream[TaskInfo]()
     def tasks(self) -> Plan[None]:

@@ -22,7 +22,7 @@ from swarmctl.model.records import Malformed
 from swarmctl.model.rollup import SummaryRow, summary_rows
 from swarmctl.model.slot import Slot, Version
 from swarmctl.model.status import MemberState
-from swarmctl.model.values import check_text, decode
+from swarmctl.model.values import check_text, decode, shown
 from swarmctl.model.write import check_quorum
 from swarmctl.protocol.keyspace import queries
 from swarmctl.protocol.keyspace.queries import AS_IT_IS, FRESH, KEYS_PER_PAGE, KeyPage, SlotPage
@@ -310,11 +310,11 @@ def whom_to_ask(r: QuorumSize | None, fresh: bool) -> QuorumSize | None:
 
 def _checked_time(since: float | None) -> float | None:
     if since is not None and (type(since) not in (int, float) or not abs(since) < 1e11):
-        raise InvalidInput(f"`since` is in seconds since the epoch, as from `time.time()`, not {repr(since)[:40]}.")
+        raise InvalidInput(f"`since` is in seconds since the epoch, as from `time.time()`, not {shown(since)}.")
     return since
 
 
 def _checked_limit(limit: int, what: str = "A limit") -> int:
     if type(limit) is not int or limit < 1:
-        raise InvalidInput(f"{what} is a whole number from 1, not {repr(limit)[:40]}.")
+        raise InvalidInput(f"{what} is a whole number from 1, not {shown(limit)}.")
     return limit

@@ -7,8 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from swarmctl.api.plan import Plan, ask
-from swarmctl.model.errors import InvalidInput
 from swarmctl.model.values import check_text
+from swarmctl.model.write import check_wait
 from swarmctl.protocol.keyspace.queries import KEYS_PER_PAGE, ListKeys
 from swarmctl.protocol.wire.requests import AwaitChanges
 
@@ -34,9 +34,7 @@ class Follower(ABC):
 
 def countdown(now: Callable[[], float], timeout: float | None) -> Callable[[], float]:
     """Returns what tells the seconds that are left."""
-    if timeout is not None and (type(timeout) not in (int, float) or not timeout >= 0):
-        raise InvalidInput(f"`timeout` is a number of seconds from 0, not {repr(timeout)[:40]}.")
-    deadline = now() + (math.inf if timeout is None else timeout)
+    deadline = now() + (math.inf if timeout is None else check_wait(timeout))
     return lambda: max(deadline - now(), 0.0)
 
 

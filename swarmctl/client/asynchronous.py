@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator
 from contextlib import suppress
 from typing import cast
 
@@ -13,6 +13,7 @@ from swarmctl.api.plan import Agent, Apply, Awaiting, Call, Emit, Finished, Paus
 from swarmctl.api.queues import HeldTask, TaskQueue
 from swarmctl.api.receipts import Written
 from swarmctl.api.writes import Writes
+from swarmctl.client.signatures import returning
 from swarmctl.client.transport.asynchronous import Channel
 from swarmctl.client.transport.endpoint import Endpoint, Locate
 from swarmctl.model.errors import Conflict, SwarmError
@@ -45,10 +46,12 @@ class _OfSwarm(Awaiting):
         return cast(AsyncSwarm, self._client)._run(plan)
 
 
+@returning()
 class AsyncReceipt(Written, _OfSwarm):
     pass
 
 
+@returning(R=None, W=AsyncReceipt)
 class AsyncBatch(Collector[AsyncReceipt], _OfSwarm):
     """Its write methods only collect, and are not awaited. `send`, or the end of `async with`, makes the writes."""
 
@@ -60,6 +63,7 @@ class AsyncBatch(Collector[AsyncReceipt], _OfSwarm):
             await self.send()
 
 
+@returning()
 class AsyncLease(HeldLease, _OfSwarm):
     """In `async with` a task renews it, and calls `on_lost`. Leaving releases it, or raises LeaseLost."""
 
@@ -89,6 +93,7 @@ class AsyncLease(HeldLease, _OfSwarm):
             await called
 
 
+@returning()
 class AsyncTask(HeldTask, AsyncLease):
     """In `async with` it is renewed. Leaving makes it done, or failed if the block raised."""
 
@@ -100,6 +105,7 @@ class AsyncTask(HeldTask, AsyncLease):
         await self._run(self._leaving(cast(BaseException | None, details[0])))
 
 
+@returning(W=AsyncReceipt, T=AsyncTask)
 class AsyncQueue(TaskQueue[AsyncReceipt, AsyncTask], _OfSwarm):
     _receipt, _task = AsyncReceipt, AsyncTask
 
@@ -107,16 +113,21 @@ class AsyncQueue(TaskQueue[AsyncReceipt, AsyncTask], _OfSwarm):
         return cast(AsyncSwarm, self._client)._stream(plan)
 
 
+@returning(R=Awaitable[AsyncReceipt], W=AsyncReceipt, H=AsyncLease)
 class AsyncSwarm(Operations[AsyncReceipt, AsyncLease], Writes[Pending[AsyncReceipt]], Awaiting):
     """One agent's way into the swarm, for any number of tasks on one event loop at a time."""
 
     _receipt, _lease = AsyncReceipt, AsyncLease
 
     def __init__(
-        self, agent: str, locate: Locate | Endpoint, timeout: float = 30.0, on_close: Callable[[], None] | None = None
+        self,
+        agent: str,
+        locate: Locate | Endpoint,
+        timeout: float | None = 30.0,
+        on_close: Callable[[], None] | None = None,
     ) -> None:
         super().__init__(agent, timeout)
-        self._channel = Channel(agent, locate, timeout)
+        self._channel = Channel(agent, locate, self._timeout)
         self._on_close = on_close
 
     def batch(self) -> AsyncBatch:
@@ -130,6 +141,10 @@ class AsyncSwarm(Operations[AsyncReceipt, AsyncLease], Writes[Pending[AsyncRecei
         self._channel.close()
         if self._on_close:
             await asyncio.to_thread(self._on_close)
+
+    def __await__(self) -> Generator[object, None, AsyncSwarm]:
+        """For `await connect_async()`. The connection is made by the first request all the same."""
+        return self.__aenter__().__await__()
 
     async def __aenter__(self) -> AsyncSwarm:
         return self

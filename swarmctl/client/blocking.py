@@ -14,6 +14,7 @@ from swarmctl.api.plan import Agent, Apply, Blocking, Call, Emit, Finished, Paus
 from swarmctl.api.queues import HeldTask, TaskQueue
 from swarmctl.api.receipts import Written
 from swarmctl.api.writes import Writes
+from swarmctl.client.signatures import returning
 from swarmctl.client.transport.blocking import Pool
 from swarmctl.client.transport.endpoint import Locate
 from swarmctl.model.errors import SwarmError
@@ -27,10 +28,12 @@ class _OfSwarm(Blocking):
         return cast(Swarm, self._client)._run(plan)
 
 
+@returning()
 class Receipt(Written, _OfSwarm):
     pass
 
 
+@returning(R=None, W=Receipt)
 class Batch(Collector[Receipt], _OfSwarm):
     def __enter__(self) -> Batch:
         return self
@@ -40,6 +43,7 @@ class Batch(Collector[Receipt], _OfSwarm):
             self.send()
 
 
+@returning()
 class Lease(HeldLease, _OfSwarm):
     """In a `with` block a thread renews it, and calls `on_lost`. Leaving releases it, or raises LeaseLost."""
 
@@ -70,6 +74,7 @@ class Lease(HeldLease, _OfSwarm):
             asyncio.run(called)
 
 
+@returning()
 class Task(HeldTask, Lease):
     """In a `with` block a thread renews it. Leaving makes it done, or failed if the block raised."""
 
@@ -81,6 +86,7 @@ class Task(HeldTask, Lease):
         self._run(self._leaving(cast(BaseException | None, details[0])))
 
 
+@returning(W=Receipt, T=Task)
 class Queue(TaskQueue[Receipt, Task], _OfSwarm):
     _receipt, _task = Receipt, Task
 
@@ -88,16 +94,17 @@ class Queue(TaskQueue[Receipt, Task], _OfSwarm):
         return cast(Swarm, self._client)._stream(plan)
 
 
+@returning(R=Receipt, W=Receipt, H=Lease)
 class Swarm(Operations[Receipt, Lease], Writes[Receipt], Blocking):
     """One agent's way into the swarm, for any number of threads. A request rides out a restart for `timeout` s."""
 
     _receipt, _lease = Receipt, Lease
 
     def __init__(
-        self, agent: str, locate: Locate, timeout: float = 30.0, on_close: Callable[[], None] = lambda: None
+        self, agent: str, locate: Locate, timeout: float | None = 30.0, on_close: Callable[[], None] = lambda: None
     ) -> None:
         super().__init__(agent, timeout)
-        self._pool = Pool(agent, locate, timeout)
+        self._pool = Pool(agent, locate, self._timeout)
         self._on_close = on_close
 
     def batch(self) -> Batch:

@@ -16,7 +16,7 @@ from swarmctl.model.frozen import frozen
 from swarmctl.model.leases import Grant
 from swarmctl.model.packing import pack, unpack
 from swarmctl.model.slot import Slot, Version
-from swarmctl.model.values import check_encoded, check_text, decode
+from swarmctl.model.values import check_encoded, check_text, decode, shown
 
 KEY_PREFIX = "\0queue:"
 """Queues have names of their own, so they are kept apart from the keys that agents use."""
@@ -56,7 +56,7 @@ def check_task_id(task_id: object) -> str:
 
 def check_seconds(seconds: object, what: str) -> float:
     if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not 0 <= seconds <= limits.LONGEST_WAIT:
-        raise InvalidInput(f"`{what}` is a number of seconds, from 0 to a year, not {repr(seconds)[:40]}.")
+        raise InvalidInput(f"`{what}` is a number of seconds, from 0 to a year, not {shown(seconds)}.")
     return float(seconds)
 
 
@@ -81,9 +81,9 @@ class NewTask(NamedTuple):
 def check_new(task: NewTask) -> NewTask:
     priority, attempts = task.priority, task.max_attempts
     if isinstance(priority, bool) or not isinstance(priority, int | float) or not abs(priority) <= 2**53:
-        raise InvalidInput(f"`priority` is a number, and the highest goes first. It can't be {repr(priority)[:40]}.")
+        raise InvalidInput(f"`priority` is a number, and the highest goes first. It can't be {shown(priority)}.")
     if type(attempts) is not int or not 0 < attempts < 2**31:
-        raise InvalidInput(f"`max_attempts` is a whole number from 1, not {repr(attempts)[:40]}.")
+        raise InvalidInput(f"`max_attempts` is a whole number from 1, not {shown(attempts)}.")
     if len(check_encoded(task.value)) > limits.TASK_BYTES:
         raise LimitExceeded(
             f"The task takes {len(task.value):,} bytes, and the limit is {limits.TASK_BYTES:,}. "

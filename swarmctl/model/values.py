@@ -48,6 +48,14 @@ def check_encoded(encoded: object) -> bytes:
     return encoded
 
 
+def shown(given: object) -> str:
+    """A bad argument, as an error quotes it."""
+    try:
+        return repr(given)[:40]
+    except ValueError:  # Python refuses to spell an integer of thousands of digits
+        return "a number of that size"
+
+
 def check_text(text: object, what: str = "key", *, may_be_empty: bool = False) -> str:
     """Check a key, a prefix, a field or an op_id."""
     if not isinstance(text, str):
@@ -86,7 +94,7 @@ def _canonical(value: Any, depth: int) -> Any:
     if isinstance(value, dict):
         for name in value:
             if not isinstance(name, str):
-                raise InvalidInput(f"The value holds a dict with the key {name!r}. Use strings as dict keys.")
+                raise InvalidInput(f"The value holds a dict with the key {shown(name)}. Use strings as dict keys.")
         return {name: _canonical(value[name], depth + 1) for name in sorted(value)}
     raise InvalidInput(f"A {type(value).__name__} can't be stored. Use what JSON holds, or bytes.")
 

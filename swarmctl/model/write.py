@@ -12,13 +12,13 @@ from swarmctl.model.context import NOTHING, UNSEEN, Context, Extent, from_token
 from swarmctl.model.errors import InvalidInput
 from swarmctl.model.records import Malformed
 from swarmctl.model.sharding import Change, change_from
-from swarmctl.model.values import Key, check_text, encode, is_countable
+from swarmctl.model.values import Key, check_text, encode, is_countable, shown
 
 
 def check_lifetime(ttl: object) -> float:
     if isinstance(ttl, bool) or not isinstance(ttl, int | float) or not 0 < ttl <= limits.TTL_SECONDS:
         raise InvalidInput(
-            f"A value's `ttl` is a number of seconds, more than 0 and up to ten years, not {repr(ttl)[:40]}. "
+            f"A value's `ttl` is a number of seconds, more than 0 and up to ten years, not {shown(ttl)}. "
             "Leave it out for a value that stays."
         )
     return float(ttl)
@@ -157,7 +157,7 @@ def plain(
 def check_step(by: object) -> int | float:
     if not isinstance(by, int | float) or not is_countable(by):
         raise InvalidInput(
-            f"A counter moves by an integer of up to 64 bits, or a float under 1e300, not by {by!r:.40}."
+            f"A counter moves by an integer of up to 64 bits, or a float under 1e300, not by {shown(by)}."
         )
     return by
 
@@ -165,7 +165,7 @@ def check_step(by: object) -> int | float:
 def check_ttl(ttl: object) -> float:
     if isinstance(ttl, bool) or not isinstance(ttl, int | float) or not 0 < ttl <= limits.LEASE_SECONDS:
         raise InvalidInput(
-            f"A lease lasts more than 0 and at most {limits.LEASE_SECONDS:.0f} seconds, not {ttl!r}. "
+            f"A lease lasts more than 0 and at most {limits.LEASE_SECONDS:.0f} seconds, not {shown(ttl)}. "
             "For longer work, renew it, or hold it in a `with` block."
         )
     return float(ttl)
@@ -173,11 +173,11 @@ def check_ttl(ttl: object) -> float:
 
 def check_wait(seconds: object) -> float:
     if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not seconds >= 0:
-        raise InvalidInput(f"A time to wait is a number of seconds from 0, not {repr(seconds)[:40]}.")
+        raise InvalidInput(f"A time to wait is a number of seconds from 0, not {shown(seconds)}.")
     return float(min(seconds, limits.LONGEST_WAIT))
 
 
 def check_quorum(size: object) -> QuorumSize:
     if (type(size) is int and 0 < size < 2**31) or (type(size) is str and size in ("majority", "all")):
         return size
-    raise InvalidInput(f"A quorum of {size!r} is not possible. Give a number from 1, 'majority' or 'all'.")
+    raise InvalidInput(f"A quorum of {shown(size)} is not possible. Give a number from 1, 'majority' or 'all'.")

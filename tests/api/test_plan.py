@@ -1,15 +1,20 @@
 """An operation that is written once shows in every client, with its signature."""
 
 import inspect
+import pydoc
+import re
 import subprocess
 import sys
+from collections.abc import AsyncIterator, Awaitable, Iterator
 from pathlib import Path
 
 import pytest
 
+import swarmctl
 from swarmctl.api.reads import Reads
 from swarmctl.client.asynchronous import AsyncSwarm
 from swarmctl.client.blocking import Swarm
+from swarmctl.model.read import Read
 from swarmctl.model.records import decode_as
 from swarmctl.model.status import ReplicaStatus
 from swarmctl.replica.http.service import OPERATIONS
@@ -31,8 +36,23 @@ other.get("k").value
 @pytest.mark.parametrize("name", [name for name in vars(Reads) if not name.startswith("_")])
 def test_each_read_is_in_both_clients_and_in_http(name):
     assert name in OPERATIONS
-    assert inspect.signature(getattr(Swarm, name)) == inspect.signature(getattr(AsyncSwarm, name))
+    assert inspect.signature(getattr(Swarm, name)).parameters == inspect.signature(getattr(AsyncSwarm, name)).parameters
     assert "options" not in inspect.signature(getattr(Swarm, name)).parameters
+
+
+@pytest.mark.parametrize("kind", ["", "Async"])
+@pytest.mark.parametrize("name", ["Swarm", "Batch", "Receipt", "Lease", "Queue", "Task"])
+def test_help_shows_no_plan_and_no_type_variable(kind, name):
+    shown = pydoc.plaintext.document(getattr(swarmctl, kind + name))
+    assert re.findall(r"-> .*(?:Plan|\b[A-Z]\b).*", shown) == []
+
+
+def test_help_shows_what_the_user_gets():
+    def returned(*methods):
+        return [inspect.signature(method).return_annotation for method in methods]
+
+    assert returned(Swarm.scan, Swarm.put, Swarm.claim) == [Iterator[Read], swarmctl.Receipt, swarmctl.Lease | None]
+    assert returned(AsyncSwarm.scan, AsyncSwarm.get) == [AsyncIterator[Read], Awaitable[Read]]
 
 
 def test_a_type_checker_sees_each_clients_own_signatures(tmp_path):
