@@ -83,7 +83,7 @@ class Agent:
 
     def __init__(self, agent: str, timeout: float | None) -> None:
         self.agent = agent
-        self._timeout = check_wait(math.inf if timeout is None else timeout)
+        self._timeout = check_wait(math.inf if timeout is None else timeout, "`timeout`")
         if not self._timeout:
             raise InvalidInput("A `timeout` of 0 leaves no time for an answer. Give more, or None for no limit.")
         self._is_closed = False

@@ -57,7 +57,7 @@ class Written:
     def wait(self, timeout: float | None = None) -> Plan[bool]:
         """Wait for the write to commit, and say whether it has."""
         client, before = self._client, self._outcome
-        deadline = client._now() + (math.inf if timeout is None else check_wait(timeout))
+        deadline = client._now() + (math.inf if timeout is None else check_wait(timeout, "`timeout`"))
         request = Confirm(before.actor, before.counter, self._w)
         after = yield from _confirm_until(client, request, before, lambda outcome: outcome.committed, deadline)
         self._outcome = after._replace(majority=before.majority or after.majority, repeated=before.repeated)

@@ -34,7 +34,7 @@ class Follower(ABC):
 
 def countdown(now: Callable[[], float], timeout: float | None) -> Callable[[], float]:
     """Returns what tells the seconds that are left."""
-    deadline = now() + (math.inf if timeout is None else check_wait(timeout))
+    deadline = now() + (math.inf if timeout is None else check_wait(timeout, "`timeout`"))
     return lambda: max(deadline - now(), 0.0)
 
 

@@ -171,9 +171,9 @@ def check_ttl(ttl: object) -> float:
     return float(ttl)
 
 
-def check_wait(seconds: object) -> float:
+def check_wait(seconds: object, what: str = "A time to wait") -> float:
     if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not seconds >= 0:
-        raise InvalidInput(f"A time to wait is a number of seconds from 0, not {shown(seconds)}.")
+        raise InvalidInput(f"{what} is a number of seconds from 0, not {shown(seconds)}.")
     return float(min(seconds, limits.LONGEST_WAIT))
 
 
