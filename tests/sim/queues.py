@@ -133,5 +133,5 @@ class Queues:
             is_safe = len(oracle.losses) - losses < 2 <= len(oracle.configs[configs - 1].members)
             if is_safe or len(oracle.losses) == losses:
                 oracle.checks["task ended"] += 1
-                if not any(at >= since for at in self._finishes[name, task_id].values()) and task_id not in dead:
+                if not any(at > since for at in self._finishes[name, task_id].values()) and task_id not in dead:
                     raise Violation(20, f"the task {task_id!r} was committed, and is neither done nor dead")
