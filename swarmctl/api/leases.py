@@ -33,7 +33,7 @@ class Tenure(NamedTuple):
     token: int
     ttl: float
     ends_at: float
-    """On the holder's monotonic clock."""
+    """On the holder's own clock, `Agent._now`."""
 
 
 def acquire(

@@ -22,6 +22,11 @@ from swarmctl.model.write import Ticket, Write, check_wait
 from swarmctl.protocol.wire.requests import Request
 
 _GETS_REMEMBERED = 1024
+_ELAPSED: int = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+"""The clock, of Linux or of macOS, that runs on while the machine is suspended, as the deciders' clocks do.
+
+By `time.monotonic`, a holder would wake up believing in a lease that has since passed to another.
+"""
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -76,7 +81,6 @@ def ask(request: Request[T], patience: float | None = None) -> Plan[T]:
 class Agent:
     """What a plan may use of the client that runs it. It is safe to share between threads."""
 
-    _now = staticmethod(time.monotonic)
     _random_bytes = staticmethod(os.urandom)
     _largest_key: float = math.inf
     """In bytes, as stored."""
@@ -90,6 +94,10 @@ class Agent:
         self._free_tickets: list[Ticket] = []  # the store keeps a record of each lane, so lanes are used again
         self._process = os.getpid()
         self._last_gets: OrderedDict[str, Clock] = OrderedDict()
+
+    @staticmethod
+    def _now() -> float:
+        return time.clock_gettime(_ELAPSED)
 
     def _note_get(self, read: Read) -> None:
         """Or a read that came from `scan` or `watch`."""

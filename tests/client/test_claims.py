@@ -2,6 +2,7 @@ import asyncio
 import itertools
 import os
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -29,6 +30,12 @@ def test_the_next_holder_has_a_greater_token_and_reads_what_the_last_committed(r
             assert swarm.put(key, turn + 1).committed
             tokens.append(lease.token)
     assert tokens == sorted(set(tokens))
+
+
+def test_a_holder_whose_machine_was_suspended_knows_that_its_lease_is_over(a, key, monkeypatch):
+    lease, read = a.claim(key, ttl=600), time.clock_gettime
+    monkeypatch.setattr(time, "clock_gettime", lambda clock: read(clock) + 600 * (clock == time.CLOCK_BOOTTIME))
+    assert lease.lost
 
 
 def test_a_lease_that_is_not_renewed_runs_out_for_its_holder_first(a, b, key):
