@@ -10,6 +10,7 @@ from benchmarks.measures import (
     growth,
     history,
     lab,
+    queue_failover,
     queues,
     reads,
     refill,
@@ -53,6 +54,7 @@ MEASURES = (
     Measure("million", "history", partial(history.deleted, usual=1_000_000), "the same, after a million"),
     Measure("reboots", "history", history.reboots, "after 300 reboots, in the simulator"),
     Measure("watchers", "history", history.watchers, "200 watchers of a large value, and one of a long log"),
+    Measure("failover", "history", queue_failover.failover, "4 s leases through a failover with a million tasks"),
     Measure("refill", "history", refill.refill, "a wiped replica of a million keys, against the last release"),
 )
 GROUPS = tuple(dict.fromkeys(measure.group for measure in MEASURES))
