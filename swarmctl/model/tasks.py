@@ -144,12 +144,13 @@ class StoredTask(NamedTuple):
 
 
 def _unpacked(packed: bytes) -> StoredTask:
-    stage, lease, *rest = unpack(packed)
+    fields = unpack(packed)
+    stage, lease = fields[:2]
     if stage == "done":
-        return StoredTask(stage, Grant(lease, rest[0], "", 0.0, True, ending="done"))
+        return StoredTask(stage, Grant(lease, fields[2], "", 0.0, True, ending="done"))
     if type(lease) is int:
-        return _from_format_2(stage, lease, *rest)
-    return StoredTask(stage, lease and Grant(*lease), *rest)
+        return _from_format_2(*fields)
+    return StoredTask(stage, lease and Grant(*lease), *fields[2:])
 
 
 def _from_format_2(stage: Literal["waiting", "running", "dead"], token: int, lease_id: bytes, *rest: Any) -> StoredTask:
@@ -173,10 +174,11 @@ def furthest(slot: Slot) -> TaskVersion | None:
 
 def current(slot: Slot, now: float) -> TaskVersion | None:
     """The version that is the task, or its stub while that is kept. None if the id is unknown."""
-    found = _versions(slot)
-    if not found:
+    if len(slot.versions) == 1 and (only := slot.versions[0]).value and only.expires is None:  # nearly all
+        return TaskVersion(only, _unpacked(only.value))
+    if not (found := _versions(slot)):
         return None
-    best = max(found, key=_progress) if len(found) > 1 else found[0]
+    best = max(found, key=_progress)
     if (forgotten := best.version.expires) is None:
         return best
     if forgotten <= best.version.time:  # it was not to be kept at all, so no reading of a clock may hide a put

@@ -2,6 +2,9 @@ import json
 
 import pytest
 
+import swarmctl
+from tests.support.waiting import wait_for
+
 
 @pytest.fixture(scope="module")
 def swarm(make_module_swarm):
@@ -70,9 +73,17 @@ def test_tasks_survive_in_backups_and_exports(swarm, make_swarm, tmp_path, out, 
         assert "priority" in other.cli("import", "-", input=bad, status=2).stderr
 
 
-def test_a_put_right_after_a_cut_goes_to_the_side_that_can_commit_it(make_swarm):
+def test_a_put_right_after_a_cut_goes_to_the_side_that_can_commit_it_and_a_done_names_the_majority(make_swarm):
     swarm = make_swarm(3)
     for server in ("s1", "s3"):
         swarm.cli("drill", "partition", server)
         assert swarm.json("queue", "put", "cut", server, "--string")["committed"]
         swarm.cli("drill", "heal")
+
+    (queue := swarm.connect("agent-1").queue("held")).put("work")
+    task = queue.take(ttl=3600, wait=30)
+    swarm.cli("drill", "partition", "s1")
+    with pytest.raises(swarmctl.Unavailable, match="agent-1 reaches no majority"):
+        task.done()
+    swarm.cli("drill", "heal")
+    wait_for(lambda: not queue.counts().unfinished, "the `done` to get through")

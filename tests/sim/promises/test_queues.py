@@ -318,7 +318,8 @@ def test_leases_on_tasks_go_on_while_a_new_proposer_reads_its_queue(cluster, wor
         replica.restart()
     workers[0].run(task.renew())
     workers[0].run(task.done())
-    cluster.run(40)
+    with pytest.raises(Unavailable, match="still reading a long queue"):
+        workers[0].take()
     assert workers[0].counts() == tasks.Counts("jobs", ready=2999)
 
 

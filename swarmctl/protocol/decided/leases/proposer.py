@@ -60,10 +60,14 @@ class _TermLeases:
         self._expiring: Promise[None] | None = None
 
     def watch(self, resource: Resource, grant: Grant | None) -> None:
-        if (before := self._ends_at.pop(resource, None)) is not None:
+        ends_at = grant.on_clock(self.term.era).ends_at if grant and not grant.released else None
+        if (before := self._ends_at.get(resource)) is not None:
+            if before == ends_at:
+                return
+            del self._ends_at[resource]
             self._by_end.remove((before, resource))
-        if grant and not grant.released:
-            ends_at = self._ends_at[resource] = grant.on_clock(self.term.era).ends_at
+        if ends_at is not None:
+            self._ends_at[resource] = ends_at
             self._by_end.add((ends_at, resource))
             self._alarm.ring_within(ends_at - self.term.clock)
         elif freed := self.freed.get(resource[:2]):

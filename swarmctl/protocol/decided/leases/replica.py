@@ -16,7 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from swarmctl.model.clock import covers
-from swarmctl.model.errors import LeaseLost, OutcomeUnknown, Unavailable
+from swarmctl.model.errors import InvalidInput, LeaseLost, OutcomeUnknown, Unavailable
 from swarmctl.model.leases import RELEASED
 from swarmctl.model.slot import Record
 from swarmctl.protocol.consensus.deciders import IN_DOUBT_FOR, Deciders, Found
@@ -137,6 +137,8 @@ class LeaseService:
 
     async def _renew(self, agent: str, renew: Renew) -> None:
         """The client must check that its lease had not run out when the answer came."""
+        if renew.resource.part is None:
+            raise InvalidInput(f"A renewal must say which lease under {renew.resource} it is for.")
         record, sent = await self._deciders.decide(RenewLease(agent, renew.resource, renew.lease_id, renew.ttl))
         self._acquisitions.put((agent, renew.lease_id), _Acquisition(was_sent=True, ballot=sent.found.ballot))
         self._store(record)

@@ -90,12 +90,12 @@ class LeaseTable:
         self._parts.tick()
         self._closed.tick()
 
-    def held(self, agent: str, resource: Resource, lease_id: bytes) -> Grant:
+    def held(self, agent: str, resource: Resource, lease_id: bytes, *, even_if_revoked: bool = False) -> Grant:
         """The lease, if this agent holds it now. What the same job goes on to write is written under it."""
         grant = self._own(agent, resource, lease_id)
         if grant is None or not grant.remaining(self._term.clock):
             raise lost(resource)
-        if grant.revoked:
+        if grant.revoked and not even_if_revoked:
             raise LeaseLost(f"The operator has taken the lease on {resource} away. Stop the work that it guarded.")
         return grant
 
@@ -144,9 +144,7 @@ class LeaseTable:
         how, last = end.ending.how, self._read(end.resource)
         if self._closed.get((end.agent, end.id)) == how or (last and (last.id, last.ending) == (end.id, how)):
             return
-        last = self._own(end.agent, end.resource, end.id)
-        if not (how == "released" and last and last.remaining(self._term.clock)):  # a revoked one can be released
-            last = self.held(end.agent, end.resource, end.id)
+        last = self.held(end.agent, end.resource, end.id, even_if_revoked=how == "released")
         self._end(end.resource, last._replace(replicas=_used(last, replica)), end.ending)
 
     def give_up(self, end: EndLease) -> None:

@@ -96,7 +96,8 @@ class Backlog:
             self._in_state["ready"].add(rank)
         return True
 
-    def load_some(self) -> None:
+    def load_some(self) -> list[str]:
+        """Returns the ids that it filed."""
         slots = islice(self._env.store.live(self.key, kinds.TASK, self._loaded_to), AT_ONCE)
         page, is_full = key_view.page_of(slots)
         for slot_id, slot in page:
@@ -105,6 +106,7 @@ class Backlog:
             self._loaded_to = key_view.just_after(page[-1][0])
         else:
             self.loaded.resolve(None)
+        return [kinds.name_of(slot_id) for slot_id, _ in page]
 
     def _add(self, task_id: str, task: StoredTask) -> None:
         due = 0.0
@@ -138,7 +140,7 @@ class Backlogs:
         feed.task_listeners.append(self._on_change)
 
     def listen(self, listener: Callable[[Backlog, str], None]) -> None:
-        """It gets the id of each task that has changed, once that is filed."""
+        """It gets the id of each task that was loaded or has changed, once that is filed."""
         self._listeners.append(listener)
 
     def tick(self) -> None:
@@ -153,6 +155,15 @@ class Backlogs:
         if (backlog := self._by_name.get(name)) is not None:
             return backlog
         return self._empty(name) if self._has_all else self._open(name)
+
+    async def loaded(self, name: str | None) -> None:
+        """With None, every queue."""
+        if name is None:
+            await self._find_all()
+            while self._to_load:
+                await self._to_load[0].loaded
+        else:
+            await self[name].loaded
 
     async def up_to_date(self, name: str) -> Backlog:
         """Loaded, and with no delayed task that is due."""
@@ -218,8 +229,9 @@ class Backlogs:
         """A page of one queue in each step. They take turns, so that a short queue does not wait for a long one."""
         while self._to_load:
             await self._scheduler.sleep()
-            self._to_load[0].load_some()
-            if not (backlog := self._to_load.popleft()).loaded.done:
+            for task_id in (backlog := self._to_load[0]).load_some():
+                self._tell(backlog, task_id)
+            if not self._to_load.popleft().loaded.done:
                 self._to_load.append(backlog)
 
     def _on_change(self, key: str, slot_id: bytes, slot: Slot) -> None:
@@ -229,5 +241,8 @@ class Backlogs:
         (backlog := self._open(name)).file(task_id, slot)
         if not backlog and backlog.loaded.done and self._has_all:
             del self._by_name[name]
+        self._tell(backlog, task_id)
+
+    def _tell(self, backlog: Backlog, task_id: str) -> None:
         for listener in self._listeners:
             listener(backlog, task_id)

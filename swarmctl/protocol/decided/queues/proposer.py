@@ -18,7 +18,7 @@ from collections.abc import Iterator
 
 from swarmctl.model import limits, tasks
 from swarmctl.model.clock import Clock
-from swarmctl.model.errors import Unavailable
+from swarmctl.model.errors import NotTakingWrites, Unavailable
 from swarmctl.model.leases import Ending, Grant, Resource
 from swarmctl.model.slot import Record
 from swarmctl.model.tasks import Counts, StoredTask
@@ -31,6 +31,9 @@ from swarmctl.protocol.decided.queues.waiters import Waiters
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.wire.queue_commands import CallWhenReady, MendTasks, RankTasks, TallyQueues
 from swarmctl.protocol.wire.queues import MENDED_AT_ONCE, Mended, RankedPage
+
+_WAIT_FOR_LOADING = 0.05
+"""Enough for a short queue."""
 
 
 class QueueProposer(Leasable):
@@ -57,16 +60,17 @@ class QueueProposer(Leasable):
     # Tasks as things that are leased
 
     async def find_leases(self, term: Term) -> None:
-        seen = 0
+        """Those that a backlog has yet to load are watched as it files them."""
         for name in await self._backlogs.unfinished():
-            await self._backlogs[name].loaded
-            for task_id in ["", *self._backlogs[name].leases]:  # a queue with none counts toward a step too
+            await self._scheduler.sleep()
+            for number, task_id in enumerate(list(self._backlogs[name].leases), 1):
                 if lease := self._backlogs[name].leases.get(task_id):
                     self._leases.watch(term, Resource("task", name, task_id), lease)
-                if not (seen := seen + 1) % AT_ONCE:
+                if not number % AT_ONCE:
                     await self._scheduler.sleep()
 
     async def prepare(self, term: Term, name: str) -> None:
+        await self._require_loaded(name)
         await self._backlogs.up_to_date(name)
 
     def candidates(self, name: str) -> Iterator[str]:
@@ -79,6 +83,7 @@ class QueueProposer(Leasable):
         return self._backlogs[name].by_lease_id.get(lease_id)
 
     def read(self, resource: Resource) -> Grant | None:
+        # A stub that has expired still shows, until it is deleted, that a repeated `done` had counted.
         found = tasks.current(slot := self.record(resource).slot, self._draft.now) or tasks.furthest(slot)
         return found.task.lease if found else None
 
@@ -131,7 +136,7 @@ class QueueProposer(Leasable):
     def _on_change(self, backlog: Backlog, task_id: str) -> None:
         if (waiters := self._waiters.get(backlog.name)) is not None:
             waiters.review()
-        if (lease := backlog.leases.get(task_id)) and (term := self._proposer.term):  # a restore brings such tasks
+        if (lease := backlog.leases.get(task_id)) and (term := self._proposer.term):
             self._leases.watch(term, Resource("task", backlog.name, task_id), lease)
 
     async def _on_call_when_ready(self, term: Term, _: str, command: CallWhenReady, __: dict[str, Clock]) -> None:
@@ -156,11 +161,19 @@ class QueueProposer(Leasable):
 
     async def _on_tally(self, _: Term, __: str, tally: TallyQueues, dots: dict[str, Clock]) -> list[Counts]:
         await self._catch_up(dots)
+        await self._require_loaded(tally.queue)
         return await self._backlogs.counts(tally.queue)
 
     async def _on_rank(self, _: Term, __: str, rank: RankTasks, dots: dict[str, Clock]) -> RankedPage:
         await self._catch_up(dots)
+        await self._require_loaded(rank.queue)
         return (await self._backlogs.up_to_date(rank.queue)).page(rank.state, rank.after, rank.limit)
+
+    async def _require_loaded(self, name: str | None) -> None:
+        """A client sends such a request again until its timeout. Left with no answer, it would blame its replica."""
+        loading = self._scheduler.spawn(self._backlogs.loaded(name))
+        if not await self._scheduler.until(lambda: loading.done, [loading], _WAIT_FOR_LOADING):
+            raise NotTakingWrites(f"{self._env.name} has restarted, and is still reading a long queue. Try again soon.")
 
     async def _catch_up(self, dots: dict[str, Clock]) -> None:
         if not await self._deciders.get_first(dots):

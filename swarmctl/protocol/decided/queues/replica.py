@@ -8,7 +8,7 @@ from itertools import islice
 
 from swarmctl.model import kinds, limits, tasks
 from swarmctl.model.clock import Clock, join
-from swarmctl.model.errors import LimitExceeded, OutcomeUnknown, Unavailable
+from swarmctl.model.errors import LimitExceeded, NotTakingWrites, OutcomeUnknown, Unavailable
 from swarmctl.model.leases import Resource
 from swarmctl.model.slot import Slot
 from swarmctl.model.tasks import Counts
@@ -97,8 +97,12 @@ class QueueService:
 
     async def _count(self, count: wire.CountTasks) -> list[Counts]:
         if count.fresh:
-            with suppress(Unavailable, OutcomeUnknown):
+            try:
                 return (await self._deciders.decide(TallyQueues(count.queue), _EVERY_TASK))[0]
+            except NotTakingWrites:  # there is a majority, and the client will ask again
+                raise
+            except (Unavailable, OutcomeUnknown):
+                pass
         return [replace(each, stale=True) for each in await self._backlogs.counts(count.queue)]
 
     async def _page_in_order(self, request: wire.ListTasksInOrder) -> RankedPage:
