@@ -1,6 +1,6 @@
 """The backup file.
 
-    "swarmctl backup 2\\n"     the format's version
+    "swarmctl backup 3\\n"     the format's version
     blocks                    each four bytes of length, then zlib of msgpack: the origin, pages of slots, the cut
     four zero bytes
     SHA-256 of all the above
@@ -24,8 +24,8 @@ from swarmctl.model.packing import UNREADABLE, pack, unpack
 from swarmctl.model.records import decode_as
 from swarmctl.model.slot import Record
 
-BACKUP_FORMAT = 2
-"""Format 1 reads as it is: it only lacks expiries, and the slots of `op_id`s."""
+BACKUP_FORMAT = 3
+"""Earlier ones read as they are. 1 lacks expiries and the slots of `op_id`s, and 2 has tasks as 0.2 stored them."""
 _FIRST_LINE = re.compile(rb"swarmctl backup (\d{1,9})\n")
 _LARGEST_BLOCK = limits.FRAME_BYTES
 

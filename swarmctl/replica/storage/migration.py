@@ -22,8 +22,11 @@ def migrate(db: sqlite3.Connection, swarm_id: str) -> None:
         for statement in schema.SLOT_INDEXES + schema.EDIT_ALARM:
             db.execute(statement)
         checksums.shelve_shards(db)
-        db.execute(f"PRAGMA user_version = {STORE_FORMAT}")
+        db.execute("PRAGMA user_version = 2")
         db.execute("COMMIT")
+    if db.execute("PRAGMA user_version").fetchone() == (2,):
+        # Format 3 stores tasks and leases in a way that 0.2 can't read. Those already here are read as they are.
+        db.execute(f"PRAGMA user_version = {STORE_FORMAT}")
     if db.execute("PRAGMA auto_vacuum").fetchone() != (_INCREMENTAL,):
         with suppress(sqlite3.OperationalError):  # it needs room for a copy, and can wait for a later start
             db.execute(f"PRAGMA auto_vacuum = {_INCREMENTAL}")

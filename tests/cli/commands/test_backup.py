@@ -239,8 +239,8 @@ def test_any_changed_or_missing_byte_is_noticed(backup):
         for damaged in (data[:at], data[:at] + bytes([data[at] ^ 2]) + data[at + 1 :], data + data[at:]):
             with pytest.raises(InvalidInput):
                 read_through(damaged)
-    with pytest.raises(NewerFormat, match="format 3"):
-        read_through(data.replace(b"backup 2", b"backup 3", 1))
+    with pytest.raises(NewerFormat, match="format 4"):
+        read_through(data.replace(b"backup 3", b"backup 4", 1))
 
 
 def test_a_damaged_file_loads_nothing(backup, make_swarm, tmp_path):
