@@ -4,10 +4,18 @@ BIN := $(VENV)/bin
 # ARGS may choose no test of one lane, for which pytest exits with 5.
 MAY_BE_EMPTY := $(if $(ARGS),|| test $$? = 5)
 
-.PHONY: demo test test-saturating test-local test-lab lint docs picture soak bench lab lab-down clean
+.PHONY: demo quick test test-saturating test-local test-lab lint docs picture soak bench lab lab-down clean
 
 demo: $(VENV)/.installed
 	@$(BIN)/swarmctl demo
+
+# The model, the simulator, and real processes for the clients and the main commands.
+QUICK := tests/model tests/protocol tests/api tests/sim tests/client tests/ops/lifecycle/test_local_swarm.py \
+	$(addprefix tests/cli/commands/test_,reads_and_writes.py contention_report.py backup.py)
+
+quick: $(VENV)/.installed-dev
+	$(BIN)/python -m tests.sim --first 0 --count 100
+	$(BIN)/pytest -q -n 3 --dist loadfile --ignore tests/sim/test_seeds.py $(QUICK)
 
 # Most tests wait for processes and timers, so more run at once than there are cores. The lab's run in two lanes.
 # Fifty busy processes would starve whatever ran beside them, so their tests go first and alone.
