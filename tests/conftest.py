@@ -80,6 +80,7 @@ def _swarm_factory(tmp_path_factory, home):
         made.append(swarm)
         swarm.edit(servers=servers, agents=agents, **fields)
         if up:
+            swarm.link_release(tmp_path_factory.getbasetemp() / "releases")
             swarm.up()
         return swarm
 

@@ -12,6 +12,7 @@ from swarmctl.client.admin import ReplicaAdmin
 from swarmctl.client.blocking import Swarm
 from swarmctl.client.transport.endpoint import Endpoint
 from swarmctl.fleet.access import open_swarm
+from swarmctl.fleet.hosts.code import copy_release, release_id
 from swarmctl.fleet.inventory import load_inventory
 from swarmctl.fleet.local.daemons import holder_of
 from swarmctl.fleet.observe.deployment import read_deployment
@@ -39,6 +40,15 @@ class LocalSwarm:
             fields["servers"] = dict.fromkeys(fields["servers"], "local")
         self._fields = {name: value for name, value in {**self._fields, **fields}.items() if value is not None}
         self.path.write_text(yaml.safe_dump(self._fields, sort_keys=False))
+
+    def link_release(self, shared):
+        """`up` would copy a thousand files for this swarm. That and deleting them take half of its setting up."""
+        copy_release(release := shared / release_id())
+        (folder := self.home / "swarms" / self.name).mkdir(mode=0o700, parents=True, exist_ok=True)
+        (own := folder / "releases" / release.name).mkdir(parents=True, exist_ok=True)
+        for package in release.iterdir():
+            with suppress(FileExistsError):
+                (own / package.name).symlink_to(package)
 
     def up(self, **options):
         """As `swarmctl up --yes`, in this process, which is quicker."""
