@@ -41,3 +41,13 @@ def test_a_new_rule_is_refused_on_the_evidence_that_shard_refuses_on(swarm):
     with pytest.raises(NotShardable, match=r"'job/1/todo' as log: of its writes, 1 took items out"):
         asyncio.run(check(ShardRule("job/*", "log")))
     asyncio.run(check(ShardRule("*/todo", "never"), ShardRule("job/*", "log")))
+
+
+def test_up_makes_that_check_and_changes_nothing(swarm):
+    for _ in range(3):
+        swarm.connect().update("story/1", lambda text: text + "x", default="")
+    swarm.edit(shards=[{"key": "story/*", "as": "per-agent"}])
+    assert "'story/1' as per-agent" in swarm.cli("up", status=2).stderr
+    assert swarm.config.shard_kind_for("story/1") is None
+    swarm.edit(never_shard=["story/1"])
+    assert "never_shard story/1" in swarm.cli("up").stdout

@@ -68,11 +68,15 @@ def _plan_scopes(builder: PlanBuilder, old: SwarmConfig, target: SwarmConfig) ->
 
 def _note_shards(builder: PlanBuilder, old: tuple[ShardRule, ...], new: tuple[ShardRule, ...]) -> None:
     for rule in new:
-        if rule not in old:
+        if rule not in old and rule.forbids:
+            builder.note(None, "add", f"never_shard {rule.key}", "keys that are sharded already stay so")
+        elif rule not in old:
             floor = "; no floor or budget holds on them" * (rule.kind == "counter")
             builder.note(None, "add", f"shards of {rule.key}", f"as {rule.kind}, each at its next write{floor}")
     for rule in old:
-        if rule not in new:
+        if rule not in new and rule.forbids:
+            builder.note(None, "remove", f"never_shard {rule.key}", "these keys may be sharded again")
+        elif rule not in new:
             builder.note(None, "remove", f"shards of {rule.key}", f"keys already sharded as {rule.kind} stay so")
     if old != new and set(old) == set(new):
         builder.note(None, "set", "shards", "the rules are in a new order, and the first that matches decides")

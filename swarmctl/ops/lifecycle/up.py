@@ -26,6 +26,7 @@ from swarmctl.model.errors import InvalidInput, Unavailable
 from swarmctl.model.frozen import frozen
 from swarmctl.ops.lifecycle.consent import Confirm, audited, require_consent
 from swarmctl.ops.lifecycle.notes import notes_on
+from swarmctl.ops.shard_checks import check_new_rules
 
 
 @frozen
@@ -56,6 +57,7 @@ async def up(
         _check_servers(inventory, survey, abandon)
         await check_replaced_servers(site, survey, abandon)
         await check_dead(site, survey, abandon)
+        await check_new_rules(site, inventory, survey.deployment.config)
         plan = await _plan(site, inventory, survey, programs, abandon, rebalance)
         config, unwell = plan.expected.config, {}
         if not dry_run:
