@@ -1,13 +1,14 @@
 """Simulated time, and a network that does to messages whatever its weather says."""
 
 import heapq
+import math
 from collections import Counter
 from dataclasses import dataclass
 from random import Random
 
 from swarmctl.model.config import Member, Quorum, SwarmConfig
 from swarmctl.model.packing import pack
-from swarmctl.protocol.wire.messages import Ask
+from swarmctl.protocol.wire.messages import Ask, Span
 from tests.sim.clients import Client
 from tests.sim.replica import Replica, decoded
 
@@ -53,13 +54,18 @@ class Weather:
     """A client's connection breaks with a request under way."""
     batching: float = 0.0
     """A replica takes in more before it commits."""
+    lag: float = 0.0
+    """The delay of writes that no quorum waits for. Real replicas hold those back as soon as they are busy."""
 
 
 class Cluster:
-    def __init__(self, config, seed=0, oracle=None):
+    def __init__(self, config, seed=0, oracle=None, step_limit=math.inf):
         self.config = config
         self.random = Random(seed)
         self.oracle = oracle
+        self.step_limit = step_limit
+        """The most slots that a replica may touch in one step."""
+        self.longest_step = 0
         self.now = 0.0
         self.weather = Weather()
         self.last_straggler_at = 0.0
@@ -160,6 +166,9 @@ class Cluster:
                 continue
             for _ in range(2 if weather.repeat and chance() < weather.repeat else 1):
                 delay = weather.latency + weather.jitter * chance()
+                if weather.lag and type(message) is Span and message.stamp is None:
+                    delay += weather.lag
+                    self.last_straggler_at = max(self.last_straggler_at, self.now + delay)
                 if weather.straggle and chance() < weather.straggle:
                     delay += 3 * chance() ** 3
                     self.last_straggler_at = max(self.last_straggler_at, self.now + delay)

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 
 from tests.sim.cluster import Cluster, swarm_config
@@ -9,8 +11,8 @@ def simulate():
     """Makes a running cluster, which the oracle watches as it does a seed's."""
     made = []
 
-    def make(replicas, seed=0, **settings):
-        made.append(Cluster(swarm_config(replicas, **settings), seed, Oracle()))
+    def make(replicas, seed=0, step_limit=math.inf, **settings):
+        made.append(Cluster(swarm_config(replicas, **settings), seed, Oracle(), step_limit))
         return made[-1].start()
 
     yield make

@@ -3,7 +3,9 @@
 from collections import defaultdict
 
 from swarmctl.model import kinds
+from swarmctl.model.slot import as_of
 from tests.sim.ledger import DATA_TAGS, Violation
+from tests.sim.meaning import showing
 
 
 class Consensus:
@@ -82,7 +84,18 @@ class Consensus:
             self._oracle.checks["seen by a condition"] += len(owed)
             self._oracle.check_shows(replica, intent.ruled_on, owed, 15)
         if not is_made:
+            self._check_changed(intent)
             self.refused(intent)
+
+    def _check_changed(self, intent):
+        """A Conflict says that the key is no longer as it was read."""
+        key = intent.write.key
+        if intent.ruled_on is None or self._ledger.by_slot[key, kinds.MARKER] or key in self._oracle.damaged:
+            return
+        held = {slot_id: as_of(slot, intent.ruled_at) for slot_id, slot in intent.ruled_on.items()}
+        self._oracle.checks["conflict"] += 1
+        if {*showing(self._ledger, held)} == {*showing(self._ledger, intent.view)}:
+            raise Violation(14, f"{intent} is refused, although the key is as it was read")
 
     def refused(self, intent):
         intent.is_refused = True

@@ -11,14 +11,15 @@ from swarmctl.protocol.keyspace.key_view import marker_of
 DATA_TAGS = (kinds.REGISTER, kinds.FIELD, kinds.ELEMENT, kinds.ROW)
 
 
-def visible(store, key):
+def visible(replica, key, draft=None):
     """An entry beyond a gap is held, and not yet to be seen."""
-    progress = store.progress
-    return {
-        slot_id: slot
-        for slot_id, slot in store.scan(key, b"", kinds.END)
-        if slot_id[:1] != kinds.ENTRY or slot.versions[0].counter <= progress.get(slot.versions[0].actor, 0)
-    }
+    store = draft or replica.store
+    with replica.meter.paused():
+        return {
+            slot_id: slot
+            for slot_id, slot in store.scan(key, b"", kinds.END)
+            if slot_id[:1] != kinds.ENTRY or slot.versions[0].is_covered_by(store.progress)
+        }
 
 
 class Violation(AssertionError):
@@ -50,6 +51,8 @@ class Intent:
     """For a conditional write, those that it must see."""
     ruled_on: dict | None = None
     """The key's slots when a proposer last judged it."""
+    ruled_at: float = 0.0
+    """In that proposer's swarm time."""
 
     def __repr__(self):
         return f"{self.agent}'s {self.write.op} of {self.write.key!r} {[each.dot for each in self.written]}"

@@ -19,6 +19,7 @@ from tests.sim import meaning
 from tests.sim.clocks import Clocks
 from tests.sim.consensus import Consensus
 from tests.sim.forgetting import Forgetting
+from tests.sim.history import History
 from tests.sim.ledger import Intent, Ledger, Violation, visible
 from tests.sim.queues import Queues
 from tests.sim.retirement import Retirement
@@ -35,6 +36,7 @@ class Oracle:
         self.clocks = Clocks(self)
         self.forgetting = Forgetting(self)
         self.consensus = Consensus(self)
+        self.history = History()
         self.queues = Queues(self)
         self.retirement = Retirement(self)
         self.ledger.hidden_besides = self.retirement.hidden_besides
@@ -184,18 +186,18 @@ class Oracle:
         ):
             raise Violation(5, f"{earlier[0]} takes effect a second time")
         if not (intent.took_steps and write.extent and write.extent == intent.write.extent):  # or else it is resumed
-            intent.saw = visible(store, write.key) if intent.view is None else intent.view
+            intent.saw = visible(replica, write.key, store) if intent.view is None else intent.view
             intent.write = intent.write._replace(extent=write.extent)
         elif intent.is_committed:  # by an old copy of the store
             intent = replace(intent, written=[], is_committed=False)
         if is_drafted:
-            intent.ruled_on = visible(store, write.key)
+            intent.ruled_on, intent.ruled_at = visible(replica, write.key, store), store.now
         elif write.needs_deciders and write.op != "put":
             raise Violation(14, f"{intent} is made without the deciders")
         config = replica.node._env.config  # after a freeze, it serves waiting requests before it reads a new one
         intent.configs_before, intent.losses_before = self.configs.index(config), len(self.losses)
         is_sharding = write.op in ("shard", "unshard")
-        before = is_sharding and fold(write.key, visible(store, write.key))
+        before = is_sharding and fold(write.key, visible(replica, write.key, store))
         try:
             steps = self._making(intent, apply, write, writer)
         except SwarmError:
@@ -203,7 +205,7 @@ class Oracle:
                 raise Violation(2, f"{intent} was refused, and changed the key") from None
             raise
         if is_sharding and write.key not in self.damaged:
-            self._check_same_value(intent, before, fold(write.key, visible(store, write.key)))
+            self._check_same_value(intent, before, fold(write.key, visible(replica, write.key, store)))
         return steps and self._stepping(intent, steps)
 
     def _adding_up(self, replica, add_up, increments):
@@ -382,7 +384,17 @@ class Oracle:
             return any(written.dot in each.hides for each in zeros)
         if slot and any(version[:2] in written.past for version in slot.live):
             return False
+        if slot is None and self._may_have_expired(written):
+            return True
         return written.dot in self.ledger.forgotten or (slot is None and self.ledger.is_deleted(written))
+
+    def _may_have_expired(self, written):
+        """It, or what replaced it."""
+        return any(
+            written.dot in each.past and self.clocks.has_lived(each.version, each.intent.write.ttl)
+            for each in self.ledger.by_slot[written.key, written.slot_id]
+            if each.version.expires is not None and each.intent
+        )
 
     def check_shows(self, replica, slots, intents, promise):
         """A reader of these slots must see each of these writes or something newer, and nothing that they deleted."""

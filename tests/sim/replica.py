@@ -4,6 +4,7 @@ import math
 import sqlite3
 from collections import deque
 from functools import cache
+from itertools import islice
 from random import Random
 
 from swarmctl.model import kinds
@@ -15,6 +16,7 @@ from swarmctl.protocol.wire.messages import Message, Progress
 from swarmctl.protocol.wire.requests import decode_request
 from swarmctl.replica.storage import checksums, schema
 from swarmctl.replica.storage.store import Store
+from tests.sim.meter import Meter
 
 EPOCH = 1_800_000_000.0
 CRASH_POINTS = ("before the commit", "before the witness", "while sending")
@@ -83,13 +85,15 @@ class _WatchedStore(Store):
         super().issue(key, slot_id, slot, actor, counter)
 
     def advance(self, actor, counter):
-        self.replica.cluster.oracle.advancing(self.replica, actor, self.progress.get(actor, 0), counter)
+        with self.replica.meter.paused():
+            self.replica.cluster.oracle.advancing(self.replica, actor, self.progress.get(actor, 0), counter)
         super().advance(actor, counter)
 
     def drop(self, key, low, high, limit):
-        doomed = [slot for _, slot in self.scan(key, low, high)]
+        doomed = [slot for _, slot in islice(self.scan(key, low, high), limit)]
         dropped = super().drop(key, low, high, limit)
-        self.replica.cluster.oracle.dropped(self.replica, doomed[:dropped])
+        with self.replica.meter.paused():
+            self.replica.cluster.oracle.dropped(self.replica, doomed[:dropped])
         return dropped
 
     def put_new(self, records):
@@ -117,6 +121,7 @@ class Replica:
         self.name, self.server, self.config = member.name, member.server, config
         self.disk = copy_of(_blank_disk(config.swarm_id))
         self.witness = _Witness(self)
+        self.meter = Meter(self)
         self.store = self.node = None
         self.attempts = deque(maxlen=10_000)
         """What the contention log would get."""
@@ -145,7 +150,8 @@ class Replica:
         return {key: slots for key in list(self.store.keys("")) if (slots := self.slots(key))}
 
     def slots(self, key):
-        return dict(self.store.scan(key, b"", kinds.END))
+        with self.meter.paused():
+            return dict(self.store.scan(key, b"", kinds.END))
 
     def progress_just_written(self):
         """As the disk has it, for a commit may leave out some of what is in memory."""
@@ -159,6 +165,8 @@ class Replica:
         cluster, random = self.cluster, Random(self.cluster.random.getrandbits(64))
         self.store = (_WatchedStore if cluster.oracle else Store)(self.disk, self.witness, self.config.swarm_id, random)
         self.store.replica, self.store.error = self, "the disk is full" if disk_is_full else None
+        if cluster.step_limit < math.inf:
+            self.meter.attach(self.store)
         cluster.say(f"{self.name} starts, {self.store.provenance}{', on a full disk' * disk_is_full}")
         self.node = Node(
             self.name, self.config, self.store, random, self._monotonic(), self.wall, self.attempts.append, self._report
@@ -307,12 +315,13 @@ class Replica:
             self._frozen.append((action, arguments))
             return
         node.set_time(self._monotonic(), self.wall)
-        if action:
-            action(node, *arguments)
-            if cluster.weather.batching and cluster.random.random() < cluster.weather.batching:
-                self._wake_in(0.003)
-                return
-        self._flush()
+        with self.meter.step():
+            if action:
+                action(node, *arguments)
+                if cluster.weather.batching and cluster.random.random() < cluster.weather.batching:
+                    self._wake_in(0.003)
+                    return
+            self._flush()
 
     def _flush(self):
         cluster, node = self.cluster, self.node

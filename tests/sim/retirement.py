@@ -62,7 +62,7 @@ class Retirement:
         return result
 
     def _check_page(self, replica, key, page):
-        sent, held = dict(page.slots), visible(replica.store, key)
+        sent, held = dict(page.slots), visible(replica, key)
         left_out = {i: slot for i, slot in held.items() if i[:1] in _COUNTER and i not in sent}
         for slot_id in filter(_is_sum, sent):
             self._oracle.checks["summed"] += 1
@@ -73,7 +73,7 @@ class Retirement:
                 raise Violation(19, f"{replica.name} gives {said}, and holds {true}")
 
     def _check_entries(self, replica, query, page):
-        key, held = query.key, visible(replica.store, query.key)
+        key, held = query.key, visible(replica, query.key)
         hidden = self._ledger.hidden_in(self._ledger.known_in(held.values()))
         entries = [slot.versions[0] for i, slot in held.items() if i[:1] == kinds.ENTRY]
         entries = sorted([each for each in entries if each[:2] not in hidden], key=age_order)

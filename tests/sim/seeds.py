@@ -1,5 +1,6 @@
 """One seed: draw a swarm, a workload and faults, run them, heal everything, and see that all is there."""
 
+import math
 from dataclasses import dataclass, replace
 from random import Random
 
@@ -15,7 +16,7 @@ from tests.sim.knobs import KNOBS, turned
 from tests.sim.ledger import Violation
 from tests.sim.nemesis import FAULTS, Nemesis
 from tests.sim.oracle import Oracle
-from tests.sim.workload import ACTIVITIES, ROLLED_UP, SHARDED, Workload
+from tests.sim.workload import ACTIVITIES, BULK, ROLLED_UP, SHARDED, Workload
 
 LARGE_EVERY = 500
 """One seed in so many has 50 replicas, and costs as much as forty others."""
@@ -33,6 +34,7 @@ class Draw:
     seconds: int
     has_past: bool = False
     """Actors write and are retired before the faults begin, as few would be among them."""
+    step_limit: float = math.inf
 
 
 def draw(seed):
@@ -50,10 +52,16 @@ def draw(seed):
             straggle=random.choice((0, 0.02, 0.2)),
             hang_up=random.choice((0, 0.1)),
             batching=random.choice((0, 0.5)),
+            lag=random.choice((0, 0.2)),
         ),
         seconds=random.choice((1, 2, 2, 2, 3, 3, 4, 4, 12))
-        + 3 * {"claim", "atomic", "sharded", "queue"}.issuperset(activities),
+        + 3 * {"claim", "atomic", "sharded", "queue", "exact"}.issuperset(activities),
     )
+    if activities[0] == "bulk" and seed % LARGE_EVERY:
+        knobs = sorted({*drawn.knobs, "small pages", "small steps", "small ranges", "summed-up contexts"})
+        return replace(drawn, activities=["bulk"], knobs=knobs, seconds=min(drawn.seconds, 3), step_limit=BULK - 1)
+    if len(activities) > 1:  # its oracle is slow
+        drawn = replace(drawn, activities=(activities := [each for each in activities if each != "bulk"]))
     if {"tasks", "cache"} & {*activities[:2]} and seed % LARGE_EVERY:
         # Or few runs would last until a collection, and past it.
         knobs, faults = sorted({*drawn.knobs, "eager collection"}), [*drawn.faults, "fall_behind"]
@@ -69,7 +77,7 @@ def run_seed(seed, trace=None):
     """Raises if a promise is broken. Returns the cluster, closed."""
     drawn, random = draw(seed), Random(f"run {seed}")
     with turned(*drawn.knobs):
-        cluster = Cluster(drawn.config, seed, Oracle())
+        cluster = Cluster(drawn.config, seed, Oracle(), drawn.step_limit)
         cluster.trace = trace
         cluster.say(drawn)
         try:
@@ -112,7 +120,8 @@ def _storm(cluster, random, drawn):
         replica.start()
     seconds = drawn.seconds
     agents = [(member.name, agent) for member in cluster.config.members for agent in member.agents]
-    workload = Workload(cluster, random, drawn.activities, pause=seconds * len(agents) / max(80, 3 * len(agents)))
+    pause = seconds * len(agents) / max(80, 3 * len(agents))
+    workload = Workload(cluster, random, drawn.activities, pause)
     if drawn.has_past:
         _make_past(cluster, random, workload)
     cluster.weather = drawn.weather
@@ -216,6 +225,8 @@ def _judge(cluster, random, workload):
             is_lossy = type(read.value) is int and oracle.consensus.is_void
             repeated = meaning.decided_twice(ledger, key) if oracle.consensus.is_void else []
             meaning.check_sharded(read, set(updates), [] if is_lossy else kept, repeated)
+    if not oracle.consensus.is_void and not any(key.startswith("exact/") for key in oracle.damaged):
+        oracle.checks["told"] += oracle.history.check()
     if ROLLED_UP not in oracle.damaged:
         entries = [each for (key, _), run in ledger.entries.items() if key == ROLLED_UP for each in run]
         owed = [each for each in entries if each.dot[1] <= replica.store.progress.get(each.dot[0], 0)]

@@ -1,4 +1,4 @@
-"""What agents and the operator do in a seed. Every value is unique, so that a read says which writes it saw."""
+"""What agents and the operator do in a seed."""
 
 from collections import Counter, defaultdict
 from contextlib import contextmanager, suppress
@@ -23,6 +23,7 @@ from swarmctl.model.errors import (
 from swarmctl.model.values import encode
 from swarmctl.protocol.wire.queues import ChangeTasks
 from swarmctl.protocol.wire.requests import Revoke, RollUp
+from tests.sim.exact import Exact
 from tests.sim.queues import QUEUE, use_queue
 from tests.sim.replica import EPOCH
 
@@ -35,7 +36,11 @@ ACTIVITIES = (
     "mixed",
     *("rolled-up", "sharded", "claim", "atomic", "queue") * 2,
     "atomic",
+    *["exact"] * 3,
+    "bulk",
 )
+BULK = 60
+"""Members of a key. With small pages and small steps, that is more than a step may touch."""
 ROLLED_UP = "events/a"
 SHARDED = {"counter": "sharded/counter", "log": "sharded/log", "map": "sharded/map", "per-agent": "sharded/rows"}
 _READ_QUORUMS = (None, 1, 2, "majority", "majority", "all")
@@ -57,6 +62,8 @@ class Workload:
         self._cluster, self._oracle, self._random = cluster, cluster.oracle, random
         self._activities, self._pause = activities, pause
         self._sharded_kinds = random.sample(list(SHARDED), random.choice((1, 1, 2)))
+        self._exact = Exact(cluster, random)
+        self._repeats_values = random.random() < 0.5
         self._made = Counter()
         self._contexts = defaultdict(list)
         self._cursors = defaultdict(list)
@@ -81,7 +88,7 @@ class Workload:
                     client.run(self._sharded(client, self._sharded_kinds[0]))
                 elif activity == "atomic":
                     client.run(self._update(client, activity, None))
-                else:
+                elif activity not in ("exact", "bulk"):
                     client.run(self._write(client, self._new_write(ROLLED_UP if activity == "rolled-up" else activity)))
 
     def stop(self):
@@ -100,6 +107,9 @@ class Workload:
         self._made[series] += 1
         return self._made[series]
 
+    def _value(self):
+        return self._random.randrange(3) if self._repeats_values else self._next("value")
+
     def _quorum(self):
         return self._random.choice((None, None, None, None, 1, 2, "majority", "all"))
 
@@ -113,6 +123,10 @@ class Workload:
             return (yield from use_queue(client, random, self._next))
         if activity == "atomic":
             return (yield from self._atomic(client))
+        if activity == "exact":
+            return (yield from self._exact.act(client))
+        if activity == "bulk":
+            return (yield from self._bulk(client))
         if activity == "sharded":
             return (yield from self._sharded(client, random.choice(self._sharded_kinds)))
         key, roll = ROLLED_UP if activity == "rolled-up" else activity, random.random()
@@ -122,7 +136,7 @@ class Workload:
             read = yield from client.plans.get(key, r=random.choice(_READ_QUORUMS))
             self._contexts[key].append(read.context)
         elif roll < 0.4:
-            yield from self._write(client, writes.delete(key, context=self._context(key), w=self._quorum()))
+            yield from self._write(client, writes.delete(key, w=self._quorum(), **self._condition(key)))
         elif roll < 0.47:
             yield from send_batch(client.plans, [self._new_write(key) for _ in range(random.randint(2, 6))])
         elif roll < 0.62 and activity in ("log", "rolled-up"):
@@ -131,7 +145,7 @@ class Workload:
             yield from self._burst(client, key)
         elif roll < 0.6 and activity == "register":
             yield from client.plans.update(
-                key, lambda _: self._next("value"), merge=latest, deadline=1, w=self._quorum()
+                key, lambda _: self._value(), merge=latest, deadline=1, w=self._quorum()
             )
         else:
             yield from self._write(client, self._new_write(key))
@@ -162,12 +176,15 @@ class Workload:
         """None, or that of any agent's recent read."""
         return self._random.choice([None, None, *self._contexts[key][-4:]])
 
+    def _condition(self, key):
+        return {self._random.choice(("context", "context", "if_match")): self._context(key)}
+
     def _new_write(self, key):
-        random, value, w = self._random, self._next("value"), self._quorum()
+        random, value, w = self._random, self._value(), self._quorum()
         kind = random.choice(_PLAIN_KINDS) if key == "mixed" else key
         if kind in ("register", "per-agent"):
-            how = {random.choice(("context", "context", "if_match")): self._context(key)}
-            return writes.put(key, value, own=kind == "per-agent", w=w, **how)
+            ttl = random.choice((None, None, None, None, 0.1, 1))
+            return writes.put(key, value, own=kind == "per-agent", ttl=ttl, w=w, **self._condition(key))
         if kind == "counter":
             return writes.plain("incr", key, w, None, random.choice((-1, 1, 1, 0.25)) * value**3)
         if kind == "set":
@@ -200,10 +217,10 @@ class Workload:
         """Keys that are soon deleted, or expire, and then left alone: an old store still has them."""
         random, w = self._random, self._quorum()
         key, roll = f"{prefix}/{max(0, self._next(prefix) // 5 - random.randrange(3))}", random.random()
-        how = {random.choice(("context", "context", "if_match")): self._context(key)}
+        how = self._condition(key)
         if roll < 0.45:
             ttl = random.choice((None, 0.1, 0.5, 2, 60)) if prefix == "cache" else None
-            yield from self._write(client, writes.put(key, self._next("value"), ttl=ttl, w=w, **how))
+            yield from self._write(client, writes.put(key, self._value(), ttl=ttl, w=w, **how))
         elif roll < 0.75 and prefix == "tasks":
             yield from self._write(client, writes.delete(key, w=w))
         else:
@@ -216,12 +233,12 @@ class Workload:
         if roll < 0.25:
             self._contexts[key].append((yield from plans.get(key, fresh=True)).context)
         elif roll < 0.35:
-            yield from self._write(client, writes.put(key, self._next("value"), w=w))
+            yield from self._write(client, writes.put(key, self._value(), w=w))
         elif roll < 0.45:
-            yield from self._write(client, writes.put(key, self._next("value"), if_absent=True, w=w))
+            yield from self._write(client, writes.put(key, self._value(), if_absent=True, w=w))
         elif roll < 0.65:
             context = (yield from plans.get(key)).context
-            put, delete = writes.put(key, self._next("value"), if_match=context), writes.delete(key, if_match=context)
+            put, delete = writes.put(key, self._value(), if_match=context), writes.delete(key, if_match=context)
             yield from self._write(client, random.choice((put, delete))._replace(w=w))
         else:  # sometimes from enough threads to make a line, which shares batches
             for _ in range(5 if roll > 0.93 else 0):
@@ -232,7 +249,7 @@ class Workload:
 
     def _update(self, client, key, w):
         with _ordinary_errors():
-            yield from client.plans.update(key, lambda _: self._next("value"), merge=latest, deadline=3, w=w)
+            yield from client.plans.update(key, lambda _: self._value(), merge=latest, deadline=3, w=w)
 
     def _sharded(self, client, kind):
         """Updates that commute, on a key that is sharded and unsharded under them."""
@@ -242,12 +259,29 @@ class Workload:
             yield from client.plans._write(writes.plain(op, key, w, None, kind))
         elif kind == "per-agent":
             read = yield from client.plans.get(key)
-            yield from client.plans._write(writes.put(key, self._next("value"), context=read.context, w=w))
+            yield from client.plans._write(writes.put(key, self._value(), context=read.context, w=w))
         elif (number := self._next(key)) < 30:
             item, change, merge, default = _COMMUTING[kind](number)
             self.updates[key][item] = None
             yield from client.plans.update(key, change, merge=merge, default=default, deadline=1, w=w)
             self.updates[key][item] = client.last_intent
+
+    def _bulk(self, client):
+        """Requests that touch all of a key with more members than one step may. The map is a sharded register."""
+        random, plans, roll = self._random, client.plans, self._random.random()
+        key = random.choice(("bulk/set", "bulk/map"))
+        read = yield from plans.get(key, r=random.choice((1, "majority")))
+        if len(read.value or ()) < BULK or roll < 0.2:
+            if key == "bulk/map" and not read.sharded:
+                yield from plans.shard(key, "map")
+            op, names = "add" if key == "bulk/set" else "set_field", [f"m{self._next(key)}" for _ in range(BULK // 4)]
+            yield from send_batch(plans, [writes.plain(op, key, None, None, encode(name), name) for name in names])
+        elif roll < 0.6:
+            yield from plans.delete(key, **{random.choice(("if_match", "if_match", "context")): read.context})
+        elif key == "bulk/map" and roll < 0.8:
+            yield from plans.unshard(key)
+        elif key == "bulk/map":
+            yield from plans.update(key, lambda held: {**held, "m0": self._value()}, merge=latest, default={})
 
     def _claim(self, client):
         random = self._random

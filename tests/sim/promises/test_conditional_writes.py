@@ -448,3 +448,30 @@ def test_the_deciders_keep_a_write_until_its_answer_is_on_the_disk_of_the_agents
     cluster.run_until(lambda: lane not in made, "the proposer to forget it", every=0.0001)
     home.restart()
     assert home.store.operation(lane)
+
+
+def test_a_lagging_replicas_tombstone_for_an_expired_value_is_no_change(simulate):
+    cluster = simulate(6)
+    client = cluster.client("r2")
+    client.put("k", "old", ttl=1, w="all")
+    cluster.blocked = {(sender, receiver) for sender in cluster.replicas for receiver in ("r1",)}
+    client.put("k", "new", w=2)
+    cluster.blocked = set()
+    cluster.intercept = lambda _, receiver, message: receiver == "r1" and kind_of(message) in ("span", "progress")
+    read = client.get("k")
+    cluster.run_until(lambda: not cluster["r1"].slots("k")[kinds.REGISTER].live, "r1's tombstone")
+    cluster.intercept = None
+    cluster.converge()
+
+    assert client.put("k", "newer", if_match=read.context).committed
+
+
+def test_a_proposal_that_is_never_answered_is_given_up_after_twenty_seconds(simulate):
+    cluster = simulate(3)
+    client, began = cluster.client(roles(cluster)[1]), cluster.now
+    client.plans._timeout = 600
+    dropping(cluster, "propose")
+
+    with pytest.raises(OutcomeUnknown, match="may have been made"):
+        client.update("k", step, default=0, deadline=1)
+    assert 20 <= cluster.now - began < 25

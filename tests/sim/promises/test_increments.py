@@ -51,3 +51,20 @@ def test_each_of_them_hears_of_a_refusal_and_each_is_in_the_contention_log(clien
             task.finish()
     assert all(task.finish().committed for task in tasks[1::2])
     assert [each.key for each in client.cluster["r1"].attempts] == ["text", "ahead", "k", "k"]
+
+
+@pytest.mark.parametrize("large", [1e16, 2**63, 0.1])
+def test_a_deleted_counter_starts_afresh_however_much_it_had_counted(simulate, large):
+    cluster = simulate(3)
+    client = cluster.client("r1")
+    for _ in range(3):
+        client.incr("k", large)
+        client.delete("k")
+    client.incr("k", 1)
+    read = client.get("k")
+    client.incr("k", 2)
+    cluster.converge()
+
+    assert repr(cluster.client("r2").get("k").value) == "3"
+    cluster.client("r2").delete("k", context=read.context)
+    assert repr(cluster.client("r2").get("k").value) == "2"

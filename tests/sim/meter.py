@@ -1,0 +1,70 @@
+"""Promise 22: one step of a replica touches only so many slots, since it serves nobody else meanwhile."""
+
+from contextlib import contextmanager
+from functools import wraps
+
+from tests.sim.ledger import Violation
+
+_ONE_SLOT = ("get", "put")
+_MANY_SLOTS = ("scan", "live", "since", "packed_since", "entries_before", "keys", "live_keys", "leased_keys")
+
+
+class Meter:
+    """Counts each slot once in a step, however often the step comes back to it."""
+
+    def __init__(self, replica):
+        self._replica = replica
+        self._touched = set()
+        self._is_on = False
+
+    def attach(self, store):
+        for name in _ONE_SLOT:
+            setattr(store, name, self._charging(getattr(store, name)))
+        for name in _MANY_SLOTS:
+            setattr(store, name, self._charging_each(getattr(store, name)))
+
+    @contextmanager
+    def step(self):
+        self._touched, self._is_on = set(), True
+        try:
+            yield
+        finally:
+            self._is_on = False
+        cluster = self._replica.cluster
+        cluster.longest_step = max(cluster.longest_step, len(self._touched))
+        if len(self._touched) > cluster.step_limit:
+            raise Violation(22, f"{self._replica.name} touches {len(self._touched):,} slots in one step")
+
+    @contextmanager
+    def paused(self):
+        """For the oracle's own looks at the store."""
+        was_on, self._is_on = self._is_on, False
+        try:
+            yield
+        finally:
+            self._is_on = was_on
+
+    def _charging(self, method):
+        @wraps(method)
+        def charging(key, slot_id, *arguments):
+            if self._is_on:
+                self._touched.add((key, slot_id))
+            return method(key, slot_id, *arguments)
+
+        return charging
+
+    def _charging_each(self, method):
+        def charging(first, *arguments):
+            for item in method(first, *arguments):
+                if self._is_on:
+                    self._touched.add(_place_of(first, item))
+                yield item
+
+        return charging
+
+
+def _place_of(key, item):
+    """An item is a key, a slot with its id, or a record with its counter."""
+    if type(item) is str:
+        return item
+    return (key, item[0]) if type(item[0]) is bytes else item[1][:2]

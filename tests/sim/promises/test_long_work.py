@@ -1,0 +1,161 @@
+"""Promise 22: whatever touches all of a large key goes in steps, and is still exact."""
+
+import pytest
+
+from swarmctl.api.receipts import send_batch
+from swarmctl.model import kinds
+from swarmctl.model.errors import Conflict, WrongKind
+from swarmctl.model.values import encode
+from swarmctl.model.write import plain
+from swarmctl.protocol.wire.requests import DigestKey, RollUp
+from tests.sim import knobs
+from tests.sim.cluster import kind_of
+
+MEMBERS = 150
+NAMES = [f"m{n:03}" for n in range(MEMBERS)]
+
+
+@pytest.fixture
+def cluster(simulate):
+    with knobs.turned("small pages", "small steps", "small ranges"):
+        yield simulate(4, step_limit=60)
+
+
+def filled(cluster, op, sharded_as=None, through="r4"):
+    client = cluster.client(through)
+    if sharded_as:
+        client.shard("k", sharded_as)
+    client.run(send_batch(client.plans, [plain(op, "k", None, None, encode(name), name) for name in NAMES]))
+    cluster.converge()
+    return client
+
+
+def is_cleared(replica):
+    return not any(slot.live for slot_id, slot in replica.slots("k").items() if slot_id[:1] in kinds.DATA)
+
+
+def is_decided(cluster):
+    return any(written.is_decided for written in cluster.oracle.intents[-1].written)
+
+
+@pytest.mark.parametrize(
+    ("op", "sharded_as"), [("add", None), ("set_field", None), ("append", None), ("set_field", "map")]
+)
+def test_a_conditional_delete_of_a_large_key_goes_in_steps(cluster, op, sharded_as):
+    client = filled(cluster, op, sharded_as)
+
+    assert client.delete("k", if_match=client.get("k").context).committed
+
+    assert client.keys() == []
+    assert not cluster.client("r2").get("k", fresh=True).exists
+    assert cluster.client("r3").put("k", {"a": 1}, if_absent=True).committed
+
+
+@pytest.mark.parametrize("op", ["add", "discard"])
+def test_a_large_delete_is_refused_if_its_last_member_has_changed(cluster, op):
+    client = filled(cluster, "add")
+    context = client.get("k").context
+    getattr(cluster.client("r2"), op)("k", max(NAMES, key=lambda name: kinds.element_id(encode(name))))
+
+    with pytest.raises(Conflict):
+        client.delete("k", if_match=context)
+    assert len(client.get("k").value) == MEMBERS - (op == "discard")
+
+
+def test_a_large_delete_takes_effect_at_once_and_is_finished_by_others_if_its_replica_is_lost(cluster):
+    client = filled(cluster, "set_field")
+    deleting = client.spawn(client.plans.delete("k", if_match=client.get("k").context))
+    cluster.run_until(lambda: is_decided(cluster), "the decision", every=0.0005)
+    deleting.cancel()
+    cluster["r4"].kill()
+    other = cluster.client("r2")
+
+    assert not is_cleared(cluster["r2"])
+    assert not other.get("k", fresh=True).exists
+    cluster.run_until(lambda: is_cleared(cluster["r2"]), "the members to be erased", timeout=200, every=1)
+    assert other.keys() == []
+
+
+def test_an_update_during_a_large_delete_comes_before_it_or_after_it(cluster):
+    client, other = filled(cluster, "set_field", "map"), cluster.client("r2")
+    for pause in (0.0, 0.003, 0.006, 0.02):
+        deleting = client.spawn(client.plans.delete("k", if_match=client.get("k").context))
+        cluster.run(pause)
+        stored = other.update("k", lambda held: {**held, "m000": held.get("m000", "none") + "!"}, default={}).value
+        cluster.run_until(lambda: deleting.done, "the delete")  # noqa: B023
+
+        assert other.get("k", fresh=True).value == stored
+        assert (stored == {"m000": "none!"}) == (deleting.error is None)
+        filled(cluster, "set_field")
+
+
+def test_a_write_that_a_large_delete_did_not_see_survives_it(cluster):
+    client = filled(cluster, "add")
+    cluster.partition("r3")
+    cluster.client("r3").add("k", NAMES[0], w=1)
+    client.delete("k", if_match=client.get("k").context)
+    cluster.heal()
+    cluster.converge()
+
+    assert client.get("k").value == NAMES[:1]
+
+
+@pytest.mark.parametrize(("op", "kind"), [("set_field", "map"), ("append", "log")])
+def test_the_sharding_of_a_large_key_is_undone_in_steps(cluster, op, kind):
+    client = filled(cluster, op, kind)
+    value = client.get("k").value
+    client.shard("k", kind)
+
+    client.unshard("k")
+
+    assert (client.get("k").kind, client.get("k").value) == ("register", value)
+    client.update("k", lambda held: type(held)())
+    cluster.converge()
+    assert cluster.client("r2").get("k").siblings == [type(value)()]
+
+
+def test_a_replica_that_has_a_later_value_and_not_the_end_of_the_undo_shows_no_old_field(cluster):
+    client = filled(cluster, "set_field", "map")
+    cluster.partition("r3")
+    client.unshard("k")
+    client.put("k", {"m149": "new"})
+    cluster.intercept = lambda _, receiver, message: receiver == "r3" and kind_of(message) == "span"
+    cluster.heal()
+    late = cluster["r3"]
+    cluster.run_until(lambda: kinds.REGISTER in late.slots("k"), "the register", every=0.0005)
+    cluster.partition("r3")
+
+    assert late.slots("k")[b"mm149"].live
+    assert cluster.client("r3").get("k").value == {"m149": "new"}
+
+
+def test_updates_wait_for_a_large_undo_and_none_is_lost(cluster):
+    client, other = filled(cluster, "set_field", "map"), cluster.client("r2")
+
+    def counting():
+        for _ in range(6):
+            yield from other.plans.update("k", lambda held: {**held, "m000": held["m000"] + "!"})
+
+    updating = other.spawn(counting())
+    cluster.run(0.3)
+    client.unshard("k")
+    updating.finish()
+
+    assert other.get("k", fresh=True).value == {name: name for name in NAMES} | {"m000": "m000!!!!!!"}
+
+
+def test_the_other_requests_on_a_large_key_go_in_steps(cluster):
+    client = filled(cluster, "add")
+    with pytest.raises(WrongKind):
+        client.shard("k", "log")
+    with pytest.raises(Conflict):
+        client.put("k", 1, if_absent=True)
+    with pytest.raises(WrongKind):
+        client.update("k", lambda held: held[1:])
+    assert cluster.operator().ask("r1", DigestKey("k")) == cluster.operator().ask("r2", DigestKey("k"))
+    client.delete("k")
+    filled(cluster, "append")
+    assert cluster.operator().ask("r1", RollUp("k")) == ["k"]
+    cluster["r2"].wipe()
+    cluster["r2"].start()
+    cluster.converge()
