@@ -7,15 +7,18 @@ from copy import deepcopy
 from typing import Any
 
 from swarmctl.api.plan import Agent, Apply, Call, Plan, ask
-from swarmctl.api.reads import read_key
+from swarmctl.api.reads import read_key, read_on
 from swarmctl.api.receipts import send_write
+from swarmctl.model import kinds
+from swarmctl.model.bookkeeping import marker_in
 from swarmctl.model.config import QuorumSize
 from swarmctl.model.errors import Conflict, InvalidInput
 from swarmctl.model.read import Read, fold
 from swarmctl.model.sharding import ABSENT, COMMUTING, Change, basis_of, change_from
-from swarmctl.model.values import decode, encode
+from swarmctl.model.slot import Slot
+from swarmctl.model.values import check_size, decode, encode, encode_any_size
 from swarmctl.model.write import Outcome, Write, check_wait
-from swarmctl.protocol.keyspace.queries import FRESH
+from swarmctl.protocol.keyspace.queries import FRESH, ReadKey
 from swarmctl.protocol.wire.requests import Attempted, FindWrite, TryUpdate
 
 Merge = Callable[[list[Any]], Any]
@@ -42,8 +45,7 @@ def update(
         )
     key, turn, attempts = request.key, client._random_bytes(8), 0
     ends_at = client._now() + check_wait(deadline)
-    # The agent's own replica is nearly always right, and the deciders refuse the write where it is not.
-    read, is_fresh, preview = (yield from read_key(key, r)), False, None
+    (read, is_fresh), preview = (yield from _read(key, r)), None
     while True:
         began = client._now()
         try:
@@ -59,9 +61,7 @@ def update(
                 return outcome, (yield from _stored_earlier(key, outcome))
             raise error
         seconds, patience = client._now() - began, max(0.0, ends_at - client._now())
-        write = request._replace(
-            value=value, context=read.seen(), conditional=True, change=change, seconds=seconds, preview=preview
-        )
+        write = _write_of(request, read, value, change)._replace(seconds=seconds, preview=preview)
         outcome, slots, preview = yield from _attempt(client, write, read, turn, patience)
         if outcome:
             return outcome, (yield from _stored_earlier(key, outcome)) if outcome.repeated else decode(value)
@@ -71,8 +71,41 @@ def update(
                 f"{key!r} changed under each of {attempts} attempts in {deadline:g} s. "
                 "`swarmctl contention-report` says how to shard it."
             )
-        read = fold(key, dict(slots)) if slots is not None else (yield from read_key(key, r))
-        is_fresh = preview is None
+        if slots is None:
+            read, is_fresh = yield from _read(key, r)
+        else:
+            read, is_fresh = fold(key, dict(slots)), preview is None
+
+
+def _read(key: str, r: QuorumSize | None) -> Plan[tuple[Read, bool]]:
+    """The key, and whether that is a fresh read.
+
+    The agent's own replica is nearly always right, and the deciders refuse the write where it is not. But of a map they
+    check only the field that changes. On a stale one, setting a field back to what it was would look like no change.
+    """
+    page = yield from ask(ReadKey(r, key))
+    if any(at[:1] == kinds.FIELD or (at == kinds.MARKER and _is_of_a_map(slot)) for at, slot in page.slots):
+        return (yield from read_key(key, FRESH)), True
+    return (yield from read_on(key, page)), False
+
+
+def _is_of_a_map(slot: Slot) -> bool:
+    marker = marker_in(slot)
+    return marker is not None and marker.kind == "map"
+
+
+def _write_of(request: Write, read: Read, value: bytes, change: Change) -> Write:
+    """Of a map or a sharded log, which may be of any size, it carries only what changed."""
+    write = request._replace(conditional=True, change=change)
+    if read.kind == "map" and change.shape in ("fields", "same"):
+        whole = decode(value)
+        patch: Any = {name: whole[name] for name in change.fields if name in whole}
+    elif read.kind == read.sharded == "log" and change.shape in ("append", "same"):
+        patch = decode(value)[int(change.number) :] if change.shape == "append" else []
+        write = write._replace(change=change._replace(number=0))
+    else:
+        return write._replace(value=check_size(value), context=read.seen_in_short())
+    return write._replace(value=encode(patch), context=read.seen_of_fields(change.fields), is_patch=True)
 
 
 def _attempt(client: Agent, write: Write, read: Read, turn: bytes, patience: float) -> Plan[Attempted]:
@@ -118,7 +151,7 @@ def _applied(key: str, function: Callable[[Any], Any], current: Any) -> Plan[byt
             f"The function that updates {key!r} returned None, so nothing was written. Have it return the new "
             "value. To store None, use `put` with `if_match`."
         )
-    return encode(value)
+    return encode_any_size(value)
 
 
 def _stored_earlier(key: str, outcome: Outcome) -> Plan[Any]:

@@ -6,8 +6,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from swarmctl.model.clock import CheckedCounter, Clock, join
-from swarmctl.model.packing import unpack
+from swarmctl.model.packing import pack, unpack
 from swarmctl.model.slot import Slot
+from swarmctl.model.values import is_countable
 
 
 class Tally(NamedTuple):
@@ -24,8 +25,32 @@ def shard_tally(shard: Slot) -> Tally:
     """Only its own actor writes a shard, so it has one version."""
     if not shard.versions:
         return NO_TALLY
-    version = shard.versions[-1]
-    return Tally(version.counter, unpack(version.value or b"\0"))
+    return Tally(shard.versions[-1].counter, _total_and_start(shard)[0])
+
+
+def shard_gain(shard: Slot, deleted: Tally) -> int | float:
+    """What it has counted since the write of it that a delete saw."""
+    total, start = _total_and_start(shard)
+    return total - deleted.total if deleted.counter > start else total
+
+
+def stepped(shard: Slot, deleted: Tally, step: int | float) -> bytes | None:
+    """Its next value, or None if it can't count that far.
+
+    Once all of it is deleted, its total starts again from 0: beside a large float, the step would be rounded away.
+    """
+    total, start = _total_and_start(shard)
+    if shard.versions and deleted.counter >= shard.versions[-1].counter:
+        total, start = 0, deleted.counter
+    if not is_countable(total := total + step):
+        return None
+    return pack((total, start) if start else total)
+
+
+def _total_and_start(shard: Slot) -> tuple[int | float, int]:
+    """The total is that of its writes with a counter past the start."""
+    value = unpack(shard.versions[-1].value or b"\0") if shard.versions else 0
+    return value if type(value) is tuple else (value, 0)
 
 
 def deleted_tally(zero: Slot) -> Tally:

@@ -17,9 +17,10 @@ from swarmctl.model.release import CONTEXT_FORMAT
 from swarmctl.model.sharding import ABSENT, Basis
 from swarmctl.model.slot import EMPTY, Slot
 
-SUMMED_UP = (kinds.FIELD, kinds.ELEMENT)
 MOST_LISTED = 16
 """Past so many fields or elements, a context sums them up."""
+MOST_LISTED_IF_SHARDED = 500
+"""A summed-up context works only on a replica that has caught up, and a sharded map's are for use in partitions too."""
 
 
 class Seen(NamedTuple):
@@ -55,7 +56,7 @@ class Context(NamedTuple):
 
     def of_slot(self, slot_id: bytes, slot: Slot) -> Seen:
         """What it saw of a slot, in a store whose progress covers `others`."""
-        if self.others is None or slot_id in self.slots or slot_id[:1] not in SUMMED_UP:
+        if self.others is None or slot_id in self.slots or slot_id[:1] not in kinds.MEMBERS:
             return self.slots.get(slot_id, UNSEEN)
         clock = meet(slot.clock, self.others.clock)
         return Seen(clock, slot.depth, sum(version.is_covered_by(clock) for version in slot.live))
@@ -111,8 +112,8 @@ def context_of(slots: Mapping[bytes, Slot], folded: str | None = None) -> Contex
 
 def summed_up(context: Context, progress: Clock, slots: Mapping[bytes, Slot]) -> Context:
     """`progress` is that of the store when the read began."""
-    many = {i: seen for i, seen in context.slots.items() if i[:1] in SUMMED_UP and covers(progress, seen.clock)}
-    if len(many) <= MOST_LISTED:
+    many = {i: seen for i, seen in context.slots.items() if i[:1] in kinds.MEMBERS and covers(progress, seen.clock)}
+    if len(many) <= (MOST_LISTED_IF_SHARDED if context.folded == "map" else MOST_LISTED):
         return context
     clock: Clock = {}
     stand_in, retired = retirement.dots_in(slots)

@@ -20,6 +20,8 @@ ROW = b"p"
 REGISTER = b"r"
 ELEMENT = b"s"
 TASK = b"t"
+CLEARED = b"x"
+"""Followed by a tag: the members with that tag that were deleted at once. See `cleared.py`."""
 ZERO = b"z"
 """What a delete saw of one counter shard."""
 SUMMARY = b"~"
@@ -45,6 +47,8 @@ TAGS = {
 }
 DATA = frozenset(tags[0] for tags in TAGS.values())
 """The slots that hold the user's data. The others are bookkeeping."""
+MEMBERS = (FIELD, ELEMENT)
+"""A key may have any number of these, and each is written and deleted by itself."""
 REPLACEABLE = (REGISTER, FIELD, ELEMENT, ROW)
 """The slots that a delete leaves a tombstone in."""
 FORGETTABLE = frozenset([*REPLACEABLE, MARKER, LEASE, TASK, OPERATION])
@@ -111,6 +115,7 @@ _WORDS = {
     ROW: "row of {}",
     REGISTER: "register",
     TASK: "task {}",
+    CLEARED: "cleared members",
     ZERO: "deleted total of {}",
     SUMMARY: "summary {}",
 }

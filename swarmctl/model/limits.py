@@ -11,6 +11,8 @@ SIBLINGS = 100
 SIBLING_BYTES = 16 * MIB
 """All of one slot's siblings together. Like SIBLINGS, it refuses local writes and never a merge."""
 BATCH_WRITES = 10_000
+CHANGED_MEMBERS = 10_000
+"""The fields or entries that one write to a sharded key may change, as it is made in one step."""
 TASK_BYTES = MIB
 """Each renewal writes the task again."""
 TASKS_AT_ONCE = 1000

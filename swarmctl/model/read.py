@@ -10,14 +10,15 @@ from functools import cached_property
 from typing import Any
 
 from swarmctl.model import kinds, retirement
-from swarmctl.model.bookkeeping import deleted_tally, floor_in, marker_in, shard_tally
+from swarmctl.model.bookkeeping import deleted_tally, floor_in, marker_in, shard_gain, shard_tally
+from swarmctl.model.cleared import without_cleared
 from swarmctl.model.clock import Clock
 from swarmctl.model.context import Context, context_of, summed_up, to_token
 from swarmctl.model.frozen import frozen
 from swarmctl.model.leases import grants_in
 from swarmctl.model.sharding import ABSENT, Basis, base_of, basis_of, fits, small_basis_of
 from swarmctl.model.slot import EMPTY, Slot, Version, age_order
-from swarmctl.model.values import decode
+from swarmctl.model.values import decode, encode
 
 
 @frozen
@@ -77,9 +78,8 @@ class Read:
     def context(self) -> str:
         """Give it to a write, which then replaces only what this read saw."""
         again = fold(self.key, self._slots)  # the caller may have changed `.value` in place
-        if self._folded == "map" or not again.exists:  # a `put` to a sharded map writes the fields that differ
-            return to_token(self.key, self.seen(), again.basis())
-        return to_token(self.key, summed_up(self.seen(), self._progress, self._slots), small_basis_of(again.value))
+        is_in_full = self._folded == "map" or not again.exists  # a `put` to a sharded map writes the fields that differ
+        return to_token(self.key, self.seen_in_short(), again.basis() if is_in_full else small_basis_of(again.value))
 
     @cached_property
     def expires(self) -> float | None:
@@ -99,7 +99,7 @@ class Read:
         """Who wrote what, and when, in each slot that holds the user's data."""
         return [
             Sibling(
-                decode(version.value) if version.value else None,
+                shard_tally(slot).total if slot_id[:1] == kinds.SHARD else decode(version.value or _NONE),
                 retirement.WRITER if retirement.is_generation(version.actor) else version.writer,
                 version.time,
                 version.actor,
@@ -126,6 +126,15 @@ class Read:
     def seen(self) -> Context:
         return context_of(self._slots, self._folded)
 
+    def seen_in_short(self) -> Context:
+        """With many members summed up, so that it is small whatever the key's size."""
+        return summed_up(self.seen(), self._progress, self._slots) if self._progress else self.seen()
+
+    def seen_of_fields(self, names: Collection[str]) -> Context:
+        """Only these, and the register that they may be on top of."""
+        wanted = [kinds.REGISTER, *(kinds.named(kinds.FIELD, name) for name in names)]
+        return context_of({at: self._slots[at] for at in wanted if at in self._slots}, self.sharded)
+
     def fingerprint(self) -> int:
         """Differs, within one process, between two reads of a key if a write to its data came in between."""
         return sum(hash(v[:2]) for slot_id, slot in self._slots.items() if slot_id != kinds.LEASE for v in slot.live)
@@ -136,6 +145,7 @@ class Read:
 
 _ByTag = Mapping[bytes, dict[bytes, Slot]]
 _REMOVED = object()
+_NONE = encode(None)
 
 
 def fold(key: str, slots: Mapping[bytes, Slot], progress: Clock | None = None) -> Read:
@@ -143,6 +153,7 @@ def fold(key: str, slots: Mapping[bytes, Slot], progress: Clock | None = None) -
     if len(slots) == 1 and (values := list(map(decode, slots.get(kinds.REGISTER, EMPTY).values))):  # most keys
         return Read(key, True, "register", values[-1], values, {}, {}, None, None, slots, None, {})
     by_tag: defaultdict[bytes, dict[bytes, Slot]] = defaultdict(dict)
+    slots = without_cleared(slots)
     for slot_id, slot in slots.items():
         by_tag[slot_id[:1]][slot_id] = slot
     parts = {kind: part for kind, tags in kinds.TAGS.items() if tags[0] in by_tag if (part := _PARTS[kind](by_tag))}
@@ -191,19 +202,16 @@ def _counter_part(by_tag: _ByTag) -> list[int | float]:
     """What each shard has gained since a delete last saw it."""
     gains = []
     for slot_id, slot in by_tag[kinds.SHARD].items():
-        zero = by_tag[kinds.ZERO].get(kinds.ZERO + slot_id[1:])
-        now = shard_tally(slot)
-        if zero is None:
-            gains.append(now.total)
-        elif now.counter > (deleted := deleted_tally(zero)).counter:
-            gains.append(now.total - deleted.total)
+        deleted = deleted_tally(by_tag[kinds.ZERO].get(kinds.ZERO + slot_id[1:], EMPTY))
+        if slot.versions[-1].counter > deleted.counter:
+            gains.append(shard_gain(slot, deleted))
     return gains
 
 
 def _named_part(slots: dict[bytes, Slot]) -> list[tuple[str, Version]]:
     """Each name's latest version. A value beats a concurrent removal."""
     return [
-        (kinds.name_of(slot_id), max(live, key=lambda version: (bool(version.value), age_order(version))))
+        (kinds.name_of(slot_id), live[0] if len(live) == 1 else max(live, key=lambda v: (bool(v.value), age_order(v))))
         for slot_id, slot in sorted(slots.items())
         if (live := slot.live)
     ]

@@ -135,18 +135,26 @@ def base_of(kind: str, siblings: list[Any]) -> Any:
     return union
 
 
+def check_kind(kind: object) -> str:
+    if not isinstance(kind, str) or kind not in SHARDED_KINDS:
+        raise InvalidInput(f"A key can't be sharded as {kind!r}. Choose from {', '.join(SHARDED_KINDS)}.")
+    return kind
+
+
+def check_is_register(key: str, kind: str | None, sharded: str | None) -> None:
+    if sharded:
+        raise WrongKind(f"{key!r} is sharded as a {sharded}. Undo that first: `swarmctl shard KEY --undo`.")
+    if kind not in (None, "register"):
+        raise WrongKind(f"{key!r} is a {kind} already. Only a register can be sharded.")
+
+
 def preview(read: Read, kind: str) -> Any:
     """The key's value once it is sharded as `kind`. Raises if it can't be."""
-    if kind not in SHARDED_KINDS:
-        raise InvalidInput(f"A key can't be sharded as {kind!r}. Choose from {', '.join(SHARDED_KINDS)}.")
-    if read.sharded == kind:
+    if read.sharded == check_kind(kind):
         return read.value
-    if read.sharded:
-        raise WrongKind(f"{read.key!r} is sharded as a {read.sharded}. Undo that first: `swarmctl shard KEY --undo`.")
+    check_is_register(read.key, read.kind if read.exists else None, read.sharded)
     if any(version.expires is not None for version in read.versions):
         raise NotShardable(f"{read.key!r} expires, and a sharded key can't. Write it again without a `ttl` first.")
-    if read.exists and read.kind != "register":
-        raise WrongKind(f"{read.key!r} is a {read.kind} already. Only a register can be sharded.")
     if kind == "per-agent":
         return read.value
     for sibling in read.siblings:

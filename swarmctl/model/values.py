@@ -19,10 +19,17 @@ _AS_THEY_ARE = frozenset({str, bytes, bool, type(None)})
 
 def encode(value: Any) -> bytes:
     """Equal values give equal bytes: 1, 1.0 and True differ, and the order of a dict does not."""
+    return check_size(encode_any_size(value))
+
+
+def encode_any_size(value: Any) -> bytes:
     try:
-        encoded = pack(_canonical(value, 0))
+        return pack(_canonical(value, 0))
     except UnicodeEncodeError:
         raise InvalidInput("The value holds a string that is not valid Unicode. Store it as bytes.") from None
+
+
+def check_size(encoded: bytes) -> bytes:
     if len(encoded) > limits.VALUE_BYTES:
         raise LimitExceeded(
             f"The value takes {len(encoded):,} bytes, and the limit is {limits.VALUE_BYTES:,}. "

@@ -47,6 +47,8 @@ class Write(NamedTuple):
     ttl: Annotated[float, check_lifetime] | None = None
     preview: int | None = None
     """In an `update` that went on from a write that was not yet decided: the id of that `Preview`."""
+    is_patch: bool = False
+    """The value is only what an `update` changed of a map or a sharded log, so it suits no other kind of key."""
 
     @property
     def needs_deciders(self) -> bool:

@@ -22,6 +22,7 @@ from swarmctl.protocol.consensus.proposer import Proposer
 from swarmctl.protocol.consensus.recovery import Recovery
 from swarmctl.protocol.decided.wiring import LeasesAndQueues
 from swarmctl.protocol.keyspace.changes import ChangeFeed
+from swarmctl.protocol.keyspace.clearing import Clearing
 from swarmctl.protocol.keyspace.collection import Collector
 from swarmctl.protocol.keyspace.dots import Author
 from swarmctl.protocol.keyspace.expiry import Expiry
@@ -97,6 +98,7 @@ class Node:
         self._collector = collector = Collector(env)
         self._author = author = Author(env, pruner, collector, feed)
         self._expiry = Expiry(env, author, feed)
+        self._clearing = clearing = Clearing(env, author)
         self._collection_rounds = CollectionRounds(env, membership, collector, author)
         self._merger = merger = Merger(env, author, pruner, collector, feed)
         self._pulls = pulls = Pulls(env, merger, pruner, collector, sync, feed)
@@ -112,8 +114,8 @@ class Node:
         self._proposer = proposer = Proposer(env, pulls, collector, acceptor)
         self._deciders = deciders = Deciders(env, membership, pulls, acceptor, proposer)
         sync.describe_voter = deciders.voter
-        self._rulings = Rulings(env, membership, quorum, proposer, deciders)
-        self._conditional = conditional = Conditional(env, merger, deciders)
+        self._rulings = Rulings(env, membership, quorum, clearing, proposer, deciders)
+        self._conditional = conditional = Conditional(env, merger, clearing, quorum, deciders)
         self._writer = writer = Writer(env, author, self._edits, quorum, conditional)
         self._rollups = rollups = Rollups(env, author, membership, pruner, sync, timekeeper)
         self._requests = Requests(
@@ -303,6 +305,7 @@ class Node:
             self._rollups.tick()
             self._collection_rounds.retire_finished()
             self._expiry.tick(self._membership.rank)
+            self._clearing.tick(self._membership.rank)
         self._env.store.maintain(self._scheduler.now)
 
 

@@ -14,6 +14,7 @@ KNOBS = {
     "small pages": [(key_view, "PAGE_BYTES", 200), (pull, "PAGE_BYTES", 200)],
     "small steps": [
         (deletes, "_ITEMS_AT_ONCE", 2),
+        (key_view, "FEW_MEMBERS", 4),
         (rollups, "_ENTRIES_AT_ONCE", 2),
         (pruning, "_ENTRIES_AT_ONCE", 2),
         (writes, "_WRITES_AT_ONCE", 2),
@@ -28,7 +29,7 @@ KNOBS = {
     "short votes": [(recovery, "VOTE_LIFETIME", 1.5), (proposer, "VOTE_LIFETIME", 1.5)],
     "small batches": [(proposer, "_BATCH_JOBS", 1)],
     "short acknowledgements": [(sync_state, "ACK_LIFETIME", 1.5), (quorum, "ACK_LIFETIME", 1.5)],
-    "summed-up contexts": [(context, "MOST_LISTED", 0)],
+    "summed-up contexts": [(context, "MOST_LISTED", 0), (context, "MOST_LISTED_IF_SHARDED", 8)],
     "eager collection": [(collecting, "COLLECT_EVERY", 0.05), (collecting, "_TIMEOUT", 0.5), (expiry, "GRACE", 0.5)],
     "eager retirement": [(retirement, "WORTH_NAMING", 1)],
     "short waits for pages": [(pull, "PAGE_TIMEOUT", 1.0)],

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import msgpack
 
 from swarmctl.model import kinds
-from swarmctl.protocol.keyspace.key_view import marker_of
+from swarmctl.protocol.keyspace.key_view import kind_of, marker_of
 
 DATA_TAGS = (kinds.REGISTER, kinds.FIELD, kinds.ELEMENT, kinds.ROW)
 
@@ -90,6 +90,8 @@ class Ledger:
         """By log and actor."""
         self.forgotten = set()
         """The dots that some replica has collected all trace of."""
+        self.cleared = set()
+        """The members that were deleted at once, and may have no tombstones yet."""
         self.making = None
         """The intent that a replica is carrying out at this instant."""
         self.uncommitted = defaultdict(list)
@@ -123,7 +125,7 @@ class Ledger:
         before, version = draft.get(key, slot_id), next(each for each in after.versions if each[:2] == dot)
         written = self._new(replica, key, slot_id, version, before, after)
         written.batch, written.knew = batch, self.known_in([before])
-        written.was_sharded = bool((marker := marker_of(draft, key)) and marker.active)
+        written.was_sharded = bool((marker := marker_of(draft, key)) and marker.active and kind_of(draft, key))
         batch.append(written)
 
     def reaching_a_store(self, replica, written):
@@ -132,6 +134,7 @@ class Ledger:
                 each.is_decided = True
                 self.on_decided(each)
                 self._list(each)
+                self.cleared |= each.hides if each.slot_id[:1] == kinds.CLEARED else set()
                 if each.dot[0].startswith(f"{replica.name}#") and _decides_alone(replica):
                     self.uncommitted[replica].append(each)
 
@@ -185,6 +188,10 @@ class Ledger:
             if earlier and earlier[-1].version.time > version.time:
                 raise Violation(8, f"{version.actor}'s entries in {key!r} go back in time")
             earlier.append(written)
+        elif tag == kinds.CLEARED:
+            written.hides = self._cleared_by(written)
+        elif tag == kinds.SHARD:
+            written.hides = self._left_behind_by(written, replica)
         elif tag in (kinds.ZERO, kinds.FLOOR):
             written.hides = self._hidden_by(written, replica)
             if intent:
@@ -198,6 +205,7 @@ class Ledger:
 
     def _entitlement(self, intent, slot_id, version, gone, after):
         """What the write's context saw of the slot. Checks that the write replaced no more and no less."""
+        gone = [each for each in gone if each[:2] not in self.cleared]
         if intent is None:
             self.on_expiry(version, gone)
             return set()
@@ -223,6 +231,27 @@ class Ledger:
         if dot in seen or dot in self.forgotten:
             return True
         return bool(intent.write.context.others) and self.is_deleted(self.by_dot[dot])
+
+    def _cleared_by(self, written):
+        """Checks that it takes no member which its writer had not seen."""
+        clock, intent, key = msgpack.unpackb(written.version.value), written.intent, written.key
+        tag = written.slot_id[1:]
+        members = [each for (of, at), run in self.by_slot.items() if (of, at[:1]) == (key, tag) for each in run]
+        hides = {each.dot for each in members if each.version.is_covered_by(clock)}
+        held = {each[:2] for slot in intent.ruled_on.values() for each in slot.live}
+        if unseen := (hides & held) - self.known_in(intent.saw.values()) - self.cleared:
+            raise Violation(2, f"{intent} clears {sorted(unseen)}, which it had not seen")
+        return hides
+
+    def _left_behind_by(self, written, replica):
+        """A shard may start again from 0, if all that it had counted is deleted on its replica."""
+        if type(value := msgpack.unpackb(written.version.value)) is not list:
+            return set()
+        earlier = {dot for dot in written.past if dot[1] <= value[1]}
+        zero = replica.store.get(written.key, kinds.ZERO + written.slot_id[1:])
+        if kept := earlier - self.hidden_in(self.known_in([zero]) | written.past - {written.dot}):
+            raise Violation(2, f"{written.dot} of {written.key!r} starts afresh, and drops {sorted(kept)}")
+        return earlier
 
     def _hidden_by(self, written, replica):
         intent, actor = written.intent, written.slot_id[1:].decode()

@@ -42,10 +42,16 @@ def _value(intent):
     return msgpack.unpackb(intent.write.value)
 
 
+def _fields(intent):
+    if intent.write.op == "set_field":
+        return {intent.write.field: _value(intent)}
+    return {name: value for name, value in _value(intent).items() if name in intent.write.change.fields}
+
+
 _VALUES = {
     "register": lambda intents: _value(intents[-1]),
     "counter": lambda intents: sum(each.write.value for each in intents),
-    "map": lambda intents: {each.write.field: _value(each) for each in intents},
+    "map": lambda intents: {name: value for each in intents for name, value in _fields(each).items()},
     "set": lambda intents: sorted({_value(each) for each in intents}),
     "per-agent": lambda intents: _value(intents[-1]),
     "log": lambda intents: [_value(each) for each in intents],

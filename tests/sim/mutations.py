@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from swarmctl.api.updates import update
-from swarmctl.model import context, history, read, sharding, slot, tasks
+from swarmctl.api import updates
+from swarmctl.model import bookkeeping, cleared, context, history, read, sharding, slot, tasks
 from swarmctl.model.leases import Grant
 from swarmctl.model.rollup import Summary
 from swarmctl.model.tasks import StoredTask
@@ -31,6 +31,7 @@ from swarmctl.protocol.keyspace.pruning import Pruner
 from swarmctl.protocol.keyspace.shedding import Shedding
 from swarmctl.protocol.membership import Membership
 from swarmctl.protocol.node import Node
+from swarmctl.protocol.operations import conditions
 from swarmctl.protocol.operations.edits import Edits, becomes_plain
 from swarmctl.protocol.operations.increments import Increments
 from swarmctl.protocol.operations.quorum_reads import QuorumReads
@@ -75,8 +76,8 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "key=age_order)))", "key=age_order))[-3:])", ("register", "few siblings")),
     ("writes: a context replaces what it did not see", Author.replace,
      "survivors(slot, seen.clock)", "()", ("register",)),
-    ("writes: if_match never refuses", Edits._seen,
-     "if write.conditional:", "if False:", ("register",)),
+    ("writes: if_match never refuses", Edits.apply,
+     "if is_checked and", "if False and", ("register",)),
     ("writes: a peer acknowledges before its fsync", Push._acknowledge,
      "self._store.require_commit()", "pass"),
     ("writes: committed with W-1 copies", Quorum._release,
@@ -163,8 +164,10 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "meet(it.clock, extent.clock) if extent else ", "", (), "test_a_long_delete_cut_short"),
     ("deletes: a long one stays half done after a crash", Writer._make,
      "if write.extent:", "if False:", (), "test_a_long_delete_cut_short"),
-    ("deletes: a counter's deleted total is not subtracted", read._counter_part,
-     " - deleted.total", "", ("counter",)),
+    ("deletes: a counter's deleted total is not subtracted", bookkeeping.shard_gain,
+     "total - deleted.total", "total", ("counter",)),
+    ("deletes: a shard starts afresh although some of it is not deleted", bookkeeping.stepped,
+     "deleted.counter >= shard.versions[-1].counter", "deleted.counter", ("counter",)),
     ("deletes: a log's floor hides entries that were not seen", Deletes._erase_page,
      "floor = Floor(tail, 0, {})", "tail += 1000; floor = Floor(tail, 0, {})", ("log",)),
     ("deletes: a log's entries go before they are counted", Deletes._erase_page,
@@ -213,7 +216,7 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "not kept and len(new) == len(theirs.versions) and ", "", (), "test_a_write_after_the_collection"),
     ("collection: it goes on under a backup", Pulls.dump,
      "self._collector.pause()", "pass", (), "test_the_point_stands_still"),
-    ("collection: a condition misses a delete that left no trace", Edits._is_unchanged,
+    ("collection: a condition misses a delete that left no trace", conditions._is_unchanged,
      "len(slot.live) >= seen.values", "True", (), "test_a_condition_holds"),
     ("retirement: an actor that is only idle is retired", CollectionRounds._ask_all,
      "at_work += actors", "pass", (), "test_an_actor_that_is_only_idle"),
@@ -224,7 +227,7 @@ MUTATIONS = [Mutation(*fields) for fields in [
     ("retirement: a sum outlasts a change of its shards", Memos.changed,
      "self._forget(key)", "key == '' and self._forget(key)", ("counter", "outlive")),
     ("retirement: a sum leaves out what was deleted of a shard", counters._add_up,
-     " - each.deleted.total", "", ("counter", "outlive")),
+     "each.gain", "each.tally.total", ("counter", "outlive")),
     ("retirement: a late increment is summed up", counters._Shard.is_in,
      "self.tally.counter <= generation.clock.get(self.actor, 0)", "self.actor in generation.clock", (),
      "test_a_retired_actors_late_increment"),
@@ -238,8 +241,8 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "if not more:\n            return page, False", "return page, more", (), "test_a_sharded_counter_is_undone"),
     ("retirement: a put after an undo leaves the retired shards", Edits._put,
      "if context and context.folded:", "if False:", (), "test_a_put_after_an_undo"),
-    ("retirement: a condition overlooks a delete of retired actors", Edits._delete,
-     "is_same and ", "", (), "test_a_context_from_before_the_retirement"),
+    ("retirement: a condition overlooks a delete of retired actors", conditions._is_as_read,
+     "are_retired_same and ", "", (), "test_a_context_from_before_the_retirement"),
     ("retirement: a cursor names actors that it has not passed", logs.abridged,
      "generation.last_without(unread)", "generation", ("log", "outlive")),
     ("retirement: a cursor passes the earlier entries of a late actor", logs.abridged,
@@ -262,8 +265,8 @@ MUTATIONS = [Mutation(*fields) for fields in [
      " and covers(progress, seen.clock)", "", (), "test_a_context_lists"),
     ("contexts: one that sums up is used by a store that lacks what it saw", Edits.apply,
      "if write.context and", "if False and", (), "test_a_context_that_sums_up_waits"),
-    ("contexts: one that sums up misses an element that left no trace", Edits._is_as_read,
-     "if context.others and", "if False and", (), "test_a_large_sets_condition"),
+    ("contexts: one that sums up misses an element that left no trace", conditions._is_as_read,
+     "yield unlisted ==", "yield unlisted <=", (), "test_a_large_sets_condition"),
     ("expiry: a value goes early", Edits._expiry,
      "+ write.ttl", "+ write.ttl / 100", ("cache",)),
     ("expiry: a read shows what has expired", slot.as_of,
@@ -364,22 +367,41 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "made.sequence >= command.sequence", "False", (), "test_a_resend_after_a_failover"),
     ("conditions: a preview outlasts its term", Rulings._make,
      "write.preview != desk.id or ", "", (), "test_an_update_that_went_on"),
-    ("conditions: an error on a preview is raised", update,
-     "is_fresh = preview is None", "is_fresh = True", (), "test_an_error_that_a_lost_value"),
+    ("conditions: an error on a preview is raised", updates.update,
+     "dict(slots)), preview is None", "dict(slots)), True", (), "test_an_error_that_a_lost_value"),
     ("conditions: an open batch hides what reaches the store", Draft.resume,
      "return all(", "return True or all(", (), "test_a_batch_that_is_kept_open"),
     ("conditions: a late copy is judged again", Rulings._on_write,
      "desk.rulings.get(ticket) or ", "", (), "test_a_late_copy_of_a_refused"),
     ("conditions: a write in doubt is called refused", Deciders.decide,
-     "if doubt_ends is None or in_doubt_for is None:", "if True:", ("atomic", "depose")),
+     "if gives_up_at is None or command.is_harmless_unseen:", "if True:", ("atomic", "depose")),
     ("conditions: a write in doubt becomes a plain one", Writer.write,
      "write) and not is_resent and", "write) and", (), "test_a_write_in_doubt"),
     ("conditions: a key is sharded without the deciders", Write.needs_deciders.fget,
      ' or self.op in ("shard", "unshard")', "", (), "test_the_minority_cannot_shard"),
-    ("conditions: a field ignores the base under it", Edits._put_fields,
-     'self._seen(write, writer, kinds.REGISTER, "map")', "pass", (), "test_a_field_that_was_read"),
-    ("conditions: a delete is never refused", Edits._delete,
-     "if write.conditional and", "if False and", (), "test_a_conditional_delete"),
+    ("conditions: a field ignores the base under it", conditions.checked_slots,
+     "kinds.REGISTER, ", "", (), "test_a_field_that_was_read"),
+    ("conditions: a delete is never refused", Edits.apply,
+     "is_checked = ", "is_checked = write.op != 'delete' and ", (), "test_a_conditional_delete"),
+    ("conditions: an update goes on from a stale map", updates._read,
+     "if any(", "if False and any(", ("exact",)),
+    ("conditions: one that changes no field is not checked", conditions.checked_slots,
+     "(fields and is_sharded", "(is_sharded", (), "test_a_condition_that_changes_nothing"),
+    ("conditions: a patch lands on a key that is no longer sharded", conditions.holds,
+     "if write.is_patch and", "if False and", (), "test_a_patch_is_refused"),
+    ("conditions: an expired value's tombstone is a change", conditions._were_all_seen,
+     "slot.live", "slot.versions", ("cache",)),
+    ("conditions: a proposal is sent again for ever", Deciders.decide,
+     "gives_up_at = gives_up_at or", "gives_up_at =", (), "test_a_proposal_that_is_never_answered"),
+    ("large keys: one is looked at in one step", Rulings._make,
+     " or large_keys.is_large(draft, write, command.agent)", "", ("bulk",)),
+    ("large keys: one is written to while it is looked at", Rulings._rule_locked,
+     "desk.locks[command.write.key]", "desk.locks[command.name]", (),
+     "test_updates_wait_for_a_large_undo or test_an_update_during_a_large_delete"),
+    ("large keys: a delete clears what arrived after it looked", Deletes.clear,
+     "join(through,", "join(self._store.progress,", (), "test_a_member_that_arrives"),
+    ("large keys: reads wait for the tombstones", cleared.without_cleared,
+     "in kinds.MEMBERS:", "in ():", (), "test_a_large_delete_takes_effect"),
     ("conditions: a fresh read passes over an undecided batch", Deciders.read,
      "(are_decided or", "(True or", (), "test_a_fresh_read_finishes"),
     ("conditions: a receipt claims a majority that it lacks", Quorum._deciders_through,

@@ -175,7 +175,7 @@ class Oracle:
         has_expired = keeps and None not in keeps and self.clocks.is_older(written.version, max(keeps))
         return has_expired or any(written.dot in floor.hides for floor in floors)
 
-    def _applying(self, replica, store, apply, write, writer):
+    def _applying(self, replica, store, apply, write, writer, findings=None):
         intent, is_drafted = self._intent_of(write), store is not replica.store
         earlier = [each for each in intent.twins if each.written]
         if (
@@ -190,6 +190,8 @@ class Oracle:
             intent.write = intent.write._replace(extent=write.extent)
         elif intent.is_committed:  # by an old copy of the store
             intent = replace(intent, written=[], is_committed=False)
+        if findings and findings.members is not None:  # entries that arrived since are left as they are
+            intent.saw = {at: it for at, it in intent.saw.items() if at[:1] != kinds.ENTRY or at in findings.members}
         if is_drafted:
             intent.ruled_on, intent.ruled_at = visible(replica, write.key, store), store.now
         elif write.needs_deciders and write.op != "put":
@@ -199,7 +201,7 @@ class Oracle:
         is_sharding = write.op in ("shard", "unshard")
         before = is_sharding and fold(write.key, visible(replica, write.key, store))
         try:
-            steps = self._making(intent, apply, write, writer)
+            steps = self._making(intent, apply, write, writer, findings)
         except SwarmError:
             if intent.written and not is_drafted:
                 raise Violation(2, f"{intent} was refused, and changed the key") from None
@@ -238,6 +240,8 @@ class Oracle:
 
     def _check_same_value(self, intent, before, after):
         self.checks[intent.write.op] += 1
+        if before.kind == "log" and after.exists and sorted(map(repr, before.value)) == sorted(map(repr, after.value)):
+            return  # an entry that arrives during a long undo comes after the others, whatever its time
         if before.exists and len(before.siblings) == 1 and after.siblings[-1:] != before.siblings:
             raise Violation(9, f"{intent} changed the value from {before.siblings} to {after.siblings}")
 
@@ -248,9 +252,9 @@ class Oracle:
         self.queues.asked(task, request)
         match request:
             case MakeWrite() | TryUpdate():
-                return replace(request, write=self._intend(client, request.write, getattr(request, "turn", None)))
+                return replace(request, write=self._intend(task, request.write, getattr(request, "turn", None)))
             case MakeBatch():
-                return replace(request, writes=[self._intend(client, write) for write in request.writes])
+                return replace(request, writes=[self._intend(task, write) for write in request.writes])
             case ReadKey(bookmark=None) | ReadKeys():
                 home = self.cluster.replicas.get(client.home)
                 for key in [request.key] if type(request) is ReadKey else request.keys:
@@ -264,10 +268,13 @@ class Oracle:
                     )
         return request
 
-    def _intend(self, client, write, turn=None):
+    def _intend(self, task, write, turn=None):
         """A write's `seconds` feed only statistics, so here they carry its number through the replica, negated."""
+        client = task.client
         twins = self._by_op_id[client.agent, write.key, write.op_id] if write.op_id else []
         view = write.context and self._views.get((write.key, pack(write.context), write.preview), {})
+        if write.is_patch:  # its context has only the fields that it changes
+            view = task.readings[write.key].slots
         client.last_intent = intent = Intent(write, client.agent, view, twins)
         twins.append(intent)
         if write.needs_deciders:  # an `update` begins with its first attempt
@@ -302,6 +309,7 @@ class Oracle:
                 elif result.slots is not None:
                     key, slots = request.write.key, dict(result.slots)
                     self._views[key, pack(fold(key, slots).seen()), result.preview] = slots
+                    task.readings[key].slots = slots
             case MakeBatch():
                 for write, outcome in zip(request.writes, result.outcomes, strict=False):
                     self._check_outcome(self._intent_of(write), outcome)

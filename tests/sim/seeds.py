@@ -225,6 +225,7 @@ def _judge(cluster, random, workload):
             is_lossy = type(read.value) is int and oracle.consensus.is_void
             repeated = meaning.decided_twice(ledger, key) if oracle.consensus.is_void else []
             meaning.check_sharded(read, set(updates), [] if is_lossy else kept, repeated)
+    oracle.checks["cleared"] += len(ledger.cleared)
     if not oracle.consensus.is_void and not any(key.startswith("exact/") for key in oracle.damaged):
         oracle.checks["told"] += oracle.history.check()
     if ROLLED_UP not in oracle.damaged:

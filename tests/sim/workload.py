@@ -144,9 +144,7 @@ class Workload:
         elif roll < 0.55 and activity in ("counter", "mixed"):
             yield from self._burst(client, key)
         elif roll < 0.6 and activity == "register":
-            yield from client.plans.update(
-                key, lambda _: self._value(), merge=latest, deadline=1, w=self._quorum()
-            )
+            yield from client.plans.update(key, lambda _: self._value(), merge=latest, deadline=1, w=self._quorum())
         else:
             yield from self._write(client, self._new_write(key))
 

@@ -140,35 +140,45 @@ class Deciders:
         key: str | None = None,
         *,
         found: Found | None = None,
-        in_doubt_for: float | None = None,
         is_in_doubt: bool = False,
     ) -> tuple[R, Sent]:
         """With `key`, the proposer learns which of its writes a majority holds.
 
-        Raises Unavailable only if nothing was done. Once it may have been, it goes on for `in_doubt_for` seconds and
-        then raises OutcomeUnknown; without that, the command must be one that does no harm when it is done unseen.
+        Raises Unavailable only if nothing was done, or the command `is_harmless_unseen`. Once it was sent, it is sent
+        again until the proposer has been silent for `IN_DOUBT_FOR`, or has had the command's `patience` and that long.
+        `is_in_doubt` if an earlier life of this replica may have sent it.
         """
-        scheduler = self._scheduler
-        doubt_ends = scheduler.now + (in_doubt_for or 0.0) if is_in_doubt else None
+        scheduler, began = self._scheduler, self._scheduler.now
+        gives_up_at = began + IN_DOUBT_FOR if is_in_doubt else None
         size = len(command.write.value) if type(command) is WriteIf and type(command.write.value) is bytes else 0
         while True:
             try:
                 found = found or await self.find(key)
             except Unavailable as error:
-                if doubt_ends is None or in_doubt_for is None:
+                if gives_up_at is None or command.is_harmless_unseen:
                     raise
-                if scheduler.now >= doubt_ends:
+                if scheduler.now >= gives_up_at:
                     raise unknown_outcome(error) from None
                 await scheduler.sleep(_ASK_ALL_AFTER)
                 continue
             sent_at, self._last_proposer = scheduler.now, found.ballot.proposer
             timeout = self._round_trip.patience(_SEND_AGAIN_AFTER) + size / limits.MIB
             stored = self._take_stored() if len(self._stored) >= _STORED_AT_ONCE else {}
-            propose = Propose(found.ballot, command, found.dots, stored)
+            propose = Propose(
+                found.ballot, command, found.dots, stored, None if gives_up_at is None else timeout * 2 / 3
+            )
+            gives_up_at = gives_up_at or sent_at + timeout + IN_DOUBT_FOR
             try:
                 verdict = await self._env.network.ask(found.ballot.proposer, propose, timeout)
             except Unavailable:
-                found, doubt_ends = None, scheduler.now + (in_doubt_for or 0.0)
+                verdict = None
+            if verdict and verdict.is_pending:
+                gives_up_at = max(gives_up_at, min(scheduler.now, began + command.patience) + IN_DOUBT_FOR)
+            if verdict is None or verdict.is_pending:
+                if scheduler.now >= gives_up_at:
+                    silence = Unavailable(f"The deciders gave no answer in {IN_DOUBT_FOR:g} s. See `swarmctl status`.")
+                    raise silence if command.is_harmless_unseen else unknown_outcome(silence)
+                found = None
                 await scheduler.sleep(0.01)
                 continue
             if verdict.failure:
@@ -351,7 +361,13 @@ class Deciders:
             raise Deposed(f"{self._env.name} does not propose under that ballot.")
         self._forget(propose.stored)
         try:
-            return Verdict(None, await self._handlers[type(propose.command)](term, peer, propose))
+            work = self._handlers[type(propose.command)](term, peer, propose)
+            if propose.answer_within is None:
+                return Verdict(None, await work)
+            # The first copy timed out. Tell the sender whether that is because the command is waiting its turn.
+            result = self._scheduler.spawn(work)
+            await self._scheduler.first([result], propose.answer_within)
+            return Verdict(None, await result) if result.done else Verdict(None, None, is_pending=True)
         except Deposed:
             raise
         except SwarmError as error:

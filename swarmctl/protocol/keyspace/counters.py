@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from swarmctl.model import kinds, retirement
-from swarmctl.model.bookkeeping import NO_TALLY, Tally, deleted_tally, shard_tally
+from swarmctl.model.bookkeeping import NO_TALLY, Tally, deleted_tally, shard_gain, shard_tally
 from swarmctl.model.errors import Unavailable
 from swarmctl.model.slot import Slot, Version, age_order
 from swarmctl.protocol.keyspace.generations import Generation, generation_named, newest_generation
@@ -21,6 +21,7 @@ class _Shard(NamedTuple):
     actor: str
     tally: Tally
     deleted: Tally
+    gain: int | float
     version: Version
 
     @property
@@ -81,7 +82,7 @@ def _add_up(store: Storage, key: str, generation: Generation) -> _Sum:
         known = _Sum(generation, None, [])
     else:
         live = [each for each in retired if each.is_live]
-        gains = [each.tally.total - each.deleted.total for each in live]
+        gains = [each.gain for each in live]
         last = max([each.version for each in live or retired], key=age_order)
         known = _Sum(generation, retirement.shards_standing_for(generation.name, gains, _digest_of(live), last), others)
     despite = (*others, kinds.REGISTER, kinds.MARKER, kinds.LEASE)
@@ -93,7 +94,7 @@ def _shards(store: Storage, key: str) -> Iterator[_Shard]:
     zeros = {slot_id[1:]: deleted_tally(slot) for slot_id, slot in tagged(store, key, kinds.ZERO)}
     for slot_id, slot in tagged(store, key, kinds.SHARD):
         deleted = zeros.get(slot_id[1:], NO_TALLY)
-        yield _Shard(kinds.name_of(slot_id), shard_tally(slot), deleted, slot.versions[-1])
+        yield _Shard(kinds.name_of(slot_id), shard_tally(slot), deleted, shard_gain(slot, deleted), slot.versions[-1])
 
 
 def _digest_of(shards: list[_Shard]) -> int:

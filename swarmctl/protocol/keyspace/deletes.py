@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator
 
 from swarmctl.model import kinds
 from swarmctl.model.bookkeeping import Floor, deleted_tally, floor_in
-from swarmctl.model.clock import meet
-from swarmctl.model.context import NOTHING, SUMMED_UP, Context, Extent, Seen, context_of
+from swarmctl.model.clock import Clock, covers, join, meet
+from swarmctl.model.context import NOTHING, Context, Extent, Seen, context_of
 from swarmctl.model.packing import pack
 from swarmctl.protocol.keyspace import counters, key_view, logs
 from swarmctl.protocol.keyspace.dots import Author
@@ -33,6 +33,15 @@ class Deletes:
                 yield
             self._erase_page(key, page, writer, only)
 
+    def clear(self, key: str, seen: Context, through: Clock, writer: str, only: Collection[str] = kinds.KINDS) -> None:
+        """As `erase`, in one step however large the key. `seen` must have seen all of its members under `through`."""
+        for tag in [tag for tag in kinds.MEMBERS if any(kinds.TAGS[kind][0] == tag for kind in only)]:
+            if any(self._store.live(key, tag)):
+                clock = join(through, key_view.cleared(self._store, key, tag))
+                self._author.replace(key, kinds.CLEARED + tag, pack(clock), writer)
+        rest = {at: it for at, it in seen.slots.items() if not (at[:1] in kinds.MEMBERS and covers(through, it.clock))}
+        self._erase_page(key, seen._replace(slots=rest), writer, only)
+
     def _held(self, key: str, extent: Extent | None, only: Collection[str]) -> Iterator[Context]:
         rest = extent.rest if extent else _counts_and_entries(self._store, key)
         tags = sorted(self._store.tags(key) & {kinds.TAGS[kind][0] for kind in only} & {*kinds.REPLACEABLE})
@@ -48,7 +57,7 @@ class Deletes:
     def _seen(self, key: str, context: Context, only: Collection[str]) -> Iterator[Context]:
         yield from _in_pages(context)
         if context.others:
-            summed_up = [kind for kind in only if kinds.TAGS[kind][0] in SUMMED_UP]
+            summed_up = [kind for kind in only if kinds.TAGS[kind][0] in kinds.MEMBERS]
             yield from self._held(key, Extent(clock=context.others.clock, rest=NOTHING), summed_up)
 
     def _erase_page(self, key: str, context: Context, writer: str, only: Collection[str]) -> None:
@@ -86,9 +95,8 @@ def extent_of(store: Storage, key: str) -> Extent | None:
 
 
 def _counts_and_entries(store: Storage, key: str) -> Context:
-    tags = store.tags(key)
-    shards = [item for tag in kinds.TAGS["counter"] if tag in tags for item in key_view.tagged(store, key, tag)]
-    return context_of(dict(shards))._replace(tails=key_view.log_tails(store, key) if kinds.ENTRY in tags else {})
+    tails = key_view.log_tails(store, key) if kinds.ENTRY in store.tags(key) else {}
+    return context_of(dict(key_view.counter_slots(store, key)))._replace(tails=tails)
 
 
 def _in_pages(context: Context) -> Iterator[Context]:

@@ -31,6 +31,7 @@ class Draft:
         self.state = HardState()
         self.progress: Clock = {}
         self._slots: dict[str, dict[bytes, Slot]] = {}
+        self._tags: dict[str, set[bytes]] = {}
         self._beneath: dict[tuple[str, bytes], Slot] = {}
         self.size = self.writes = 0
 
@@ -47,7 +48,7 @@ class Draft:
         """With nothing in it. Its writes will be by `actor`."""
         self.state.actor, self.state.marked, self.state.last_time = actor, self._store.state.marked, 0.0
         self.state.mending = self._store.state.mending
-        self.progress, self._slots, self._beneath = dict(self._store.progress), {}, {}
+        self.progress, self._slots, self._tags, self._beneath = dict(self._store.progress), {}, {}, {}
         self.size = self.writes = 0
 
     def resume(self) -> bool:
@@ -68,23 +69,21 @@ class Draft:
     def issue(self, key: str, slot_id: bytes, slot: Slot, actor: str, counter: int) -> None:
         self._beneath.setdefault((key, slot_id), self._store.get(key, slot_id))
         self._slots.setdefault(key, {})[slot_id] = slot
+        self._tags.setdefault(key, set()).add(slot_id[:1])
         self.progress[actor] = counter
         self.size += slot.size
         self.writes += 1
 
     def tags(self, key: str) -> set[bytes]:
         tags = self._store.tags(key)
-        return tags | {slot_id[:1] for slot_id in self._slots[key]} if key in self._slots else tags
+        return tags | self._tags[key] if key in self._tags else tags
 
     def scan(self, key: str, low: bytes, high: bytes) -> Iterator[tuple[bytes, Slot]]:
-        drafted = {slot_id: slot for slot_id, slot in self._slots.get(key, {}).items() if low <= slot_id < high}
-        stored = (item for item in self._store.scan(key, low, high) if item[0] not in drafted)
-        return heapq.merge(stored, sorted(drafted.items(), key=itemgetter(0)), key=itemgetter(0))
+        return self._over(self._store.scan(key, low, high), key, low, high)
 
     def live(self, key: str, tag: bytes, low: bytes = b"") -> Iterator[tuple[bytes, Slot]]:
-        if key not in self._slots:
-            return self._store.live(key, tag, low)
-        return (item for item in self.scan(key, max(tag, low), kinds.after_tag(tag)) if item[1].live)
+        found = self._over(self._store.live(key, tag, low), key, max(tag, low), kinds.after_tag(tag))
+        return (item for item in found if item[1].live)
 
     def entries_before(self, key: str, low: bytes, high: bytes) -> Iterator[tuple[bytes, Slot]]:
         """No entry is drafted."""
@@ -92,3 +91,10 @@ class Draft:
 
     def require_commit(self) -> None:
         """A batch is stored whole."""
+
+    def _over(
+        self, stored: Iterator[tuple[bytes, Slot]], key: str, low: bytes, high: bytes
+    ) -> Iterator[tuple[bytes, Slot]]:
+        drafted = {slot_id: slot for slot_id, slot in self._slots.get(key, {}).items() if low <= slot_id < high}
+        unchanged = (item for item in stored if item[0] not in drafted)
+        return heapq.merge(unchanged, sorted(drafted.items(), key=itemgetter(0)), key=itemgetter(0))

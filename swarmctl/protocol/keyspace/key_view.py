@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
+from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
 
 from swarmctl.model import kinds
 from swarmctl.model.bookkeeping import Marker, deleted_tally, floor_in, marker_in, shard_tally
+from swarmctl.model.cleared import cleared_in, masked
 from swarmctl.model.clock import Clock
 from swarmctl.model.limits import KIB
 from swarmctl.model.sharding import fits
@@ -17,6 +19,8 @@ if TYPE_CHECKING:  # every agent loads this module, and needs none of a replica'
 
 PAGE_BYTES = 512 * KIB
 """Filling a page takes some tens of milliseconds, during which the replica does nothing else."""
+FEW_MEMBERS = 500
+"""As many as one step may check or erase. Each costs far more than sending one does."""
 
 T = TypeVar("T")
 
@@ -54,7 +58,21 @@ def holds(store: Storage, key: str, kind: str) -> bool:
             shard_tally(shard).counter > deleted_tally(store.get(key, kinds.ZERO + slot_id[1:])).counter
             for slot_id, shard in store.live(key, tag)
         )
-    return any(_unexpired(store, key, tag))
+    clock = cleared(store, key, tag)
+    # While a large key's tombstones are being written it passes for held, as it would before its delete came.
+    members = enumerate(_unexpired(store, key, tag))
+    return any(number >= FEW_MEMBERS or masked(slot, clock).live for number, (_, slot) in members)
+
+
+def cleared(store: Storage, key: str, tag: bytes) -> Clock:
+    """The key's members with this tag are deleted under this clock."""
+    return cleared_in(store.get(key, kinds.CLEARED + tag)) if kinds.CLEARED in store.tags(key) else {}
+
+
+def takes_patch(store: Storage, key: str, kind: str) -> bool:
+    """Whether the key is sharded as this kind, or is a map that never was a register."""
+    marker = marker_of(store, key)
+    return marker.kind == kind if marker and marker.active else kind == "map" == kind_of(store, key)
 
 
 def kind_of(store: Storage, key: str) -> str | None:
@@ -85,6 +103,17 @@ def log_tails(store: Storage, key: str) -> Clock:
     """For each actor with entries to show, a counter at or past the last of them and before any to come."""
     shown = [actor for actor in log_actors(store, key) if any(shown_entries(store, key, actor, 0))]
     return {actor: store.progress[actor] for actor in shown}
+
+
+def last_entries(store: Storage, key: str) -> Clock:
+    """For each actor with entries to show, the counter of its last."""
+    tails = log_tails(store, key) if kinds.ENTRY in store.tags(key) else {}
+    backwards = [store.entries_before(key, kinds.entry_id(it, 0), kinds.entry_id(it, tails[it] + 1)) for it in tails]
+    return dict(next(entries)[1].versions[0][:2] for entries in backwards)
+
+
+def counter_slots(store: Storage, key: str) -> list[tuple[bytes, Slot]]:
+    return [item for tag in kinds.TAGS["counter"] if tag in store.tags(key) for item in tagged(store, key, tag)]
 
 
 def entries_of(store: Storage, key: str, actor: str, after: int) -> Iterator[tuple[bytes, Slot]]:
@@ -119,6 +148,14 @@ def readable(
             yield from _all_shown(store, key, max(low, tag))
         else:
             yield from store.scan(key, max(low, tag), kinds.after_tag(tag))
+
+
+def in_pages(store: Storage, key: str, tags: Collection[bytes]) -> Iterator[list[tuple[bytes, Slot]]]:
+    """The readable slots with these tags, a few at a time. Other work may come in between two pages."""
+    low = b""
+    while page := page_of(islice(readable(store, key, low, store.tags(key).difference(tags)), FEW_MEMBERS))[0]:
+        yield page
+        low = just_after(page[-1][0])
 
 
 def just_after(slot_id: bytes) -> bytes:

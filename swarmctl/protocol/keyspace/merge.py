@@ -18,7 +18,7 @@ from swarmctl.protocol.keyspace.sharded_slots import note_marker
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.wire.frames import checked
 
-_NOTED = (kinds.FLOOR, kinds.MARKER, kinds.TASK)
+_NOTED = (kinds.FLOOR, kinds.MARKER, kinds.TASK, kinds.CLEARED)
 """Their arrival sets more in motion."""
 
 
@@ -159,6 +159,8 @@ class Merger:
             self._feed.note_task(key, slot_id, slot)
         elif tag == kinds.MARKER:
             note_marker(self._store, key)
+        elif tag == kinds.CLEARED and slot.values != before.values:
+            self._store.state.clearing = {**self._store.state.clearing, key: self._store.now}
 
 
 def _checked_rows(packed: Any) -> list[NewRow]:

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from swarmctl.model import context, kinds, limits
 from swarmctl.model.clock import CheckedClock, CheckedCounter, CheckedTime, join
 from swarmctl.model.config import HOURLY_COUNT, QuorumSize
-from swarmctl.model.context import SUMMED_UP
 from swarmctl.model.errors import Unavailable, WrongKind
 from swarmctl.model.frozen import frozen
 from swarmctl.model.packing import pack
@@ -36,7 +35,7 @@ _PAST_EVERY_KEY = "\U0010ffff" * limits.KEY_BYTES
 AS_IT_IS = 0
 """For `r`: ask no other replica, even if this store is still filling. It is for inspection, and for later pages."""
 _ONLY_A_REGISTER = {kinds.REGISTER}
-_READ_WITH_PROGRESS = (kinds.ENTRY, *SUMMED_UP)
+_READ_WITH_PROGRESS = (kinds.ENTRY, *kinds.MEMBERS)
 
 R = TypeVar("R", covariant=True)
 
@@ -82,7 +81,7 @@ class ReadKey(Query[SlotPage]):
         if low:
             return found
         stand_in = logs.stand_in_for_tails(store, self.key)
-        is_large = (more or len(page) > context.MOST_LISTED) and not store.tags(self.key).isdisjoint(SUMMED_UP)
+        is_large = (more or len(page) > context.MOST_LISTED) and not store.tags(self.key).isdisjoint(kinds.MEMBERS)
         if is_large and not store.state.mending:
             actors = store.progress if more else {actor: None for _, slot in page for actor in slot.clock}
             found = found._replace(progress={actor: store.progress.get(actor, 0) for actor in actors})

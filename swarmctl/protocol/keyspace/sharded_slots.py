@@ -9,10 +9,12 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Iterator
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from swarmctl.model import kinds
 from swarmctl.model.slot import Record, Slot
+from swarmctl.protocol.keyspace import key_view
 from swarmctl.protocol.keyspace.key_view import tagged
 
 if TYPE_CHECKING:  # every agent loads this module, and needs none of a replica's parts
@@ -52,7 +54,11 @@ def add_companions(store: Storage, records: list[Record]) -> list[Record]:
 
 def both_halves(store: Storage, key: str) -> Iterator[tuple[bytes, Slot]]:
     for tag in sorted(store.tags(key).difference(_ONLY_ADD, [kinds.ELEMENT])):
-        yield from (item for item in tagged(store, key, tag) if tag not in _BY_NAME or _has_tombstone(item[1]))
+        slots = tagged(store, key, tag)
+        if tag == kinds.FIELD:  # the undo of a larger map clears its fields with one slot, which goes in their place
+            few = list(islice(slots, key_view.FEW_MEMBERS + 1))
+            slots = iter(few if len(few) <= key_view.FEW_MEMBERS else ())
+        yield from (item for item in slots if tag not in _BY_NAME or _has_tombstone(item[1]))
 
 
 def _has_tombstone(slot: Slot) -> bool:

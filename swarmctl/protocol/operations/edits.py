@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import cast
 
-from swarmctl.model import kinds, sharding
+from swarmctl.model import kinds, limits, sharding
 from swarmctl.model.attempt import Attempt, Outcome
-from swarmctl.model.bookkeeping import Marker, shard_tally
+from swarmctl.model.bookkeeping import NO_TALLY, Marker, deleted_tally, stepped
 from swarmctl.model.clock import covers, join
-from swarmctl.model.context import UNSEEN, Context, Seen, context_of
+from swarmctl.model.context import UNSEEN, Context, Extent, Seen
 from swarmctl.model.errors import Conflict, InvalidInput, LimitExceeded, NotShardable, Unavailable, WrongKind
 from swarmctl.model.packing import pack
 from swarmctl.model.read import Read, fold
 from swarmctl.model.sharding import Change
-from swarmctl.model.slot import Slot, as_of
-from swarmctl.model.values import check_encoded, check_text, decode, encode, is_countable
+from swarmctl.model.slot import as_of
+from swarmctl.model.values import check_encoded, check_text, decode, encode
 from swarmctl.model.write import Write, check_step
 from swarmctl.protocol.keyspace import key_view, op_ids
 from swarmctl.protocol.keyspace.deletes import Deletes, spelt_out
 from swarmctl.protocol.keyspace.dots import Author
 from swarmctl.protocol.keyspace.generations import with_retired
 from swarmctl.protocol.membership import Membership
+from swarmctl.protocol.operations import conditions
+from swarmctl.protocol.operations.large_keys import Findings
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.storage import Storage
 
-_OWN_TAGS = {kind: {*tags, kinds.LEASE} for kind, tags in kinds.TAGS.items()}
+_OWN_TAGS = {kind: {*tags, kinds.LEASE, kinds.CLEARED} for kind, tags in kinds.TAGS.items()}
 _LARGEST_COMPARED = 4096
 """A `put` without a context is compared with the value that it replaces, for the advice, only when that is cheap."""
 _NO_CHANGE, _CREATE = Change(""), Change("create")
@@ -38,7 +40,8 @@ def becomes_plain(store: Storage, write: Write) -> bool:
     """
     if write.op != "put" or write.change == _CREATE or not (marker := key_view.marker_of(store, write.key)):
         return False
-    return marker.active and marker.kind in sharding.COMMUTING
+    is_for_another_kind = write.is_patch and not (write.context and write.context.folded == marker.kind)
+    return marker.active and marker.kind in sharding.COMMUTING and not is_for_another_kind
 
 
 def _is_dict(encoded: bytes) -> bool:
@@ -54,6 +57,7 @@ class Edits:
         self._deletes = Deletes(env, author)
         self.waited = 0.0
         """How long the next write stood in line, for the contention log."""
+        self._findings: Findings | None = None
         self._by_op: dict[str, Callable[[Write, str], Iterator[None] | None]] = {
             "put": self._put,
             "put_own": self._put_own,
@@ -68,8 +72,8 @@ class Edits:
             "unshard": self._unshard,
         }
 
-    def apply(self, write: Write, writer: str) -> Iterator[None] | None:
-        """A delete can be long, so it is returned as steps for the caller to take."""
+    def apply(self, write: Write, writer: str, findings: Findings | None = None) -> Iterator[None] | None:
+        """What may be long is returned as steps for the caller to take. With `findings`, a large key takes none."""
         if write.op not in self._by_op:
             raise InvalidInput(f"This replica knows no write called {write.op!r}. Upgrade it with `swarmctl up`.")
         if write.context and write.context.others and not covers(self._store.progress, write.context.others.clock):
@@ -77,24 +81,31 @@ class Edits:
                 f"{self._env.name} does not yet have all that the context saw of {write.key!r}, so nothing was "
                 "written. Try again, or read the key here and use that context."
             )
+        is_checked = write.conditional and not becomes_plain(self._store, write)
+        if is_checked and not (findings.is_as_read if findings else all(conditions.holds(self._store, write, writer))):
+            self._refuse(write, writer)
         if write.context and write.context.others:
             write = write._replace(context=with_retired(self._store, write.context))
+        self._findings = findings
         steps = self._by_op[write.op](write, writer)
         if steps is None:
             self._record(write, writer)
-        return steps
+        return steps and self._then_record(steps, write, writer)
+
+    def _then_record(self, steps: Iterator[None], write: Write, writer: str) -> Iterator[None]:
+        yield from steps
+        self._record(write, writer)
 
     def _record(self, write: Write, writer: str) -> None:
         if write.op_id is not None:
             op_ids.record(self._env, self._author, writer, write)
 
-    def _put(self, write: Write, writer: str) -> None:
+    def _put(self, write: Write, writer: str) -> Iterator[None] | None:
         key, value = write.key, check_encoded(write.value)
-        if write.if_absent and (kind := key_view.kind_of(self._store, key)):
-            self._refuse(write, writer, kind)
-        if write.conditional and write.change and write.change.fields and key_view.kind_of(self._store, key) == "map":
+        is_edit = write.conditional and write.change and write.change.shape in ("fields", "same")
+        if is_edit and key_view.kind_of(self._store, key) == "map":
             self._put_sharded(write, writer, "map")
-            return
+            return None
         ruled = self._env.config.shard_kind_for(key) if self._env.config.shards and write.ttl is None else None
         if ruled == "per-agent" and write.context is None:
             self._follow_rule(key, "per-agent", writer)
@@ -105,8 +116,8 @@ class Edits:
                 self._observe(write, writer, marker.kind, change=_CREATE)
             else:
                 self._put_sharded(write, writer, marker.kind)
-            return
-        seen = self._seen(write, writer, kinds.REGISTER, "register")
+            return None
+        seen = self._seen(write, kinds.REGISTER)
         change = self._change_made(write, value) if seen else self._blind_change(key, value)
         context = write.context
         if context and context.folded:
@@ -116,12 +127,21 @@ class Edits:
             each.is_covered_by(shown) for each in self._store.get(key, kinds.REGISTER).live
         )
         version = self._author.replace(key, kinds.REGISTER, value, writer, seen, self._expiry(write))
+        self._observe(write, writer, "register", depth=version.depth, change=change, overwrote=overwrote)
         # What the value took in from an earlier sharding must not be folded into it again.
         if folded := context.folded if context else marker and marker.kind:
-            list(self._deletes.erase(key, context, writer, [folded]))
-        self._observe(write, writer, "register", depth=version.depth, change=change, overwrote=overwrote)
+            return self._erase(key, context, writer, [folded])
         if ruled and write.conditional and change and sharding.suits(ruled, change):
             self._follow_rule(key, ruled, writer)  # in the same decision, so no later `update` lands on the base
+        return None
+
+    def _erase(
+        self, key: str, seen: Context | Extent | None, writer: str, only: Collection[str] = kinds.KINDS
+    ) -> Iterator[None]:
+        if self._findings and isinstance(seen, Context):
+            self._deletes.clear(key, seen, self._findings.through, writer, only)
+            return iter(())
+        return self._deletes.erase(key, seen, writer, only)
 
     def _is_seed(self, write: Write, kind: str) -> bool:
         """A delete leaves the key sharded. A value that makes it anew is its base, as that of a first one was."""
@@ -146,6 +166,11 @@ class Edits:
             return
         value = decode(encoded)
         added = sharding.translated(key, kind, write.change, value)
+        if kind != "counter" and len(added) > limits.CHANGED_MEMBERS:
+            raise LimitExceeded(
+                f"The write would add or change {len(added):,} members of {key!r}, and the limit is "
+                f"{limits.CHANGED_MEMBERS:,}. Make it in parts."
+            )
         if kind == "map":
             if write.conditional and len(added) > 1 and write.change and write.change.shape != "create":
                 raise NotShardable(
@@ -156,8 +181,6 @@ class Edits:
                 write, writer, {name: encode(value[name]) if name in value else kinds.REMOVED for name in added}
             )
             return
-        if write.conditional and write.change == _CREATE and key_view.kind_of(self._store, key):
-            self._refuse(write, writer, kind)  # its value holds the default, which the key already has
         if kind == "counter":
             self._add_to_shard(key, check_step(added), writer)
         else:
@@ -167,10 +190,9 @@ class Edits:
 
     def _put_fields(self, write: Write, writer: str, fields: dict[str, bytes]) -> None:
         planned = []
-        self._seen(write, writer, kinds.REGISTER, "map")  # the fields were read on top of it
         for name, value in fields.items():
             slot_id = kinds.named(kinds.FIELD, check_text(name, "field", may_be_empty=True))
-            seen = self._seen(write, writer, slot_id, "map") or UNSEEN
+            seen = self._seen(write, slot_id) or UNSEEN
             self._author.check(write.key, self._store.get(write.key, slot_id), value, seen)
             planned.append((name, slot_id, value, seen))
         for name, slot_id, value, seen in planned:
@@ -180,9 +202,7 @@ class Edits:
     def _put_own(self, write: Write, writer: str) -> None:
         value, slot_id = check_encoded(write.value), kinds.named(kinds.ROW, writer)
         self._start(write.key, "per-agent", writer)
-        self._author.replace(
-            write.key, slot_id, value, writer, self._seen(write, writer, slot_id, "per-agent"), self._expiry(write)
-        )
+        self._author.replace(write.key, slot_id, value, writer, self._seen(write, slot_id), self._expiry(write))
         self._observe(write, writer, "per-agent")
 
     def _incr(self, write: Write, writer: str) -> None:
@@ -202,10 +222,11 @@ class Edits:
 
     def _add_to_shard(self, key: str, step: float, writer: str) -> None:
         slot_id = kinds.named(kinds.SHARD, self._author.actor())
-        shard = self._store.get(key, slot_id)
-        if not is_countable(total := shard_tally(shard).total + step):
+        shard, has_zeros = self._store.get(key, slot_id), kinds.ZERO in self._store.tags(key)
+        deleted = deleted_tally(self._store.get(key, kinds.ZERO + slot_id[1:])) if has_zeros else NO_TALLY
+        if (value := stepped(shard, deleted, step)) is None:
             raise LimitExceeded(f"This replica's share of {key!r} would pass 64 bits, or 1e300. Count a larger unit.")
-        self._author.write(key, slot_id, shard, pack(total), writer)
+        self._author.write(key, slot_id, shard, value, writer)
 
     def _add(self, write: Write, writer: str) -> None:
         self._set_element(write, writer, check_encoded(write.value))
@@ -229,7 +250,7 @@ class Edits:
         slot_id = kinds.named(kinds.FIELD, check_text(write.field, "field", may_be_empty=True))
         if self._start(write.key, "map", writer) and value is None:
             value = kinds.REMOVED
-        version = self._author.replace(write.key, slot_id, value, writer, self._seen(write, writer, slot_id, "map"))
+        version = self._author.replace(write.key, slot_id, value, writer, self._seen(write, slot_id))
         self._observe(write, writer, "map", slot=write.field, depth=version.depth)
 
     def _append(self, write: Write, writer: str) -> None:
@@ -241,10 +262,8 @@ class Edits:
     def _delete(self, write: Write, writer: str) -> Iterator[None]:
         key, issued, before = write.key, self._author.issued, self._store.get(write.key, kinds.REGISTER)
         kind = key_view.kind_of(self._store, key) or "register"
-        context, is_same = spelt_out(self._store, key, write.context) if write.context else (None, True)
-        if write.conditional and context and not (is_same and self._is_as_read(key, context)):
-            self._refuse(write, writer, kind)
-        for _ in self._deletes.erase(key, context or write.extent, writer):
+        context = write.context and spelt_out(self._store, key, write.context)[0]
+        for _ in self._erase(key, context or write.extent, writer):
             paused_at = self._author.issued
             yield
             issued += self._author.issued - paused_at  # other writes came in
@@ -257,14 +276,16 @@ class Edits:
         if kind == "register" and after.clock != before.clock:
             depth = max([version.depth for version in after.versions if version.value is None], default=0)
         self._observe(write, writer, kind, depth=depth, change=Change("delete"))
-        self._record(write, writer)
 
     def _shard(self, write: Write, writer: str) -> None:
-        key, kind, read = write.key, str(write.value), self._read(write.key)
-        sharding.preview(read, kind)
+        key, kind = write.key, sharding.check_kind(write.value)
         marker = key_view.marker_of(self._store, key)
-        if marker and marker.kind != kind and key_view.holds(self._store, key, marker.kind):
-            self._absorb(read, marker.kind, writer)
+        if not (marker and marker.active and marker.kind == kind):
+            found = key_view.kind_of(self._store, key)
+            sharding.check_is_register(key, found, marker.kind if marker and marker.active else None)
+            sharding.preview(read := self._read(key), kind)
+            if marker and marker.kind != kind and key_view.holds(self._store, key, marker.kind):
+                self._absorb(read, marker.kind, writer)
         self._author.replace(key, kinds.MARKER, pack(Marker(kind, active=True)), writer)
 
     def _follow_rule(self, key: str, kind: str, writer: str) -> None:
@@ -284,12 +305,12 @@ class Edits:
             self._author.replace(key, kinds.MARKER, pack(Marker(kind, active=True)), writer)
 
     def _unshard(self, write: Write, writer: str) -> None:
-        read = self._read(write.key)
-        if not read.sharded:
+        marker = key_view.marker_of(self._store, write.key)
+        if not (marker and marker.active):
             raise WrongKind(f"{write.key!r} is not sharded, so there is nothing to undo.")
-        if read.exists:
-            self._absorb(read, read.sharded, writer)
-        self._author.replace(write.key, kinds.MARKER, pack(Marker(read.sharded, active=False)), writer)
+        if (read := self._read(write.key)).sharded == read.kind:
+            self._absorb(read, marker.kind, writer)
+        self._author.replace(write.key, kinds.MARKER, pack(Marker(marker.kind, active=False)), writer)
 
     def _absorb(self, read: Read, kind: str, writer: str) -> None:
         """Move the folded value into the register. Siblings stay, and so do base versions that were left out of it."""
@@ -300,10 +321,19 @@ class Edits:
             slot = self._store.get(read.key, kinds.REGISTER)
             kept = slot.live if number else [each for each in slot.live if not sharding.fits(kind, each)]
             self._author.write(read.key, kinds.REGISTER, slot, value, writer, slot.depth + (not number), None, kept)
-        list(self._deletes.erase(read.key, None, writer, [kind]))
+        list(self._erase(read.key, read.seen(), writer, [kind]))
 
     def _read(self, key: str) -> Read:
-        return fold(key, dict(key_view.readable(self._store, key)))
+        """As a register or a sharded one. It leaves out the elements of a set that was made under the same key."""
+        if self._findings is None:
+            return fold(key, dict(key_view.readable(self._store, key, without=[kinds.ELEMENT])))
+        if self._findings.members is None:
+            raise LimitExceeded(
+                f"{key!r} takes over {limits.VALUE_BYTES:,} bytes, which is more than a register holds. "
+                "Leave it sharded, or delete some of it first."
+            )
+        rest = key_view.readable(self._store, key, without=[kinds.ENTRY, *kinds.MEMBERS])
+        return fold(key, self._findings.members | dict(rest))
 
     def _check_kind(self, key: str, kind: str) -> Marker | None:
         tags = self._store.tags(key)
@@ -333,38 +363,14 @@ class Edits:
             self._author.replace(key, kinds.MARKER, None, writer)
         return bool(marker and marker.active)
 
-    def _seen(self, write: Write, writer: str, slot_id: bytes, kind: str) -> Seen | None:
-        """What the write's context saw of the slot. Refuses a conditional write if the slot has moved on."""
+    def _seen(self, write: Write, slot_id: bytes) -> Seen | None:
+        """What the write's context saw of the slot."""
         if write.context is None:
             return None
         seen = write.context.of_slot(slot_id, slot := self._store.get(write.key, slot_id))
-        if write.conditional:
-            if not self._is_unchanged(slot, seen):
-                self._refuse(write, writer, kind, kinds.name_of(slot_id) if slot_id[:1] == kinds.FIELD else "")
-            # All that it did not see has expired, and would else stay as a sibling.
+        if write.conditional:  # all that it did not see has expired or was cleared, and would else stay as a sibling
             return seen._replace(clock=join(seen.clock, slot.clock), depth=max(seen.depth, slot.depth))
         return seen
-
-    def _is_unchanged(self, slot: Slot, seen: Seen) -> bool:
-        """Values may be gone with no tombstone, by expiring or being collected. So they are counted."""
-        slot = as_of(slot, self._store.now)
-        if not all(version.is_covered_by(seen.clock) for version in (slot.versions if seen.values else slot.live)):
-            return False
-        has_all_that_was_seen = all(
-            counter <= max(slot.clock.get(actor, 0), self._store.progress.get(actor, 0))
-            for actor, counter in seen.clock.items()
-        )
-        return len(slot.live) >= seen.values or not has_all_that_was_seen
-
-    def _is_as_read(self, key: str, context: Context) -> bool:
-        now = context_of(dict(key_view.readable(self._store, key)))
-        unlisted = sum(seen.values for slot_id, seen in now.slots.items() if slot_id not in context.slots)
-        if context.others and unlisted != context.others.values:
-            return False
-        return (now.tallies, now.tails) == (context.tallies, context.tails) and all(
-            self._is_unchanged(slot := self._store.get(key, slot_id), context.of_slot(slot_id, slot))
-            for slot_id in {*now.slots, *context.slots}
-        )
 
     def _expiry(self, write: Write) -> float | None:
         return None if write.ttl is None else self._env.time.latest + write.ttl
@@ -377,9 +383,11 @@ class Edits:
                 return sharding.change_from(sharding.basis_of(decode(slot.values[0])), value)
         return write.change
 
-    def _refuse(self, write: Write, writer: str, kind: str, field: str = "") -> None:
+    def _refuse(self, write: Write, writer: str) -> None:
         if not write.if_absent:  # that is no retry: whoever loses is done
-            self._observe(write, writer, kind, outcome="retry", slot=field, change=write.change)
+            kind = "per-agent" if write.op == "put_own" else key_view.kind_of(self._store, write.key) or "register"
+            fields = write.change.fields if write.change and kind == "map" else ()
+            self._observe(write, writer, kind, outcome="retry", slot=fields[0] if fields else "", change=write.change)
         raise Conflict(f"{write.key!r} is not as the write expects.")
 
     def _blind_change(self, key: str, value: bytes) -> Change:

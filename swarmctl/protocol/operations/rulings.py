@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from contextlib import suppress
 from typing import NamedTuple
 
 from swarmctl.model import kinds, limits
 from swarmctl.model.clock import Clock
-from swarmctl.model.errors import Conflict, Unavailable
+from swarmctl.model.errors import Conflict, SwarmError, Unavailable
 from swarmctl.model.slot import Record, Slot
 from swarmctl.model.write import Write
 from swarmctl.protocol.consensus.deciders import Deciders
 from swarmctl.protocol.consensus.proposer import Proposer, Term
 from swarmctl.protocol.keyspace import key_view
+from swarmctl.protocol.keyspace.clearing import Clearing
 from swarmctl.protocol.membership import Membership
+from swarmctl.protocol.operations import large_keys
 from swarmctl.protocol.operations.edits import Edits, becomes_plain
+from swarmctl.protocol.operations.large_keys import Findings
 from swarmctl.protocol.operations.turns import Turns
 from swarmctl.protocol.replication.quorum import Quorum
 from swarmctl.protocol.runtime.environment import Environment
@@ -36,6 +40,12 @@ class _Desk(NamedTuple):
     made: Recent[bytes, Made]
     """The term's own list loses a write as soon as its replica has the answer, and a late copy may yet come."""
     refused: Recent[Hashable, float]
+    locks: dict[str, Promise[None]]
+    """By key, for as long as a write is looking at all of it. See `large_keys.py`."""
+
+
+class _NotNow(SwarmError):
+    """The write's key is locked, or is so large that the write must lock it."""
 
 
 class _Turn(NamedTuple):
@@ -53,6 +63,7 @@ class Rulings:
         env: Environment,
         membership: Membership,
         quorum: Quorum,
+        clearing: Clearing,
         proposer: Proposer,
         deciders: Deciders,
     ) -> None:
@@ -60,6 +71,7 @@ class Rulings:
         self._scheduler = env.scheduler
         self._deciders = deciders
         self._quorum = quorum
+        self._clearing = clearing
         self._proposer = proposer
         self._edits = Edits(proposer.drafting, proposer.author, membership)
         self._desk: _Desk | None = None
@@ -78,7 +90,7 @@ class Rulings:
     async def _on_write(self, term: Term, _: str, command: WriteIf, dots: dict[str, Clock]) -> Ruling:
         if self._desk is None or self._desk.term is not term:
             id, turns = self._env.random.getrandbits(62), Turns(self._scheduler, term.ended)
-            self._desk = _Desk(term, id, turns, Recent(), Recent(), Recent())
+            self._desk = _Desk(term, id, turns, Recent(), Recent(), Recent(), {})
         desk, ticket = self._desk, command.ticket[:2]
         ruling = desk.rulings.get(ticket) or self._scheduler.spawn(self._rule(desk, command, dots))
         desk.rulings.put(ticket, ruling)
@@ -88,8 +100,33 @@ class Rulings:
         return ruled._replace(records=() if ruled.preview else self._records_of(command.write.key))
 
     async def _rule(self, desk: _Desk, command: WriteIf, dots: dict[str, Clock]) -> Ruling:
-        write, arrived = command.write, self._scheduler.now
+        key, arrived = command.write.key, self._scheduler.now
         is_caught_up = await self._deciders.get_first(dots)
+        while True:
+            if lock := desk.locks.get(key):
+                await lock
+            elif self._clearing.is_due(key):
+                await self._clearing.finish(key)
+            else:
+                with suppress(_NotNow):
+                    return await self._rule_in_turn(desk, command, arrived, is_caught_up, None)
+                if key not in desk.locks and large_keys.is_large(self._env.store, command.write, command.agent):
+                    return await self._rule_locked(desk, command, arrived, is_caught_up)
+
+    async def _rule_locked(self, desk: _Desk, command: WriteIf, arrived: float, is_caught_up: bool) -> Ruling:
+        lock = desk.locks[command.write.key] = self._scheduler.promise()
+        try:
+            await self._proposer.submit(desk.term, lambda: None)  # so that all that was drafted is in the store
+            findings = await large_keys.examine(self._env, command.write, command.agent)
+            return await self._rule_in_turn(desk, command, arrived, is_caught_up, findings)
+        finally:
+            del desk.locks[command.write.key]
+            lock.resolve(None)
+
+    async def _rule_in_turn(
+        self, desk: _Desk, command: WriteIf, arrived: float, is_caught_up: bool, findings: Findings | None
+    ) -> Ruling:
+        write = command.write
         turn = await self._take_turn(desk, command, arrived)
         waited = self._scheduler.now - arrived
         early: Promise[Preview | None] = self._scheduler.promise()
@@ -97,7 +134,7 @@ class Rulings:
         def judge() -> tuple[Made, bool] | None:
             is_refused = False
             try:
-                return self._make(desk, command, is_caught_up, waited)
+                return self._make(desk, command, is_caught_up, waited, findings)
             except Conflict:
                 is_refused = True
                 if turn.kept_for and command.turn and (slot := self._undecided_register(write.key)):
@@ -141,7 +178,9 @@ class Rulings:
             # Never the whole line in one batch: those who come back first would then get turns out of order.
             self._proposer.expect_more(desk.term, desk.turns.pass_on(turn.place) > self._proposer.draft.writes)
 
-    def _make(self, desk: _Desk, command: WriteIf, is_caught_up: bool, waited: float) -> tuple[Made, bool] | None:
+    def _make(
+        self, desk: _Desk, command: WriteIf, is_caught_up: bool, waited: float, findings: Findings | None
+    ) -> tuple[Made, bool] | None:
         """Runs on the draft. Returns the write and whether it is new, or None if it is to be made as a plain one."""
         term, write, draft = desk.term, command.write, self._proposer.drafting.store
         if (made := term.made.get(command.name) or desk.made.get(command.name)) and made.sequence >= command.sequence:
@@ -154,8 +193,10 @@ class Rulings:
             raise Conflict(f"What was read of {write.key!r} may never have been decided.")
         if becomes_plain(draft, write):
             return None
+        if findings is None and (write.key in desk.locks or large_keys.is_large(draft, write, command.agent)):
+            raise _NotNow
         self._edits.waited = waited
-        for _ in self._edits.apply(write, command.agent) or ():
+        for _ in self._edits.apply(write, command.agent, findings) or ():
             pass
         made = term.made[command.name] = Made(
             command.sequence, term.actor, draft.progress.get(term.actor, 0), term.clock

@@ -44,9 +44,11 @@ _ASKED = Operation(-1, "", 0)
 _NOT_MADE = Operation(-2, "", 0)
 
 
-class _Overtaken(Conflict):
-    def __init__(self, preview: Preview) -> None:
-        super().__init__("The key is being changed. Read it again.")
+class _Refused(Conflict):
+    """By the deciders, and this store now holds the key as they do. With a preview, as they are about to."""
+
+    def __init__(self, text: str, preview: Preview | None) -> None:
+        super().__init__(text)
         self.preview = preview
 
 
@@ -129,11 +131,13 @@ class Writer:
     async def update(self, agent: str, request: TryUpdate) -> Attempted:
         try:
             return Attempted(await self.write(agent, request.ticket, request.write, request.turn, request.patience))
-        except _Overtaken as refusal:
-            return Attempted(None, [(kinds.REGISTER, refusal.preview.slot)], refusal.preview.id)
-        except Conflict:
+        except _Refused as refusal:
+            if refusal.preview:
+                return Attempted(None, [(kinds.REGISTER, refusal.preview.slot)], refusal.preview.id)
             slots, more = key_view.page_of(key_view.readable(self._store, request.write.key))
             return Attempted(None, None if more else slots)
+        except Conflict:
+            return Attempted(None)
 
     async def find(self, agent: str, write: Write) -> Outcome | None:
         done = self._recall(op_ids.name_of(agent, write))
@@ -155,11 +159,10 @@ class Writer:
         if ruling.outcome:
             return ruling.outcome
         self._note_not_made(command)
-        if ruling.preview:
-            raise _Overtaken(ruling.preview)
         if ruling.verdict != "sharded":
             change = "exists already" if write.if_absent else "has changed since it was read"
-            raise Conflict(f"{write.key!r} {change}. Read it again, or use `update`.")
+            text = f"{write.key!r} {change}. Read it again, or use `update`."
+            raise Conflict(text) if ruling.records is None else _Refused(text, ruling.preview)
         self.check_open()
         if not becomes_plain(self._store, write):
             raise Conflict(f"{write.key!r} is being sharded or unsharded. Read it again, or use `update`.")

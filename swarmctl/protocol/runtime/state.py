@@ -58,6 +58,9 @@ class HardState:
     # keyspace/sharded_slots.py
     marked: int = 0
     """A bit for each key with a marker."""
+    # keyspace/merge.py adds, and keyspace/clearing.py removes
+    clearing: dict[str, float] = field(default_factory=dict)
+    """The keys whose cleared members may lack tombstones, each with the swarm time since when."""
     # keyspace/pruning.py
     floors: dict[str, dict[str, bool]] = field(default_factory=dict)
     """By log, the actors whose floor is not applied yet."""

@@ -11,6 +11,9 @@ from swarmctl.model.slot import Record
 from swarmctl.model.status import Claimed
 from swarmctl.protocol.wire.messages import Command
 
+BACKLOG_LOADS_WITHIN = 300.0
+"""A new proposer reads a queue in steps, and what needs all of the queue waits for that."""
+
 
 class Acquired(NamedTuple):
     token: int
@@ -32,6 +35,10 @@ class AcquireLease(Command[Acquired | None]):
     id: bytes
     ttl: float
     wait: float
+
+    @property
+    def patience(self) -> float:
+        return self.wait + BACKLOG_LOADS_WITHIN * (self.resource.kind == "task")
 
 
 @frozen

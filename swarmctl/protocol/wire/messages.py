@@ -6,7 +6,7 @@ A replica ignores a kind that it does not know. A question goes inside an `Ask`,
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, TypeVar
+from typing import ClassVar, Literal, NamedTuple, TypeVar
 
 from swarmctl.model.clock import CheckedClock, CheckedCounter, CheckedTime
 from swarmctl.model.frozen import frozen
@@ -239,11 +239,21 @@ class TakeOver(Question[None]):
 class Command(Tagged, Answerable[R]):
     """What a proposer can be asked to do. Its class names its result."""
 
+    is_harmless_unseen: ClassVar[bool] = True
+    """Its sender may report a failure although it was carried out, as with a lease, which then just runs out."""
+
+    @property
+    def patience(self) -> float:
+        """How long it may wait in line at the proposer."""
+        return 0.0
+
 
 class Verdict(NamedTuple):
     failure: Failure | None
     """Nothing was done, under this ballot or any before it."""
     result: object
+    is_pending: bool = False
+    """The proposer has the command, and no result yet."""
 
 
 @frozen
@@ -256,6 +266,8 @@ class Propose(Question[Verdict]):
     """By replica, writes that the proposer must have first."""
     stored: dict[bytes, int]
     """Made writes, by name and sequence, whose answers the sender now has on disk."""
+    answer_within: float | None = None
+    """In a resend: after so long, say that the command is pending, so that its sender can tell that from silence."""
 
 
 @frozen
@@ -303,8 +315,13 @@ class WriteIf(Command[Ruling]):
     write: Write
     turn: bytes | None
     """Names an `update` through all its attempts."""
-    patience: float
-    """How long it may wait in line."""
+    wait: float
+
+    is_harmless_unseen = False
+
+    @property
+    def patience(self) -> float:
+        return self.wait
 
 
 # Gossip and pulling

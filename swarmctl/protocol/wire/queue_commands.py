@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, TypeVar
 
 from swarmctl.model.frozen import frozen
 from swarmctl.model.tasks import Counts, UnfinishedState
+from swarmctl.protocol.wire.lease_commands import BACKLOG_LOADS_WITHIN
 from swarmctl.protocol.wire.messages import Command
 from swarmctl.protocol.wire.queues import Mended, Rank, RankedPage
+
+R = TypeVar("R", covariant=True)
+
+
+class _OnWholeQueue(Command[R]):
+    @property
+    def patience(self) -> float:
+        return BACKLOG_LOADS_WITHIN
 
 
 @frozen
@@ -18,12 +27,12 @@ class CallWhenReady(Command[None]):
 
 
 @frozen
-class TallyQueues(Command[list[Counts]]):
+class TallyQueues(_OnWholeQueue[list[Counts]]):
     queue: str | None
 
 
 @frozen
-class RankTasks(Command[RankedPage]):
+class RankTasks(_OnWholeQueue[RankedPage]):
     queue: str
     state: UnfinishedState
     after: Rank | None
@@ -31,7 +40,9 @@ class RankTasks(Command[RankedPage]):
 
 
 @frozen
-class MendTasks(Command[Mended]):
+class MendTasks(_OnWholeQueue[Mended]):
     queue: str
     action: Literal["retry", "drop"]
     ids: Sequence[str]
+
+    is_harmless_unseen = False

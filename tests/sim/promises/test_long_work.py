@@ -159,3 +159,15 @@ def test_the_other_requests_on_a_large_key_go_in_steps(cluster):
     cluster["r2"].wipe()
     cluster["r2"].start()
     cluster.converge()
+
+
+def test_a_member_that_arrives_while_a_large_delete_is_checked_survives_it(cluster):
+    client = filled(cluster, "set_field")
+    proposer = next(each for each in cluster if each.node._proposer.term)
+    deleting = client.spawn(client.plans.delete("k", if_match=client.get("k").context))
+    cluster.run_until(lambda: proposer.node._rulings._desk and proposer.node._rulings._desk.locks, "it", every=0.0002)
+    cluster.run(0.004)
+    cluster.client(proposer.name).set_field("k", "a", "late", w=1)
+    deleting.finish()
+
+    assert client.get("k", fresh=True).value == {"a": "late"}

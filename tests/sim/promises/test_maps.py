@@ -82,3 +82,21 @@ def test_one_write_that_would_add_more_entries_than_a_step_may_is_refused(simula
     with pytest.raises(LimitExceeded, match="10,000"):
         client.update("k", lambda items: items + [0] * 10_001, default=[])
     assert not client.get("k").exists
+
+
+@pytest.mark.parametrize(("kind", "value"), [("log", [1]), ("map", {"a": 1})])
+def test_a_patch_is_refused_once_the_key_is_a_register_again(simulate, kind, value):
+    cluster = simulate(3)
+    client, other = cluster.client("r1"), cluster.client("r2")
+    client.put("k", value)
+    client.shard("k", kind)
+    cluster.converge()
+
+    def add_one(held):
+        if client.get("k").sharded:
+            other.unshard("k", w="all")
+            cluster.converge()
+        return [*held, 2] if kind == "log" else {**held, "b": 2}
+
+    client.update("k", add_one)
+    assert client.get("k").siblings == [add_one(value)]

@@ -12,7 +12,7 @@ from swarmctl.model.errors import LimitExceeded, NotTakingWrites, OutcomeUnknown
 from swarmctl.model.leases import Resource
 from swarmctl.model.slot import Slot
 from swarmctl.model.tasks import Counts
-from swarmctl.protocol.consensus.deciders import IN_DOUBT_FOR, Deciders
+from swarmctl.protocol.consensus.deciders import Deciders
 from swarmctl.protocol.decided.leases.replica import LeaseService
 from swarmctl.protocol.decided.queues.backlog import Backlogs
 from swarmctl.protocol.keyspace import key_view
@@ -133,7 +133,7 @@ class QueueService:
         if len(change.ids) > limits.TASKS_AT_ONCE:
             raise LimitExceeded(f"One request changes at most {limits.TASKS_AT_ONCE:,} tasks. Send several.")
         command = MendTasks(change.queue, change.action, change.ids)
-        mended, sent = await self._deciders.decide(command, _EVERY_TASK, in_doubt_for=IN_DOUBT_FOR)
+        mended, sent = await self._deciders.decide(command, _EVERY_TASK)
         with suppress(Unavailable):
             await self._deciders.catch_up_with(sent.found)
         return mended

@@ -1,0 +1,60 @@
+"""Writing the tombstones of members that were cleared at once (see `model/cleared.py`), so that they can be collected.
+
+Any replica may do it, and two that both do harm nothing. The one that was asked for the delete starts at once. The
+others wait their turn, and usually find nothing left.
+"""
+
+from __future__ import annotations
+
+from itertools import islice
+
+from swarmctl.model import kinds
+from swarmctl.protocol.keyspace import expiry, key_view
+from swarmctl.protocol.keyspace.dots import Author
+from swarmctl.protocol.runtime.environment import Environment
+from swarmctl.protocol.runtime.scheduler import Promise
+
+
+class Clearing:
+    def __init__(self, env: Environment, author: Author) -> None:
+        self._env = env
+        self._store = env.store
+        self._author = author
+        self._under_way: dict[str, Promise[None]] = {}
+
+    def is_due(self, key: str) -> bool:
+        return key in self._store.state.clearing and not (self._store.error or self._env.is_held)
+
+    def finish(self, key: str) -> Promise[None]:
+        if (work := self._under_way.get(key)) is None:
+            work = self._under_way[key] = self._env.scheduler.spawn(self._erase(key))
+            work.then(lambda _: self._under_way.pop(key))
+        return work
+
+    def tick(self, replicas_before: int) -> None:
+        for key, noted in self._store.state.clearing.items():
+            if abs(self._store.now - noted) > expiry.GRACE * (replicas_before + 1):
+                self.finish(key)
+
+    async def _erase(self, key: str) -> None:
+        state = self._store.state
+        while self.is_due(key):
+            clocks = [key_view.cleared(self._store, key, tag) for tag in kinds.MEMBERS]
+            for tag in [tag for tag, clock in zip(kinds.MEMBERS, clocks, strict=True) if clock]:
+                low: bytes | None = tag
+                while low is not None:
+                    await self._env.scheduler.sleep()
+                    if not self.is_due(key):
+                        return
+                    low = self._erase_page(key, tag, low)
+            if clocks == [key_view.cleared(self._store, key, tag) for tag in kinds.MEMBERS]:
+                state.clearing = {other: noted for other, noted in state.clearing.items() if other != key}
+
+    def _erase_page(self, key: str, tag: bytes, low: bytes) -> bytes | None:
+        """Returns where to go on."""
+        clock = key_view.cleared(self._store, key, tag)
+        page = list(islice(self._store.live(key, tag, low), key_view.FEW_MEMBERS))
+        for slot_id, slot in page:
+            if len(kept := [each for each in slot.live if not each.is_covered_by(clock)]) < len(slot.live):
+                self._author.write(key, slot_id, slot, None, self._env.name, slot.depth, None, kept)
+        return key_view.just_after(page[-1][0]) if page else None
