@@ -10,6 +10,7 @@ from benchmarks.measures import (
     growth,
     history,
     lab,
+    large_keys,
     queue_failover,
     queues,
     reads,
@@ -54,6 +55,7 @@ MEASURES = (
     Measure("million", "history", partial(history.deleted, usual=1_000_000), "the same, after a million"),
     Measure("reboots", "history", history.reboots, "after 300 reboots, in the simulator"),
     Measure("watchers", "history", history.watchers, "200 watchers of a large value, and one of a long log"),
+    Measure("large", "history", large_keys.large_keys, "a 4 s lease through a delete and an undo of 200,000 members"),
     Measure("failover", "history", queue_failover.failover, "4 s leases through a failover with a million tasks"),
     Measure("refill", "history", refill.refill, "a wiped replica of a million keys, against the last release"),
 )

@@ -279,6 +279,8 @@ class Edits:
 
     def _shard(self, write: Write, writer: str) -> None:
         key, kind = write.key, sharding.check_kind(write.value)
+        if any(rule.forbids and rule.matches(key) for rule in self._env.config.shards):
+            raise NotShardable(f"{key!r} is under `never_shard` in the inventory. Take it out there first.")
         marker = key_view.marker_of(self._store, key)
         if not (marker and marker.active and marker.kind == kind):
             found = key_view.kind_of(self._store, key)

@@ -1,8 +1,11 @@
 """Promise 9: sharding discards no version."""
 
+from dataclasses import replace
+
 import pytest
 
 from swarmctl.api.updates import latest
+from swarmctl.model.config import ShardRule
 from swarmctl.model.errors import NotShardable
 from tests.sim import knobs
 from tests.sim.cluster import only
@@ -113,3 +116,13 @@ def test_a_sharded_key_that_starts_from_nothing_can_start_in_a_partition(simulat
         cluster.client(name).update("k", lambda n: n + 1, default=0)
     cluster.heal()
     assert cluster.client("r3").get("k", r="all").value == 2
+
+
+def test_a_key_under_never_shard_is_not_sharded_by_a_client_either(simulate):
+    cluster = simulate(3)
+    for replica in cluster:
+        replica.reconfigure(replace(cluster.config, shards=(ShardRule("budget*", "never"),)))
+    cluster.oracle.configs.append(replica.config)
+
+    with pytest.raises(NotShardable, match="never_shard"):
+        cluster.client("r2").shard("budget/a", "counter")
