@@ -143,20 +143,21 @@ class Read:
         return basis_of(self.value) if self.exists else ABSENT
 
 
+Parts = dict[str, list[Any]]
+"""By kind, what a key holds of it, in order: versions, gains, elements, or names with their versions."""
 _ByTag = Mapping[bytes, dict[bytes, Slot]]
 _REMOVED = object()
 _NONE = encode(None)
 
 
-def fold(key: str, slots: Mapping[bytes, Slot], progress: Clock | None = None) -> Read:
-    """With the `progress` of the store that they came from, a large key's context is small."""
+def fold(key: str, slots: Mapping[bytes, Slot], progress: Clock | None = None, members: Parts | None = None) -> Read:
+    """With the `progress` of the store that they came from, a large key's context is small.
+
+    `members` are parts that were folded beforehand, a page at a time. They stand in place of those slots.
+    """
     if len(slots) == 1 and (values := list(map(decode, slots.get(kinds.REGISTER, EMPTY).values))):  # most keys
         return Read(key, True, "register", values[-1], values, {}, {}, None, None, slots, None, {})
-    by_tag: defaultdict[bytes, dict[bytes, Slot]] = defaultdict(dict)
-    slots = without_cleared(slots)
-    for slot_id, slot in slots.items():
-        by_tag[slot_id[:1]][slot_id] = slot
-    parts = {kind: part for kind, tags in kinds.TAGS.items() if tags[0] in by_tag if (part := _PARTS[kind](by_tag))}
+    parts = parts_of(slots := without_cleared(slots)) | (members or {})
     marker = marker_in(slots.get(kinds.MARKER, EMPTY))
     lease = _lease(slots.get(kinds.LEASE, EMPTY))
     kind: str | None = None
@@ -192,6 +193,13 @@ def fold(key: str, slots: Mapping[bytes, Slot], progress: Clock | None = None) -
         _folded=marker.kind if marker else None,
         _progress=progress or {},
     )
+
+
+def parts_of(slots: Mapping[bytes, Slot]) -> Parts:
+    by_tag: defaultdict[bytes, dict[bytes, Slot]] = defaultdict(dict)
+    for slot_id, slot in slots.items():
+        by_tag[slot_id[:1]][slot_id] = slot
+    return {kind: part for kind, tags in kinds.TAGS.items() if tags[0] in by_tag if (part := _PARTS[kind](by_tag))}
 
 
 def _register_part(by_tag: _ByTag) -> list[Version]:

@@ -14,7 +14,7 @@ class Meter:
 
     def __init__(self, replica):
         self._replica = replica
-        self._touched = set()
+        self.touched = set()
         self._is_on = False
 
     def attach(self, store):
@@ -25,15 +25,15 @@ class Meter:
 
     @contextmanager
     def step(self):
-        self._touched, self._is_on = set(), True
+        self.touched, self._is_on = set(), True
         try:
             yield
         finally:
             self._is_on = False
         cluster = self._replica.cluster
-        cluster.longest_step = max(cluster.longest_step, len(self._touched))
-        if len(self._touched) > cluster.step_limit:
-            raise Violation(22, f"{self._replica.name} touches {len(self._touched):,} slots in one step")
+        cluster.longest_step = max(cluster.longest_step, len(self.touched))
+        if len(self.touched) > cluster.step_limit:
+            raise Violation(22, f"{self._replica.name} touches {len(self.touched):,} slots in one step")
 
     @contextmanager
     def paused(self):
@@ -48,7 +48,7 @@ class Meter:
         @wraps(method)
         def charging(key, slot_id, *arguments):
             if self._is_on:
-                self._touched.add((key, slot_id))
+                self.touched.add((key, slot_id))
             return method(key, slot_id, *arguments)
 
         return charging
@@ -57,7 +57,7 @@ class Meter:
         def charging(first, *arguments):
             for item in method(first, *arguments):
                 if self._is_on:
-                    self._touched.add(_place_of(first, item))
+                    self.touched.add(_place_of(first, item))
                 yield item
 
         return charging

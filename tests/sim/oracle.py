@@ -191,7 +191,8 @@ class Oracle:
         elif intent.is_committed:  # by an old copy of the store
             intent = replace(intent, written=[], is_committed=False)
         if findings and findings.members is not None:  # entries that arrived since are left as they are
-            intent.saw = {at: it for at, it in intent.saw.items() if at[:1] != kinds.ENTRY or at in findings.members}
+            folded = {kinds.entry_id(*each[:2]) for each in findings.members.get("log", ())}
+            intent.saw = {at: it for at, it in intent.saw.items() if at[:1] != kinds.ENTRY or at in folded}
         if is_drafted:
             intent.ruled_on, intent.ruled_at = visible(replica, write.key, store), store.now
         elif write.needs_deciders and write.op != "put":

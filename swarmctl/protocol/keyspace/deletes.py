@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from itertools import islice
 
 from swarmctl.model import kinds
 from swarmctl.model.bookkeeping import Floor, deleted_tally, floor_in
@@ -47,9 +48,9 @@ class Deletes:
         tags = sorted(self._store.tags(key) & {kinds.TAGS[kind][0] for kind in only} & {*kinds.REPLACEABLE})
         low, more = b"", True
         while more:
-            page, more = key_view.page_of(
-                item for tag in tags for item in self._store.scan(key, max(tag, low), kinds.after_tag(tag))
-            )
+            held = (item for tag in tags for item in self._store.scan(key, max(tag, low), kinds.after_tag(tag)))
+            page, more = key_view.page_of(islice(held, _ITEMS_AT_ONCE))
+            more = more or len(page) == _ITEMS_AT_ONCE
             slots = {at: Seen(meet(it.clock, extent.clock) if extent else it.clock, it.depth) for at, it in page}
             yield rest._replace(slots=slots)
             low, rest = key_view.just_after(page[-1][0]) if page else low, NOTHING

@@ -19,6 +19,8 @@ if TYPE_CHECKING:  # every agent loads this module, and needs none of a replica'
 
 PAGE_BYTES = 512 * KIB
 """Filling a page takes some tens of milliseconds, during which the replica does nothing else."""
+PAGE_SLOTS = 1000
+"""Between replicas. Storing a slot takes some 60 microseconds, however small it is."""
 FEW_MEMBERS = 500
 """As many as one step may check or erase. Each costs far more than sending one does."""
 

@@ -335,7 +335,7 @@ class Edits:
                 "Leave it sharded, or delete some of it first."
             )
         rest = key_view.readable(self._store, key, without=[kinds.ENTRY, *kinds.MEMBERS])
-        return fold(key, self._findings.members | dict(rest))
+        return fold(key, {**self._findings.to_erase, **dict(rest)}, members=self._findings.members)
 
     def _check_kind(self, key: str, kind: str) -> Marker | None:
         tags = self._store.tags(key)

@@ -12,12 +12,16 @@ The lock is only in the proposer's memory. If its term ends, nothing has been wr
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Mapping
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from swarmctl.model import kinds, limits
-from swarmctl.model.clock import Clock
-from swarmctl.model.slot import Slot
+from swarmctl.model.cleared import without_cleared
+from swarmctl.model.clock import Clock, covers
+from swarmctl.model.read import Parts, parts_of
+from swarmctl.model.slot import Slot, age_order
 from swarmctl.model.write import Write
 from swarmctl.protocol.keyspace import key_view
 from swarmctl.protocol.operations import conditions
@@ -31,8 +35,10 @@ class Findings(NamedTuple):
     through: Clock
     """The store's progress when the looking began. Every member under it was looked at."""
     is_as_read: bool = True
-    members: dict[bytes, Slot] | None = None
+    members: Parts | None = None
     """For sharding and its undo, the fields and entries. None if they are more than a register can hold."""
+    to_erase: Mapping[bytes, Slot] = {}
+    """Those of them that `through` does not suffice to erase: each actor's last entry, and fields beyond a gap."""
 
 
 def is_large(store: Storage, write: Write, writer: str) -> bool:
@@ -51,21 +57,27 @@ def is_large(store: Storage, write: Write, writer: str) -> bool:
 
 
 async def examine(env: Environment, write: Write, writer: str) -> Findings:
-    store, through = env.store, dict(env.store.progress)
+    store, key, through = env.store, write.key, dict(env.store.progress)
     if write.context is not None:
         for holds in conditions.holds(store, write, writer):
             if not holds:
                 return Findings(through, is_as_read=False)
             await env.scheduler.sleep()
         return Findings(through)
-    members, size = dict[bytes, Slot](), 0
-    for page in key_view.in_pages(store, write.key, _FOLDED) if _folds_members(store, write) else ():
-        members.update(page)
+    members, to_erase, size = defaultdict[str, list[Any]](list), dict[bytes, Slot](), 0
+    for page in key_view.in_pages(store, key, _FOLDED) if _folds_members(store, write) else ():
+        cleared = {kinds.CLEARED + kinds.FIELD: store.get(key, kinds.CLEARED + kinds.FIELD)}
+        for kind, part in parts_of(without_cleared(dict(page) | cleared)).items():
+            members[kind] += part
+        to_erase |= {at: it for at, it in page if at[:1] == kinds.FIELD and not covers(through, it.clock)}
+        to_erase |= {it.versions[0].actor: (at, it) for at, it in page if at[:1] == kinds.ENTRY}.values()
         size += sum(len(slot.live[-1].value or b"") for _, slot in page)
         if size > limits.VALUE_BYTES:
             return Findings(through)
         await env.scheduler.sleep()
-    return Findings(through, members=members)
+    if "log" in members:
+        members["log"].sort(key=age_order)
+    return Findings(through, members=dict(members), to_erase=to_erase)
 
 
 def _folds_members(store: Storage, write: Write) -> bool:

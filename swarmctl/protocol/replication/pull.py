@@ -9,12 +9,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from swarmctl.model import kinds
 from swarmctl.model.clock import Clock, covers, join
 from swarmctl.model.errors import Unavailable
 from swarmctl.model.slot import PackedRecord, Record
 from swarmctl.protocol.keyspace.changes import ChangeFeed
 from swarmctl.protocol.keyspace.collection import Collector
-from swarmctl.protocol.keyspace.key_view import PAGE_BYTES
+from swarmctl.protocol.keyspace.key_view import PAGE_BYTES, PAGE_SLOTS
 from swarmctl.protocol.keyspace.merge import Merger
 from swarmctl.protocol.keyspace.pruning import Pruner
 from swarmctl.protocol.keyspace.sharded_slots import add_companions, has_marker
@@ -45,7 +46,7 @@ def collect(store: Storage, after: Mapping[str, int]) -> tuple[list[Record], Clo
                 return add_companions(store, list(found.values())), rest
             key, slot_id, slot = record
             found[key, slot_id] = record
-            room -= slot.size + len(key)
+            room -= max(slot.size + len(key), PAGE_BYTES // PAGE_SLOTS)
             rest[actor] = counter
         del rest[actor]
     return add_companions(store, list(found.values())), None
@@ -60,7 +61,7 @@ def collect_packed(store: Storage, after: Mapping[str, int]) -> tuple[list[Recor
             if room <= 0:
                 break
             packed.append(record)
-            room -= len(record[0]) + len(record[2])
+            room -= max(len(record[0]) + len(record[2]), PAGE_BYTES // PAGE_SLOTS)
             rest[actor] = counter
         else:
             del rest[actor]
@@ -69,6 +70,12 @@ def collect_packed(store: Storage, after: Mapping[str, int]) -> tuple[list[Recor
     sharded = {key for key in {record[0] for record in packed} if has_marker(store, key)} if store.state.marked else ()
     records = [Record(key, slot_id, store.get(key, slot_id)) for key, slot_id, _ in packed if key in sharded]
     return add_companions(store, records), [record for record in packed if record[0] not in sharded], rest or None
+
+
+def _registers_of_sharded(records: list[Record], earlier: dict[str, Clock]) -> dict[str, Clock]:
+    """For the sharded keys in this page, the clock of the register that came with it or with an earlier one."""
+    clocks = earlier | {key: slot.clock for key, slot_id, slot in records if slot_id == kinds.REGISTER}
+    return {key: clocks[key] for key, slot_id, _ in records if slot_id == kinds.MARKER and key in clocks}
 
 
 class Pulls:
@@ -93,7 +100,7 @@ class Pulls:
         self._pages = 0
         self._round_trip = RoundTrip()
         self._nudged: tuple[float, Promise[Pulled]] | None = None
-        env.network.serve(Pull, lambda _, pull: self._page(pull.after, pull.is_first, is_packed=not pull.is_first))
+        env.network.serve(Pull, lambda _, pull: self._on_pull(pull))
 
     @property
     def is_busy(self) -> bool:
@@ -103,6 +110,14 @@ class Pulls:
     @property
     def is_long_pull_under_way(self) -> bool:
         return self._long_pull is not None
+
+    def _on_pull(self, pull: Pull) -> Page:
+        page, held = self._page(pull.after, pull.is_first, is_packed=not pull.is_first), pull.registers
+        if not held:
+            return page
+        known = [each for each in page.records if each.slot_id == kinds.REGISTER and each.key in held]
+        needless = {each[:2] for each in known if covers(held[each.key], each.slot.clock)}
+        return page._replace(records=[each for each in page.records if each[:2] not in needless])
 
     def _page(self, after: Clock, is_first: bool, *, is_packed: bool) -> Page:
         store, vector, lags, collected = self._env.store, {}, {}, self._collector.point
@@ -189,12 +204,14 @@ class Pulls:
         merger.taken = self._purge.few_places() if first.collected else None
         changed, point = 0, first.collected
         page = start = first
+        registers: dict[str, Clock] = {}
         while True:
             if page.life != first.life:
                 raise Unavailable(f"{peer} restarted in the middle of a transfer.")
             point = join(point, page.collected)
             if page.rest is not None:
-                following = self._env.scheduler.spawn(self._ask(peer, page.rest, is_first=False))
+                registers = _registers_of_sharded(page.records, registers)
+                following = self._env.scheduler.spawn(self._ask(peer, page.rest, is_first=False, registers=registers))
                 await self._env.scheduler.after_sending()  # the peer fills that page while we store this one
                 changed += self._take(page, theirs)
                 page = await following
@@ -219,8 +236,8 @@ class Pulls:
         self._merger.taken = suspects
         return changed
 
-    async def _ask(self, peer: str, after: Clock, *, is_first: bool) -> Page:
+    async def _ask(self, peer: str, after: Clock, *, is_first: bool, registers: dict[str, Clock] | None = None) -> Page:
         asked_at, timeout = self._env.scheduler.now, self._round_trip.patience(PAGE_TIMEOUT)
-        answer = await self._env.network.ask(peer, Pull(after, is_first), timeout)
+        answer = await self._env.network.ask(peer, Pull(after, is_first, registers), timeout)
         self._round_trip.note(peer, self._env.scheduler.now - asked_at)
         return answer

@@ -382,6 +382,8 @@ class Pull(Question[Page]):
     after: CheckedClock
     is_first: bool
     """Later pages come packed."""
+    registers: dict[str, CheckedClock] | None = None
+    """By sharded key, its register as an earlier page brought it. It would else come with each page of the key."""
 
 
 @frozen

@@ -34,6 +34,16 @@ def is_cleared(replica):
     return not any(slot.live for slot_id, slot in replica.slots("k").items() if slot_id[:1] in kinds.DATA)
 
 
+def proposer_of(cluster):
+    return next(each for each in cluster if each.node._proposer.term)
+
+
+def wait_until_examined(cluster, proposer):
+    """Until the proposer has looked at the first members, and not yet at the last."""
+    meter = proposer.meter
+    cluster.run_until(lambda: ("k", b"mm010") in meter.touched, "the proposer to look at the key", every=0.0001)
+
+
 def is_decided(cluster):
     return any(written.is_decided for written in cluster.oracle.intents[-1].written)
 
@@ -76,17 +86,20 @@ def test_a_large_delete_takes_effect_at_once_and_is_finished_by_others_if_its_re
     assert other.keys() == []
 
 
-def test_an_update_during_a_large_delete_comes_before_it_or_after_it(cluster):
-    client, other = filled(cluster, "set_field", "map"), cluster.client("r2")
-    for pause in (0.0, 0.003, 0.006, 0.02):
-        deleting = client.spawn(client.plans.delete("k", if_match=client.get("k").context))
-        cluster.run(pause)
-        stored = other.update("k", lambda held: {**held, "m000": held.get("m000", "none") + "!"}, default={}).value
-        cluster.run_until(lambda: deleting.done, "the delete")  # noqa: B023
+def test_an_update_during_a_large_delete_comes_after_it(cluster):
+    client, proposer = filled(cluster, "set_field", "map"), proposer_of(cluster)
+    context, deleting = client.get("k").context, []
 
-        assert other.get("k", fresh=True).value == stored
-        assert (stored == {"m000": "none!"}) == (deleting.error is None)
-        filled(cluster, "set_field")
+    def change(held):
+        if not deleting:
+            deleting.append(client.spawn(client.plans.delete("k", if_match=context)))
+            wait_until_examined(cluster, proposer)
+        return {**held, "m000": held.get("m000", "none") + "!"}
+
+    cluster.client(proposer.name).update("k", change, default={})
+
+    assert deleting[0].finish().committed
+    assert client.get("k", fresh=True).value == {"m000": "none!"}
 
 
 def test_a_write_that_a_large_delete_did_not_see_survives_it(cluster):
@@ -129,19 +142,22 @@ def test_a_replica_that_has_a_later_value_and_not_the_end_of_the_undo_shows_no_o
     assert cluster.client("r3").get("k").value == {"m149": "new"}
 
 
-def test_updates_wait_for_a_large_undo_and_none_is_lost(cluster):
-    client, other = filled(cluster, "set_field", "map"), cluster.client("r2")
+def test_an_update_waits_for_a_large_undo_and_is_not_lost(cluster):
+    client, proposer = filled(cluster, "set_field", "map"), proposer_of(cluster)
+    updating = cluster.client(proposer.name)
 
-    def counting():
-        for _ in range(6):
-            yield from other.plans.update("k", lambda held: {**held, "m000": held["m000"] + "!"})
+    def change(held):
+        if not undoing:  # now, so that the write comes when its field has been looked at
+            undoing.append(client.spawn(client.plans.unshard("k")))
+            wait_until_examined(cluster, proposer)
+        return {**held, "m000": "new"}
 
-    updating = other.spawn(counting())
-    cluster.run(0.3)
-    client.unshard("k")
-    updating.finish()
+    undoing = []
+    updating.update("k", change)
+    undoing[0].finish()
 
-    assert other.get("k", fresh=True).value == {name: name for name in NAMES} | {"m000": "m000!!!!!!"}
+    assert updating.last_intent.written[0].slot_id == kinds.REGISTER
+    assert updating.get("k", fresh=True).value == {name: name for name in NAMES} | {"m000": "new"}
 
 
 def test_the_other_requests_on_a_large_key_go_in_steps(cluster):
@@ -163,10 +179,9 @@ def test_the_other_requests_on_a_large_key_go_in_steps(cluster):
 
 def test_a_member_that_arrives_while_a_large_delete_is_checked_survives_it(cluster):
     client = filled(cluster, "set_field")
-    proposer = next(each for each in cluster if each.node._proposer.term)
+    proposer = proposer_of(cluster)
     deleting = client.spawn(client.plans.delete("k", if_match=client.get("k").context))
-    cluster.run_until(lambda: proposer.node._rulings._desk and proposer.node._rulings._desk.locks, "it", every=0.0002)
-    cluster.run(0.004)
+    wait_until_examined(cluster, proposer)
     cluster.client(proposer.name).set_field("k", "a", "late", w=1)
     deleting.finish()
 

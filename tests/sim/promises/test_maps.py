@@ -85,18 +85,37 @@ def test_one_write_that_would_add_more_entries_than_a_step_may_is_refused(simula
 
 
 @pytest.mark.parametrize(("kind", "value"), [("log", [1]), ("map", {"a": 1})])
-def test_a_patch_is_refused_once_the_key_is_a_register_again(simulate, kind, value):
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_a_patch_is_refused_once_the_key_is_a_register_again(simulate, kind, value, is_deleted):
     cluster = simulate(3)
     client, other = cluster.client("r1"), cluster.client("r2")
-    client.put("k", value)
     client.shard("k", kind)
+    client.append("k", 1) if kind == "log" else client.set_field("k", "a", 1)
     cluster.converge()
 
     def add_one(held):
         if client.get("k").sharded:
-            other.unshard("k", w="all")
+            if is_deleted:  # then the register is as absent as it was
+                other.delete("k")
+            other.unshard("k")
             cluster.converge()
         return [*held, 2] if kind == "log" else {**held, "b": 2}
 
-    client.update("k", add_one)
-    assert client.get("k").siblings == [add_one(value)]
+    client.update("k", add_one, default=type(value)([0] if kind == "log" else {"z": 0}))
+    assert client.get("k").siblings == [add_one(([0] if kind == "log" else {"z": 0}) if is_deleted else value)]
+
+
+def test_a_patch_is_refused_if_the_base_under_its_field_has_changed(simulate):
+    cluster = simulate(3)
+    client, other = cluster.client("r1"), cluster.client("r2")
+    client.put("k", {"n": 1})
+    client.shard("k", "map")
+
+    def step(held):
+        if held["n"] == 1:
+            other.unshard("k")
+            other.update("k", lambda _: {"n": 10})
+            other.shard("k", "map")
+        return {"n": held["n"] + 1}
+
+    assert client.update("k", step).value == {"n": 11}
