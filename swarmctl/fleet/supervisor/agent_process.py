@@ -1,9 +1,10 @@
-"""The life of one local agent: start it once its replica listens, restart it with backoff, stop it with grace."""
+"""One local agent's processes: starts, signals and reaps them, and tells `lifecycle.py` what came of it."""
 
 from __future__ import annotations
 
 import ctypes
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -11,9 +12,9 @@ import time
 from contextlib import suppress
 
 from swarmctl.fleet.supervisor.agent_log import append_lines
-from swarmctl.fleet.supervisor.backoff import CRASH_LOOP, STEADY_SECONDS, delay_after
 from swarmctl.fleet.supervisor.folders import ServerFolders
 from swarmctl.fleet.supervisor.launch import AgentLaunch
+from swarmctl.fleet.supervisor.lifecycle import Ending, Instant, Life
 from swarmctl.fleet.supervisor.process_spec import MaskedLines, link_build
 from swarmctl.replica.server_files import AgentReport
 
@@ -28,16 +29,14 @@ class AgentProcess:
         self._folders = folders
         self._child: subprocess.Popen[bytes] | None = None
         self._lines = MaskedLines(launch.spec)
-        self._changed_at, self._since = time.monotonic(), time.time()
-        self._start_at = 0.0
-        self._kill_at: float | None = None
-        self._crashes = self._streak = 0
-        self._last_exit: str | None = None
-        self._proven = self._finished = self._dismissed = False
+        self._life = Life(since=time.time())
+        self._started_at = self._kill_at = 0.0
+        self._seen_running = 0.0
+        """For how many seconds. Not up to when its end is noticed, or an early crash could pass its probation."""
 
     @property
     def gone(self) -> bool:
-        return self._dismissed and self._child is None
+        return self._life.state in ("stopping", "stopped") and self._child is None
 
     @property
     def output(self) -> int | None:
@@ -50,54 +49,32 @@ class AgentProcess:
         return paths | {"SWARMCTL_SOCKET": str(self._folders.socket(binding.replica))} if binding else paths
 
     def report(self) -> AgentReport:
-        if self._dismissed or self._finished:
-            state = "stopping" if self._dismissed else "finished"
-        elif self._streak >= CRASH_LOOP:
-            state = "crash-loop"
-        elif self._child:
-            state = "running"
-        else:
-            state = "restarting" if time.monotonic() < self._start_at else "waiting"
-        pid = self._child.pid if self._child else None
-        fingerprint, build = self.launch.fingerprint, self.launch.group.source
-        return AgentReport(fingerprint, state, pid, self._since, self._crashes, self._last_exit, self._proven, build)
+        return self._life.report(self.launch.spec, self._child.pid if self._child else None, self._seen_running)
 
     def dismiss(self) -> None:
-        if self._child and not self._dismissed:
+        if self._child and self._life.state != "stopping":
             self._log("INFO", f"stopping: SIGTERM, and {self.launch.group.grace:g} s to finish")
             self._kill_at = time.monotonic() + self.launch.group.grace
             _signal_group(self._child.pid, signal.SIGTERM)
-        self._dismissed = True
+        self._life = self._life.step("told to stop", _now())
 
     def advance(self) -> None:
-        now, child = time.monotonic(), self._child
+        now, child = _now(), self._child
         if child is None:
-            if (
-                not self._dismissed
-                and not self._finished
-                and now >= self._start_at
-                and self.launch.spec.replica_listens()
-            ):
+            if now.monotonic >= self._life.not_before:
+                self._life = self._life.step("backoff over", now)
+            if self._life.state == "waiting" and self.launch.spec.replica_listens():
                 self._start()
-        elif self._kill_at is not None:
-            # A shell dies of SIGTERM at once, while the program that it started is still finishing.
-            if child.poll() is not None and not _signal_group(child.pid, 0):
-                self._reap(child)
-                self._log("INFO", "stopped")
-            elif now >= self._kill_at:
-                self._reap(child)
-                self._log("WARNING", "killed, because its grace period ran out")
-        elif (status := child.poll()) is not None:
-            self._reap(child)
-            if status == 0:
-                self._finished = self._proven = True
-                self._log("INFO", "finished")
-            else:
-                self._crash(f"exit status {status}" if status > 0 else f"killed by signal {-status}")
+            return
+        status, is_stopping = child.poll(), self._life.state == "stopping"
+        # In a stop, a shell dies of SIGTERM at once, while the program that it started is still finishing.
+        if status is not None and not (is_stopping and _signal_group(child.pid, 0)):
+            cause = f"exit status {status}" if status >= 0 else f"killed by signal {-status}"
+            self._end(Ending("failed" if status else "exited 0", self._seen_running, cause))
+        elif is_stopping and now.monotonic >= self._kill_at:
+            self._end(Ending("grace ran out", self._seen_running))
         else:
-            self._proven |= now - self._changed_at >= self.launch.group.probation
-            if now - self._changed_at >= STEADY_SECONDS:
-                self._streak = 0
+            self._seen_running = now.monotonic - self._started_at
 
     def copy_output(self) -> bool:
         """Log what has come. Returns whether there may be more."""
@@ -113,7 +90,6 @@ class AgentProcess:
         return bool(chunk)
 
     def _start(self) -> None:
-        self._changed_at, self._since = time.monotonic(), time.time()
         command, folder = self.launch.group.command, str(self._folders.working_folder(self.launch.name))
         try:
             link_build(str(self._folders.builds / self.launch.group.build), folder)
@@ -128,10 +104,11 @@ class AgentProcess:
                 preexec_fn=_end_with_parent,
             )
         except OSError as error:
-            self._crash(f"can't start {error.filename or command[0]}: {error.strerror}")
+            self._end(Ending("failed", 0.0, f"can't start {error.filename or command[0]}: {error.strerror}"))
             return
         if self.output is not None:
             os.set_blocking(self.output, False)
+        self._life, self._started_at = self._life.step("started", _now()), time.monotonic()
         self._log("INFO", f"started, pid {self._child.pid}")
 
     def _reap(self, child: subprocess.Popen[bytes]) -> None:
@@ -145,15 +122,14 @@ class AgentProcess:
         self._log_output(b"")
         if child.stdout:
             child.stdout.close()
-        self._child, self._since = None, time.time()
+        self._child = None
 
-    def _crash(self, cause: str) -> None:
-        self._crashes += 1
-        self._streak += 1
-        self._last_exit = cause
-        delay = delay_after(self._streak)
-        self._start_at = time.monotonic() + delay
-        self._log("ERROR", f"{cause}; starting again in {delay:.1f} s")
+    def _end(self, ending: Ending) -> None:
+        if self._child:
+            self._reap(self._child)
+        self._life, line = self._life.end(ending, _now(), random.random())
+        self._seen_running = 0.0
+        self._log(*line)
 
     def _log_output(self, chunk: bytes) -> None:
         if lines := self._lines.feed(chunk):
@@ -161,6 +137,10 @@ class AgentProcess:
 
     def _log(self, level: str, text: str) -> None:
         append_lines(self._folders.agent_log(self.launch.name), level, [text])
+
+
+def _now() -> Instant:
+    return Instant(time.time(), time.monotonic())
 
 
 def _signal_group(group: int, number: int) -> bool:

@@ -6,3 +6,4 @@ systemd starts, confines, restarts and stops the agents. Nothing here stays betw
 ERROR, WARNING, INFO, OUT = 3, 4, 5, 6
 """The journal's priorities, which stand for the levels of an agent's log."""
 LEVELS = {ERROR: "ERROR", WARNING: "WARNING", INFO: "INFO", OUT: "OUT"}
+PRIORITIES = {level: priority for priority, level in LEVELS.items()}

@@ -1,40 +1,35 @@
-"""How an agent has fared under its present launch. Root keeps it, so the agent has no say in it.
+"""Drives `lifecycle.py` for an agent that systemd runs, through files. Root keeps them, so the agent has no say.
 
-Its unit writes the `pid` file when the program starts, and runs this module when it has ended.
+No process of ours waits on the agent, so each event leaves a file, and whoever wants the state replays them:
+
+- `past` is the `Life` as of the last end. The unit runs this module after each, which writes it.
+- `pid` is written by the unit when the program starts, and its time says when.
+- `stopping` is made by the helper before it stops the unit.
+- `cause` is made by the disk guard before it kills the agent.
 """
 
 from __future__ import annotations
 
 import json
 import os
+import random
 import signal
 import subprocess
 import sys
 import time
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
-from swarmctl.fleet.supervisor.backoff import CRASH_LOOP, STEADY_SECONDS, delay_after
-from swarmctl.fleet.supervisor.confined import ERROR, INFO, WARNING
+from swarmctl.fleet.supervisor.confined import PRIORITIES
 from swarmctl.fleet.supervisor.folders import replace_file
+from swarmctl.fleet.supervisor.lifecycle import Ending, Instant, Life
 from swarmctl.fleet.supervisor.process_spec import ProcessSpec
-from swarmctl.model.frozen import frozen
 from swarmctl.model.records import decode_as
 from swarmctl.replica.server_files import AgentReport
 
-
-@frozen
-class Past:
-    state: str = "waiting"
-    """What it is while no program runs."""
-    since: float = 0.0
-    crashes: int = 0
-    streak: int = 0
-    last_exit: str | None = None
-    longest_run: float = 0.0
-    not_before: float = 0.0
-    """Of the next start, by the monotonic clock."""
+_RESTART_SECONDS = 5.0
+"""From the end of a backoff to the next start. An agent that takes longer is waiting for its replica."""
 
 
 class AgentHistory:
@@ -42,20 +37,19 @@ class AgentHistory:
         self._folder = folder
 
     def report(self, spec: ProcessSpec) -> AgentReport:
-        # In this order, and written in the other, so that a crash is never missed between the two.
+        # Read in this order, and written in the other, so that a crash is never missed between the two.
         pid, started = self._running()
-        past = self._past()
-        pid = pid if started > past.since and os.path.exists(f"/proc/{pid}") else None
-        run = time.time() - started if pid else 0.0
-        if past.streak >= CRASH_LOOP and run < STEADY_SECONDS:
-            state = "crash-loop"
-        elif pid:
-            state = "stopping" if (self._folder / "stopping").exists() else "running"
-        else:
-            state = "waiting" if past.state == "restarting" and time.monotonic() > past.not_before + 5 else past.state
-        proven = past.state == "finished" or max(run, past.longest_run) >= spec.probation
-        since = started if pid else past.since
-        return AgentReport(spec.fingerprint, state, pid, since, past.crashes, past.last_exit, proven, spec.source)
+        life, now = self.past(), Instant(time.time(), time.monotonic())
+        if pid is None or started <= life.since or not os.path.exists(f"/proc/{pid}"):
+            is_overdue = now.monotonic > life.not_before + _RESTART_SECONDS
+            return (life.step("backoff over", now) if is_overdue else life).report(spec, None, 0.0)
+        life = life.step("started", now._replace(wall=started))
+        life = life.step("told to stop", now) if (self._folder / "stopping").exists() else life
+        return life.report(spec, pid, now.wall - started)
+
+    def note_stop(self) -> None:
+        if self._folder.is_dir():
+            (self._folder / "stopping").touch()
 
     def blame(self, cause: str) -> None:
         """Say why the agent is about to be killed."""
@@ -71,25 +65,22 @@ class AgentHistory:
     def record_end(self, result: str, code: str, status: str, was_stopped: bool) -> tuple[int, str]:
         """Takes what systemd tells ExecStopPost. Returns a line for the log, with its priority."""
         pid, started = self._running()
-        past, run = self._past(), time.time() - started if pid else 0.0
-        past = replace(past, since=time.time(), longest_run=max(past.longest_run, run))
-        if was_stopped:
-            past = replace(past, state="stopped", streak=0, not_before=0.0)
-            line = (WARNING, "killed, because its grace period ran out") if result == "timeout" else (INFO, "stopped")
+        life, now = self.past(), Instant(time.time(), time.monotonic())
+        seconds = now.wall - started if pid else 0.0
+        if was_stopped and result == "timeout":
+            ending = Ending("grace ran out", seconds)
         elif (code, status) == ("exited", "0"):
-            past, line = replace(past, state="finished", streak=0, not_before=0.0), (INFO, "finished")
+            ending = Ending("exited 0", seconds)
         else:
-            cause, streak = self._cause(result, code, status), 1 + (past.streak if run < STEADY_SECONDS else 0)
-            delay = delay_after(streak)
-            past = replace(past, state="restarting", crashes=past.crashes + 1, streak=streak, last_exit=cause)
-            past = replace(past, not_before=time.monotonic() + delay)
-            line = ERROR, f"{cause}; starting again in {delay:.1f} s"
+            ending = Ending("failed", seconds, self._cause(result, code, status))
+        life = life.step("told to stop", now) if was_stopped else life
+        life, (level, line) = life.end(ending, now, random.random())
         self._folder.mkdir(parents=True, exist_ok=True)
-        replace_file(self._folder / "past", json.dumps(asdict(past)), durable=False)
-        replace_file(self._folder / "environment", f"SWARMCTL_NOT_BEFORE={past.not_before}\n", durable=False)
+        replace_file(self._folder / "past", json.dumps(asdict(life)), durable=False)
+        replace_file(self._folder / "environment", f"SWARMCTL_NOT_BEFORE={life.not_before}\n", durable=False)
         for name in ("pid", "cause"):
             (self._folder / name).unlink(missing_ok=True)
-        return line
+        return PRIORITIES[level], line
 
     def _cause(self, result: str, code: str, status: str) -> str:
         if cause := self.blamed_for():
@@ -107,11 +98,11 @@ class AgentHistory:
         except (OSError, ValueError):
             return None, 0.0
 
-    def _past(self) -> Past:
+    def past(self) -> Life:
         try:
-            return decode_as(Past, json.loads((self._folder / "past").read_text()))
+            return decode_as(Life, json.loads((self._folder / "past").read_text()))
         except (OSError, ValueError):
-            return Past()
+            return Life()
 
 
 def _is_being_stopped(unit: str) -> bool:
