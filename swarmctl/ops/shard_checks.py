@@ -6,7 +6,7 @@ from dataclasses import replace
 from swarmctl.contention.findings import WEEK
 from swarmctl.contention.live.advice import objection
 from swarmctl.fleet.access import SwarmAccess
-from swarmctl.fleet.hosts.host import Site
+from swarmctl.fleet.hosts.site import Site
 from swarmctl.fleet.inventory.records import Inventory
 from swarmctl.fleet.observe.config_snapshot import take_snapshot
 from swarmctl.model.config import SwarmConfig

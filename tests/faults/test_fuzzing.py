@@ -2,15 +2,18 @@
 
 import itertools
 import os
+from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import is_dataclass
-from typing import get_args
+from typing import get_args, get_origin
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from swarmctl.fleet.remote.helper import calls
+from swarmctl.fleet.machine.machine import Machine
+from swarmctl.fleet.remote.helper.lock import LockHolder
+from swarmctl.fleet.remote.helper.wire import HelperCall, HelperReply, types_of
 from swarmctl.model.config import Member, Quorum, SwarmConfig
 from swarmctl.model.context import seal, unseal
 from swarmctl.model.errors import ProtocolError, SwarmError
@@ -94,10 +97,11 @@ def test_a_record_with_an_edge_value_in_any_place_is_refused_or_can_be_sent_on(d
             assert pack(decode(unpack(once))) == once
 
 
-@pytest.mark.parametrize("call", calls.Call.__subclasses__(), ids=lambda call: call.__name__)
-def test_a_call_to_the_helper_or_its_result_with_an_edge_value_is_malformed_or_whole(call):
+@pytest.mark.parametrize("method", sorted(Machine.__abstractmethods__ - {"as_swarm_user"} | {"agent_report"}))
+def test_a_call_to_the_helper_or_its_result_with_an_edge_value_is_malformed_or_whole(method):
     """They are only decoded, never made."""
-    for kind in (call, get_args(call.__orig_bases__[0])[0], calls.Request, calls.Reply):
+    for kind in (*types_of(getattr(Machine, method)).values(), LockHolder, HelperCall, HelperReply):
+        kind = get_args(kind)[0] if get_origin(kind) in (Iterator, Generator) else kind
         sent = unpack(pack(example(kind)))
         decode_as(kind, sent)
         for raw in with_each_edge(sent):

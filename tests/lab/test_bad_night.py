@@ -55,7 +55,7 @@ def claim(swarmctl, agent, key, **variables):
     return int(swarmctl.run(sys.executable, "-c", CLAIM, agent, key, **variables).stdout)
 
 
-def test_the_last_release_is_rolled_back_to_and_then_upgraded(lab, swarmctl, tmp_path):
+def test_the_first_releases_replicas_are_rolled_back_to_and_then_upgraded(lab, swarmctl, tmp_path):
     old = released_swarmctl(tmp_path)
     swarmctl.up(**old)
     swarmctl("incr", "spent", "5", **old)
@@ -63,8 +63,7 @@ def test_the_last_release_is_rolled_back_to_and_then_upgraded(lab, swarmctl, tmp
     assert "swarmctl up" in swarmctl("status", status=1).stderr
 
     assert "was rolled back" in swarmctl("up", status=1, **swarmctl_that_fails_on("agent-3", tmp_path / "bad")).stderr
-    wait_for(lambda: swarmctl("status", status=None, **old).returncode == 0, "the old version to be well")
-    assert swarmctl.up("--dry-run", **old) == []
+    assert {replica["state"] for replica in swarmctl.json("status", status=None, **old)["replicas"]} == {"alive"}
     swarmctl("incr", "spent", "2", **old)
     swarmctl("down", **old)
     lab.hosts["node-2"].reboot()

@@ -38,6 +38,7 @@ def test_agents_become_confined_and_the_secret_that_they_read_is_replaced(lab, t
     assert wait_for(lambda: host.sh(f"cat {agents}/home/seen || :"), "the agent's first line") == seen
 
     assert "rolled back" in swarmctl("up", status=1, **swarmctl_that_fails_on("agent-1", tmp_path / "bad")).stderr
+    swarmctl.up(**old)
     wait_for(lambda: host.sh(f"cat {agents}/home/seen").splitlines() == [seen] * 2, "the old agent to run again")
 
     swarmctl.up()
@@ -70,3 +71,6 @@ def test_confined_agents_are_rolled_back_to_and_then_get_the_new_client(lab, tmp
     swarmctl.run(sys.executable, "-c", upgrading.CHECK, stored)
     wait_for(lambda: swarmctl.json("get", "runs")["value"] == VERSION, "the agent to import the new client")
     assert swarmctl.up() == []
+    assert "(rolled back)" in swarmctl("audit").stdout
+    owners = lab.hosts["node-1"].sh("cd /var/lib/swarmctl/second; stat -c %U _audit.log agent-1/* | sort -u")
+    assert owners == "swarmctl-second", "what root does in the data folder, it does as the swarm's user"

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from swarmctl.cli.terminal import output
-from swarmctl.fleet.hosts.host import Trust
+from swarmctl.fleet.hosts.site import Trust
 
 AcceptHostKeysOption = Annotated[
     bool, typer.Option("--accept-host-keys", help="Pin unknown SSH host keys without asking.")

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 
 from swarmctl.fleet.hosts.home import pinned_keys
-from swarmctl.fleet.hosts.host import Site, Trust
+from swarmctl.fleet.hosts.site import Site, Trust
 from swarmctl.fleet.inventory.records import Inventory
 from swarmctl.fleet.local.site import LocalSite
 

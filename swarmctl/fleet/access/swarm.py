@@ -13,10 +13,11 @@ from swarmctl.client.transport.endpoint import Endpoint
 from swarmctl.fleet.access.sites import open_site
 from swarmctl.fleet.hosts import audit
 from swarmctl.fleet.hosts.concurrency import attempt_each, on_each
-from swarmctl.fleet.hosts.host import Site
 from swarmctl.fleet.hosts.replicas import Answers, Replicas, T
+from swarmctl.fleet.hosts.site import Site
 from swarmctl.fleet.inventory.records import Inventory
 from swarmctl.fleet.inventory.spelling import suggest
+from swarmctl.fleet.machine.machine import Machine
 from swarmctl.fleet.observe.agent_states import AgentState, agent_states
 from swarmctl.fleet.observe.config_snapshot import ConfigSnapshot, take_snapshot
 from swarmctl.fleet.observe.deployment import CUT_FILE, names_text
@@ -96,7 +97,9 @@ class SwarmAccess(Replicas):
     async def set_cut(self, servers: Iterable[str]) -> None:
         """Cut these servers off from the rest; none heals. A replica that is stopped reads it when it starts."""
         text = names_text(servers)
-        await on_each(self._snapshot.files, lambda server: self.hosts[server].write_files({CUT_FILE: text}))
+        await on_each(
+            self._snapshot.files, lambda server: self.hosts[server].call(Machine.write_files, {CUT_FILE: text})
+        )
         await self.ask_all(lambda admin: admin.reload())
         await self.refresh()
 

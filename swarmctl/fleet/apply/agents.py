@@ -13,6 +13,8 @@ from swarmctl.fleet.apply.rollout import RolledBack, going_back
 from swarmctl.fleet.hosts.change import Progress
 from swarmctl.fleet.hosts.concurrency import on_each
 from swarmctl.fleet.hosts.host import Host
+from swarmctl.fleet.machine import builds
+from swarmctl.fleet.machine.machine import Machine
 from swarmctl.fleet.plan.steps import AgentActions, AgentRollout, Build
 from swarmctl.fleet.supervisor.launch import Launch
 from swarmctl.model.errors import SwarmError
@@ -30,13 +32,14 @@ async def build(hosts: Mapping[str, Host], step: Build, progress: Progress) -> N
         host, request = hosts[server], step.requests[server]
         if packages := request.setup.group.packages:
             progress(server, "installing the agents' packages")
-            await host.agents.install_packages(packages)
-        if await host.agents.whole_builds([request.setup.group.build]):
+            await host.call(Machine.install_packages, packages)
+        if await host.call(builds.whole, [request.setup.group.build]):
             return
         progress(server, "uploading the agents' source")
-        async with aclosing(host.agents.build(request, archive())) as lines:
-            async for line in lines:
-                progress(server, f"setup: {line}")
+        async with aclosing(host.stream(builds.build, request, archive())) as output:
+            async for lines in output:
+                for line in lines:
+                    progress(server, f"setup: {line}")
         progress(server, "has the agents' source")
 
     await on_each(step.requests, build_on)
@@ -99,12 +102,12 @@ async def _act(host: Host, actions: AgentActions, progress: Progress) -> dict[st
     grace = max((launch.grace for launch in (actions.former, actions.launch) if launch), default=0.0)
     if actions.launch is None or actions.former_release:
         progress(host.server.name, "stopping agents")
-        await host.agents.stop(grace)
-    await host.write_files({LAUNCH_FILE: actions.launch.to_json() if actions.launch else None})
+        await host.call(Machine.stop_agents, grace)
+    await host.call(Machine.write_files, {LAUNCH_FILE: actions.launch.to_json() if actions.launch else None})
     if actions.launch is None or not actions.supervised:
         return {}
     progress(host.server.name, "starting agents" if actions.watched else "stopping agents")
-    await host.agents.start()
+    await host.call(Machine.start_agents)
     crashes = await _settle(host, actions.launch, actions.watched, grace)
     if crashes:
         return await _with_last_words(host, crashes)
@@ -123,13 +126,13 @@ async def _go_back(host: Host, actions: AgentActions, progress: Progress) -> Lau
     launch = actions.former if same_program == actions.launch and not actions.former_release else same_program
     active = (await host.observe()).release
     if actions.former_release:
-        await host.activate_release(actions.former_release)
+        await host.call(Machine.activate_release, actions.former_release)
     try:
         back = AgentActions(launch, actions.launch, former_release=actions.former_release)
         await _act(host, back, lambda server, activity: None)
     finally:
         if actions.former_release and active:
-            await host.activate_release(active)
+            await host.call(Machine.activate_release, active)
     return launch
 
 
@@ -139,7 +142,7 @@ async def _settle(host: Host, launch: Launch, watched: tuple[str, ...], grace: f
     deadline = time.monotonic() + grace + probation + PATIENCE
     fingerprints = {agent: launch.fingerprint(agent) for agent in launch.bindings}
     while True:
-        whole = await host.agents.report()
+        whole = await host.call(Machine.agent_report)
         reports = whole.agents if whole else {}
         current = {agent: report for agent, report in reports.items() if report.fingerprint == fingerprints.get(agent)}
         unproven = [agent for agent in watched if agent not in current or not current[agent].proven]
@@ -159,8 +162,8 @@ async def _with_last_words(host: Host, crashes: Mapping[str, AgentReport]) -> di
     """One agent's are enough: the others most likely run the same program."""
     described = {agent: f"crashed: {report.last_exit}." for agent, report in crashes.items()}
     first = next(iter(crashes))
-    async with aclosing(host.agents.logs([first], 200, follow=False)) as log:
-        entries = [line.split(" ", 2)[1:] async for _, line in log]
+    async with aclosing(host.stream(Machine.agent_logs, [first], 200, follow=False)) as log:
+        entries = [line.split(" ", 2)[1:] async for batch in log for _, line in batch]
     output: list[str] = []
     last_words: list[str] = []
     for level, text in (entry for entry in entries if len(entry) == 2):

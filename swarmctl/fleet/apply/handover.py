@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from swarmctl.fleet.apply.rollout import roll_out
-from swarmctl.fleet.apply.switch import tend_stores
 from swarmctl.fleet.hosts.change import Progress
 from swarmctl.fleet.hosts.concurrency import on_each
 from swarmctl.fleet.hosts.host import Host
 from swarmctl.fleet.hosts.replicas import Replicas
+from swarmctl.fleet.machine import stores
+from swarmctl.fleet.machine.machine import Machine
 from swarmctl.fleet.observe.deployment import HOLD_FILE
 from swarmctl.fleet.plan.steps import ExpectedState, Handover, MoveAgents, Salvage
 from swarmctl.model.errors import SwarmError
@@ -72,9 +73,9 @@ async def salvage(hosts: Mapping[str, Host], step: Salvage, progress: Progress) 
             if page.life != first.life or (await heir.status()).pid != before.pid:
                 raise SwarmError(f"A replica restarted while {name} was being salvaged. Run `swarmctl up` again.")
             await heir.call_patiently(Load((), first.vector))
-    await host.stop_replicas(names)
-    await tend_stores(host, "rejoin")
-    await host.write_files({HOLD_FILE: None})
+    await host.call(Machine.stop_replicas, names)
+    await host.call(stores.forget_removal)
+    await host.call(Machine.write_files, {HOLD_FILE: None})
 
 
 async def undrain(hosts: Mapping[str, Host], expected: ExpectedState) -> None:

@@ -12,6 +12,7 @@ from swarmctl.fleet.hosts.change import Progress
 from swarmctl.fleet.hosts.concurrency import on_each
 from swarmctl.fleet.hosts.host import Host
 from swarmctl.fleet.hosts.replicas import Answers, Replicas
+from swarmctl.fleet.machine.machine import Machine
 from swarmctl.fleet.plan.steps import ExpectedState
 from swarmctl.model.errors import SwarmError
 from swarmctl.model.status import ReplicaStatus
@@ -170,6 +171,6 @@ async def _check_alive(
     dead += [name for name, server in silent.items() if not facts[server].replicas.get(name)]
     if dead:
         server = replicas.member(dead[0]).server
-        async with aclosing(replicas.hosts[server].replica_logs(dead[:1], 3, follow=False)) as log:
-            last_lines = [line async for _, line in log]
+        async with aclosing(replicas.hosts[server].stream(Machine.replica_logs, dead[:1], 3, follow=False)) as log:
+            last_lines = [line async for batch in log for _, line in batch]
         raise SwarmError("\n  ".join([f"{dead[0]} on {server} ended soon after it started.", *last_lines]))

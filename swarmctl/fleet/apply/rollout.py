@@ -12,6 +12,7 @@ from swarmctl.fleet.hosts.change import Progress
 from swarmctl.fleet.hosts.concurrency import attempt_each, on_each
 from swarmctl.fleet.hosts.host import Host
 from swarmctl.fleet.hosts.replicas import Replicas
+from swarmctl.fleet.machine.machine import Machine
 from swarmctl.fleet.plan.steps import Rollout, Wave
 from swarmctl.model.errors import AccessDenied, SwarmError, Unavailable
 
@@ -61,17 +62,17 @@ async def _run_wave(hosts: Mapping[str, Host], wave: Wave, progress: Progress) -
         actions, host = planned[server], hosts[server]
         if actions.stop:
             progress(server, "stopping replicas")
-            await host.stop_replicas(actions.stop)
+            await host.call(Machine.stop_replicas, actions.stop)
         if actions.files:
             progress(server, "writing the configuration")
-            await host.write_files(actions.files)
+            await host.call(Machine.write_files, actions.files)
         if actions.release:
-            await host.activate_release(actions.release)
+            await host.call(Machine.activate_release, actions.release)
 
     async def start(server: str) -> None:
         if names := [name for name in started if expected.config.by_name[name].server == server]:
             progress(server, "starting replicas")
-            await hosts[server].start_replicas(names)
+            await hosts[server].call(Machine.start_replicas, names)
 
     started = [name for actions in planned.values() for name in actions.start]
     reloaded = [
@@ -107,5 +108,7 @@ async def _reload(replicas: Replicas, names: Sequence[str]) -> list[str]:
     for name, failure in failures.items():
         if not isinstance(failure, AccessDenied):
             raise SwarmError(f"{name} did not take its new configuration: {failure} Try `swarmctl restart {name}`.")
-    await on_each(failures, lambda name: replicas.hosts[replicas.member(name).server].stop_replicas([name]))
+    await on_each(
+        failures, lambda name: replicas.hosts[replicas.member(name).server].call(Machine.stop_replicas, [name])
+    )
     return list(failures)

@@ -12,7 +12,10 @@ from swarmctl.fleet.apply.rollout import RolledBack, roll_out
 from swarmctl.fleet.apply.switch import commit, halt, switch
 from swarmctl.fleet.hosts.change import Progress
 from swarmctl.fleet.hosts.concurrency import attempt_each, on_each
-from swarmctl.fleet.hosts.host import Host, Site
+from swarmctl.fleet.hosts.host import Host
+from swarmctl.fleet.hosts.site import Site
+from swarmctl.fleet.machine import builds
+from swarmctl.fleet.machine.machine import Machine
 from swarmctl.fleet.observe.deployment import ROSTER_FILE
 from swarmctl.fleet.observe.survey import FleetSurvey
 from swarmctl.fleet.plan import steps
@@ -31,7 +34,7 @@ async def apply_plan(site: Site, survey: FleetSurvey, plan: steps.Plan, progress
         for index, step in enumerate(plan.steps):
             if isinstance(step, delicate) and not marked:
                 marked = True
-                await on_each(hosts, lambda name: hosts[name].write_files({UNFINISHED_FILE: ""}))
+                await on_each(hosts, lambda name: hosts[name].call(Machine.write_files, {UNFINISHED_FILE: ""}))
             crashed |= await _run_step(site, hosts, plan, step, progress)
             if marked and not any(isinstance(later, delicate) for later in plan.steps[index + 1 :]):
                 marked = False
@@ -86,7 +89,7 @@ async def _unmark(hosts: Mapping[str, Host], survey: FleetSurvey, plan: steps.Pl
     """A mark that an earlier command left stays until what it stands for has been seen to."""
     seen_to = any(isinstance(step, steps.Undrain) for step in plan.steps[: done + 1])
     ours = [name for name in hosts if seen_to or UNFINISHED_FILE not in survey.facts[name].files]
-    await attempt_each(ours, lambda name: hosts[name].write_files({UNFINISHED_FILE: None}))
+    await attempt_each(ours, lambda name: hosts[name].call(Machine.write_files, {UNFINISHED_FILE: None}))
 
 
 async def _run_step(
@@ -103,7 +106,7 @@ async def _run_step(
             if again.changes:
                 await site.provision(again, progress)
         case steps.WriteConfigFiles(servers, files):
-            await on_each(servers, lambda name: hosts[name].write_files(files))
+            await on_each(servers, lambda name: hosts[name].call(Machine.write_files, files))
         case steps.Halt():
             await halt(hosts, step, progress)
         case steps.Switch():
@@ -127,19 +130,19 @@ async def _run_step(
         case steps.MoveAgents():
             await move_agents(hosts, step, progress)
         case steps.Erase(replicas):
-            await on_each(replicas, lambda name: hosts[name].erase_replicas(replicas[name]))
+            await on_each(replicas, lambda name: hosts[name].call(Machine.erase_replicas, replicas[name]))
         case steps.PurgeServers(servers, roster):
             for server in servers:
                 progress(server, "removing the swarm's files")
             await on_each(servers, lambda name: hosts.pop(name).purge())
-            await on_each(hosts, lambda name: hosts[name].write_files({ROSTER_FILE: roster}))
+            await on_each(hosts, lambda name: hosts[name].call(Machine.write_files, {ROSTER_FILE: roster}))
         case steps.Build():
             await build(hosts, step, progress)
         case steps.AgentRollout():
             return await roll_out_agents(hosts, step, progress)
-        case steps.Prune(releases, builds):
-            await on_each(releases, lambda name: hosts[name].prune_releases(releases[name]))
-            await on_each(builds, lambda name: hosts[name].agents.prune(builds[name]))
+        case steps.Prune(releases, kept):
+            await on_each(releases, lambda name: hosts[name].call(Machine.prune_releases, releases[name]))
+            await on_each(kept, lambda name: hosts[name].call(builds.prune, kept[name]))
         case _:
             assert_never(step)
     return {}

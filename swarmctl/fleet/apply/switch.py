@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Literal
+from collections.abc import Mapping
 
 from swarmctl.fleet.apply.health import await_health
 from swarmctl.fleet.apply.rollout import going_back
@@ -11,6 +10,8 @@ from swarmctl.fleet.hosts.change import Progress
 from swarmctl.fleet.hosts.concurrency import on_each
 from swarmctl.fleet.hosts.host import Host
 from swarmctl.fleet.hosts.replicas import Replicas
+from swarmctl.fleet.machine import stores
+from swarmctl.fleet.machine.machine import Machine
 from swarmctl.fleet.observe.deployment import HOLD_FILE
 from swarmctl.fleet.plan.steps import CommitSwitch, Halt, Switch
 from swarmctl.model.errors import SwarmError
@@ -19,57 +20,53 @@ SLOWEST_MIGRATION = 2e6
 """Bytes a second."""
 
 
-async def tend_stores(
-    host: Host, action: Literal["measure", "save", "put-back", "discard", "rejoin"], names: Sequence[str] = ()
-) -> list[str]:
-    return await host.run_module("swarmctl.fleet.machine.stores", action, *names)
-
-
 async def halt(hosts: Mapping[str, Host], step: Halt, progress: Progress) -> None:
     """Agents first, on every server, so that they can still write while they finish."""
     for server in step.replicas:
         progress(server, "stopping agents and replicas")
-    await on_each(step.graces, lambda server: hosts[server].agents.stop(step.graces[server]))
-    await on_each(step.replicas, lambda server: hosts[server].stop_replicas(step.replicas[server]))
+    await on_each(step.graces, lambda server: hosts[server].call(Machine.stop_agents, step.graces[server]))
+    await on_each(step.replicas, lambda server: hosts[server].call(Machine.stop_replicas, step.replicas[server]))
 
 
 async def switch(hosts: Mapping[str, Host], step: Switch, progress: Progress) -> None:
     servers = step.servers
     begun = {server for server in servers if servers[server].has_begun}
-    sizes = await on_each(servers, lambda server: tend_stores(hosts[server], "measure", servers[server].start))
+    sizes = await on_each(servers, lambda server: hosts[server].call(stores.measure, servers[server].start))
 
     async def save(server: str) -> None:
         progress(server, "copying the stores")
         if server in begun:
-            await tend_stores(hosts[server], "put-back", step.halt.replicas[server])
-        await tend_stores(hosts[server], "save", servers[server].start)
+            await hosts[server].call(stores.put_back, step.halt.replicas[server])
+        await hosts[server].call(stores.save, servers[server].start)
         begun.add(server)
-        await hosts[server].activate_release(step.release)
+        await hosts[server].call(Machine.activate_release, step.release)
 
     async def start(server: str) -> None:
         progress(server, "starting replicas, which take no write until all are well")
-        await hosts[server].start_replicas(servers[server].start)
+        await hosts[server].call(Machine.start_replicas, servers[server].start)
 
     async def go_back(server: str) -> None:
         progress(server, "rolling back: putting the stores back")
-        await hosts[server].stop_replicas(step.halt.replicas[server])
+        await hosts[server].call(Machine.stop_replicas, step.halt.replicas[server])
         # Any other copy is from an attempt after which the old version went on.
-        await tend_stores(hosts[server], "put-back" if server in begun else "discard", step.halt.replicas[server])
-        await hosts[server].activate_release(servers[server].rollback_point.release)
+        await hosts[server].call(stores.put_back if server in begun else stores.discard, step.halt.replicas[server])
+        await hosts[server].call(Machine.activate_release, servers[server].rollback_point.release)
         # Not sooner, since it keeps the way back; and not later, or the former version would start held.
-        await hosts[server].write_files({HOLD_FILE: None})
+        await hosts[server].call(Machine.write_files, {HOLD_FILE: None})
         progress(server, "rolling back: starting the former version")
-        await hosts[server].start_replicas(servers[server].rollback_point.replicas)
+        await hosts[server].call(Machine.start_replicas, servers[server].rollback_point.replicas)
         if servers[server].rollback_point.agents:
-            await hosts[server].agents.start()
+            await hosts[server].call(Machine.resume_agents)
 
     try:
-        await on_each(servers, lambda server: hosts[server].write_files(servers[server].files))
+        await on_each(servers, lambda server: hosts[server].call(Machine.write_files, servers[server].files))
         await halt(hosts, step.halt, progress)
         await on_each(servers, save)
         await on_each(servers, start)
-        await _check(hosts, step, max(int(size[0]) for size in sizes.values()) / SLOWEST_MIGRATION, progress)
+        await _check(hosts, step, max(sizes.values()) / SLOWEST_MIGRATION, progress)
     except SwarmError as failure:
+        if any(not servers[server].rollback_point.agents for server in step.halt.graces):
+            failure.args = (f"{failure}\nThe agents are stopped. `swarmctl up` of the former version starts them.",)
         with going_back(f"swarmctl {step.release} failed", failure):
             await on_each(servers, go_back)
 
@@ -93,5 +90,5 @@ async def _damage_in(replicas: Replicas, name: str) -> int:
 
 async def commit(hosts: Mapping[str, Host], step: CommitSwitch, progress: Progress) -> None:
     progress(None, "every server is well, so the upgrade is final")
-    await on_each(step.replicas, lambda server: hosts[server].write_files({HOLD_FILE: ""}))
-    await on_each(step.replicas, lambda server: tend_stores(hosts[server], "discard", step.replicas[server]))
+    await on_each(step.replicas, lambda server: hosts[server].call(Machine.write_files, {HOLD_FILE: ""}))
+    await on_each(step.replicas, lambda server: hosts[server].call(stores.discard, step.replicas[server]))

@@ -8,6 +8,7 @@ from hashlib import blake2b
 from importlib.util import find_spec
 from pathlib import Path
 
+from swarmctl.fleet.migrations import UNNAMED_FORMATS
 from swarmctl.model.errors import SwarmError
 from swarmctl.model.release import FRAME_FORMAT, STORE_FORMAT, VERSION
 
@@ -20,7 +21,7 @@ _SERVER_SIDE = ("api", "client", "fleet/supervisor", "langgraph", "model", "prot
 
 def server_side_files() -> dict[str, Path]:
     """By their path within a release, such as "swarmctl/model/slot.py"."""
-    names = ["__init__.py", "fleet/__init__.py", "fleet/machine/__init__.py", "fleet/machine/stores.py"]
+    names = ["__init__.py", "fleet/__init__.py"]
     for folder in _SERVER_SIDE:
         for parent, folders, files in os.walk(PACKAGE / folder):
             folders[:] = [name for name in folders if name != "__pycache__"]
@@ -47,9 +48,9 @@ def release_id() -> str:
 
 
 def formats_of(release: str) -> tuple[int, int]:
-    """Of frames and of stores. The first releases, whose formats are 1, have none in their names."""
+    """Of frames and of stores."""
     found = re.search(r"-f([0-9]+)\.([0-9]+)$", release)
-    return (int(found[1]), int(found[2])) if found else (1, 1)
+    return (int(found[1]), int(found[2])) if found else UNNAMED_FORMATS
 
 
 def copy_release(folder: Path) -> None:

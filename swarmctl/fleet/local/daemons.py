@@ -4,6 +4,7 @@ import asyncio
 import fcntl
 import os
 import signal
+import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -29,6 +30,11 @@ def holder_of(lock: Path) -> int | None:
 
 
 async def stop_holders(locks: Iterable[Path], grace: float) -> None:
+    await asyncio.to_thread(end_holders, locks, grace, threading.Event())
+
+
+def end_holders(locks: Iterable[Path], grace: float, abandoned: threading.Event) -> None:
+    """SIGTERM, and SIGKILL after `grace` seconds. It blocks until they are gone, or the wait is `abandoned`."""
     holders = {lock: pid for lock in locks if (pid := holder_of(lock))}
     # SIGCONT, because a suspended process would sit on its SIGTERM.
     for signals, patience in (((signal.SIGTERM, signal.SIGCONT), grace), ((signal.SIGKILL,), 10.0)):
@@ -38,7 +44,8 @@ async def stop_holders(locks: Iterable[Path], grace: float) -> None:
                     os.kill(pid, number)
         deadline = time.monotonic() + patience
         while holders and time.monotonic() < deadline:
-            await asyncio.sleep(0.02)
+            if abandoned.wait(0.02):
+                return  # and they keep the rest of their grace
             holders = {lock: pid for lock, pid in holders.items() if holder_of(lock) == pid}
     if holders:
         raise SwarmError(f"Process {min(holders.values())} outlives SIGKILL. It may be stuck on a failing disk.")

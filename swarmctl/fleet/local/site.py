@@ -12,9 +12,11 @@ from functools import cached_property
 from swarmctl.fleet.hosts.change import Progress
 from swarmctl.fleet.hosts.code import release_id
 from swarmctl.fleet.hosts.home import state_home
-from swarmctl.fleet.hosts.host import AbsentServers, Locked, Provisioning
+from swarmctl.fleet.hosts.host import Locked
+from swarmctl.fleet.hosts.site import AbsentServers, Provisioning
 from swarmctl.fleet.inventory.records import MAX_AGENTS, Inventory, Server
 from swarmctl.fleet.local.host import LocalHost
+from swarmctl.fleet.local.machine import LocalMachine
 from swarmctl.fleet.local.ports import LOOPBACK, candidate_ports, reserve_ports
 from swarmctl.fleet.machine.facts import Facts
 
@@ -44,7 +46,9 @@ class LocalSite:
 
     def host(self, server: Server) -> LocalHost:
         if server.name not in self._hosts:
-            self._hosts[server.name] = LocalHost(server, self.folder, self._runtime, self._take_lock)
+            self._hosts[server.name] = LocalHost(
+                server, LocalMachine(server.name, self.folder, self._runtime), self._take_lock
+            )
         return self._hosts[server.name]
 
     def plan_provisioning(
@@ -59,6 +63,8 @@ class LocalSite:
         return []
 
     async def close(self) -> None:
+        for host in self._hosts.values():
+            host.close()
         self._reservations.close()
         if self._lock is None:
             return

@@ -1,16 +1,17 @@
 """Copies of stopped stores, which are the way back from an upgrade that migrates them.
 
-It runs on a server as the swarm's user: `python -m swarmctl.fleet.machine.stores FOLDERS ACTION REPLICA...`.
-Each action can be cut short and repeated.
+A folder named `before-upgrade` is always a whole copy: it is made, and deleted, under another name. So each of these
+can be cut short and repeated, and the store or its copy is whole at every instant.
 """
 
-import argparse
 import os
 import shutil
-import sys
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from swarmctl.fleet.machine.calls import CallFailed
+from swarmctl.fleet.machine.machine import Machine
 from swarmctl.model.removal import REMOVED_MARK
 from swarmctl.replica.fsync import full_fsync
 
@@ -19,20 +20,55 @@ _DATABASES = [f"{name}.sqlite3{suffix}" for name in ("store", "contention") for 
 _SPARE_BYTES = 16 << 20
 
 
-def measure(data: Path, homes: list[Path]) -> int:
+def measure(machine: Machine, names: Sequence[str]) -> int:
     """The size of the stores. A copy takes as much again, and so may the migration's journal."""
-    size = sum(_size(home) for home in homes)
-    needed, free = 2 * size + _SPARE_BYTES, shutil.disk_usage(data).free + sum(_size(home / _COPY) for home in homes)
-    if free < needed:
-        sys.exit(
+    with _in_data_folder(machine) as data:
+        size = sum(_size(data / name) for name in names)
+        free = shutil.disk_usage(data).free + sum(_size(data / name / _COPY) for name in names)
+    if free < (needed := 2 * size + _SPARE_BYTES):
+        raise CallFailed(
             f"The upgrade keeps a copy of each store, and needs {needed >> 20:,} MiB in {data}, where {free >> 20:,} "
             "are free. Free some space, then run `swarmctl up` again."
         )
     return size
 
 
-def save(home: Path, witness: Path) -> None:
-    discard(home)
+def save(machine: Machine, names: Sequence[str]) -> None:
+    with _in_data_folder(machine) as data:
+        for name in names:
+            _save(data / name, machine.folders.witness(name))
+
+
+def put_back(machine: Machine, names: Sequence[str]) -> None:
+    with _in_data_folder(machine) as data:
+        for name in names:
+            _put_back(data / name, machine.folders.witness(name))
+
+
+def discard(machine: Machine, names: Sequence[str]) -> None:
+    with _in_data_folder(machine) as data:
+        for name in names:
+            _discard(data / name)
+
+
+def forget_removal(machine: Machine) -> None:
+    """For a server that was told of its removal, and is joining again."""
+    with _in_data_folder(machine) as data:
+        (data / REMOVED_MARK).unlink(missing_ok=True)
+
+
+@contextmanager
+def _in_data_folder(machine: Machine) -> Iterator[Path]:
+    try:
+        with machine.as_swarm_user():
+            yield machine.folders.data
+    except OSError as error:
+        path = error.filename or machine.folders.data
+        raise CallFailed(f"Can't write {path}: {error.strerror}. Free some space, or mend the disk.") from None
+
+
+def _save(home: Path, witness: Path) -> None:
+    _discard(home)
     (draft := home / _DRAFT).mkdir(parents=True)
     for source in (*(home / name for name in _DATABASES), witness):
         if source.exists():
@@ -42,8 +78,11 @@ def save(home: Path, witness: Path) -> None:
     _flush(home)
 
 
-def put_back(home: Path, witness: Path) -> None:
-    """The witness too, or the store would pass for an old copy. It is none: a held replica acknowledges nothing."""
+def _put_back(home: Path, witness: Path) -> None:
+    """The witness goes back too, or the replica would take its store for an outdated copy and start a new actor.
+
+    It is not outdated: since the copy was made the replica has been held, and has acknowledged nothing.
+    """
     if (copy := home / _COPY).is_dir():
         for name in _DATABASES:
             (home / name).unlink(missing_ok=True)
@@ -53,10 +92,10 @@ def put_back(home: Path, witness: Path) -> None:
         witness.unlink(missing_ok=True)
         with suppress(FileNotFoundError):
             shutil.copy(copy / witness.name, witness)
-    discard(home)
+    _discard(home)
 
 
-def discard(home: Path) -> None:
+def _discard(home: Path) -> None:
     shutil.rmtree(home / _DRAFT, ignore_errors=True)
     with suppress(FileNotFoundError):
         (home / _COPY).rename(home / _DRAFT)  # first, so that half a copy is never taken for a whole one
@@ -78,30 +117,3 @@ def _flush(path: Path | str) -> None:
         full_fsync(descriptor)
     finally:
         os.close(descriptor)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m swarmctl.fleet.machine.stores")
-    for folder in ("--config", "--data", "--runtime"):
-        parser.add_argument(folder, type=Path, required=True)
-    parser.add_argument("action", choices=["measure", "save", "put-back", "discard", "rejoin"])
-    parser.add_argument("names", nargs="*")
-    options = parser.parse_args()
-    homes = [options.data / name for name in options.names]
-    try:
-        if options.action == "measure":
-            print(measure(options.data, homes))
-        elif options.action == "rejoin":
-            (options.data / REMOVED_MARK).unlink(missing_ok=True)
-        elif options.action == "discard":
-            for home in homes:
-                discard(home)
-        else:
-            for home in homes:
-                (save if options.action == "save" else put_back)(home, options.runtime / f"{home.name}.witness")
-    except OSError as error:
-        sys.exit(f"Can't write {error.filename or options.data}: {error.strerror}. Free some space, or mend the disk.")
-
-
-if __name__ == "__main__":
-    main()

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import field
 
 from swarmctl.fleet.hosts.concurrency import attempt_each
-from swarmctl.fleet.hosts.host import Host, Site
+from swarmctl.fleet.hosts.host import Host
+from swarmctl.fleet.hosts.site import Site
 from swarmctl.fleet.inventory.records import Inventory, Server
 from swarmctl.fleet.observe.deployment import Files, read_deployment
 from swarmctl.fleet.observe.survey import never_started, unlisted_servers

@@ -6,8 +6,8 @@ import asyncio
 import time
 from collections.abc import Collection
 
-from swarmctl.fleet.hosts.host import Site
 from swarmctl.fleet.hosts.replicas import Replicas
+from swarmctl.fleet.hosts.site import Site
 from swarmctl.fleet.observe.survey import FleetSurvey
 from swarmctl.model.errors import InvalidInput, Unavailable
 

@@ -6,7 +6,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import field
 
 from swarmctl.fleet.hosts.concurrency import attempt_each
-from swarmctl.fleet.hosts.host import Locked, Site
+from swarmctl.fleet.hosts.host import Locked
+from swarmctl.fleet.hosts.site import Site
 from swarmctl.fleet.inventory.records import Inventory, Server
 from swarmctl.fleet.machine.facts import Facts
 from swarmctl.fleet.observe.deployment import IDENTITY_FILE, Deployment, config_in, read_deployment

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from swarmctl.fleet.hosts.host import AgentFaults
 from swarmctl.fleet.inventory.records import Group, Inventory, Server
+from swarmctl.fleet.observe.agent_faults import AgentFaults
 from swarmctl.fleet.observe.agent_states import reports_in
 from swarmctl.fleet.plan.builder import PlanBuilder
 from swarmctl.fleet.plan.steps import AgentActions, AgentRollout, Build
 from swarmctl.fleet.programs.source import Program
-from swarmctl.fleet.supervisor.build import BuildRequest
-from swarmctl.fleet.supervisor.launch import AgentLaunch, GroupLaunch, Launch, ReplicaBinding
+from swarmctl.fleet.supervisor.launch import AgentLaunch, BuildRequest, GroupLaunch, Launch, ReplicaBinding
 from swarmctl.model.config import SwarmConfig
 from swarmctl.model.groups import DEFAULT_GROUP, agent_order, group_of
 from swarmctl.protocol.wire.handshake import http_token

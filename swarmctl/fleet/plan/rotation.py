@@ -9,10 +9,8 @@ from swarmctl.fleet.observe.deployment import SECRET_FILE, secret_text
 from swarmctl.fleet.plan.agents import plan_agent_waves
 from swarmctl.fleet.plan.builder import PlanBuilder
 from swarmctl.fleet.plan.steps import AgentActions, Plan, Rollout, ServerActions, Wave
-from swarmctl.fleet.supervisor.launch import is_from_before_groups
 from swarmctl.model.errors import InvalidInput
 from swarmctl.protocol.wire.handshake import http_token
-from swarmctl.replica.server_files import LAUNCH_FILE
 
 
 def plan_rotation(builder: PlanBuilder, secret: str) -> Plan:
@@ -40,10 +38,7 @@ def plan_rotation(builder: PlanBuilder, secret: str) -> Plan:
 
 
 def replace_exposed_secret(builder: PlanBuilder, secret: str) -> None:
-    """Agents launched before there were groups could read it. They are stopped, and their successors come after."""
-    files = [found.files.get(LAUNCH_FILE) for found in builder.survey.facts.values()]
-    if any(builder.launches.values()) or not any(map(is_from_before_groups, files)):
-        return
+    """While no agent runs. Those that start afterwards get their tokens from the new secret."""
     for name in builder.survey.skipped:
         raise InvalidInput(f"The upgrade has yet to replace the swarm's secret, so {name} can't be skipped.")
     old = builder.secrets

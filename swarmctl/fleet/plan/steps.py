@@ -6,11 +6,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import field, replace
 
 from swarmctl.fleet.hosts.change import PlannedChange
-from swarmctl.fleet.hosts.host import AbsentServers, Provisioning
+from swarmctl.fleet.hosts.site import AbsentServers, Provisioning
 from swarmctl.fleet.observe.deployment import RollbackPoint
 from swarmctl.fleet.programs.source import Program
-from swarmctl.fleet.supervisor.build import BuildRequest
-from swarmctl.fleet.supervisor.launch import Launch
+from swarmctl.fleet.supervisor.launch import BuildRequest, Launch
 from swarmctl.model.config import SwarmConfig
 from swarmctl.model.frozen import frozen
 from swarmctl.model.groups import group_of

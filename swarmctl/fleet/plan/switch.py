@@ -9,13 +9,15 @@ from __future__ import annotations
 from dataclasses import replace
 
 from swarmctl.fleet.hosts.code import formats_of
-from swarmctl.fleet.hosts.host import Provisioning
+from swarmctl.fleet.hosts.site import Provisioning
 from swarmctl.fleet.machine.facts import Facts, RunningProcess
 from swarmctl.fleet.observe.deployment import CONFIG_FILE, HOLD_FILE, SECRET_FILE, RollbackPoint, config_in, secret_text
 from swarmctl.fleet.observe.survey import FleetSurvey
 from swarmctl.fleet.plan.builder import PlanBuilder
-from swarmctl.fleet.plan.steps import CommitSwitch, Install, Provision, Reprovision, ServerSwitch, Switch
+from swarmctl.fleet.plan.steps import CommitSwitch, Install, Provision, ServerSwitch, Switch
+from swarmctl.fleet.supervisor.launch import Launch
 from swarmctl.model.errors import InvalidInput, NewerFormat
+from swarmctl.replica.server_files import LAUNCH_FILE
 
 
 def is_outdated(release: str | None, wanted: str) -> bool:
@@ -40,9 +42,10 @@ def rollback_points(survey: FleetSurvey, release: str) -> dict[str, RollbackPoin
             running = {name for name, process in found.replicas.items() if process} | {
                 *(noted.replicas if noted else ())
             }
-            ways[server] = RollbackPoint(
-                found.release, tuple(sorted(running)), bool(found.supervisor or (noted and noted.agents))
-            )
+            had_agents = bool(found.supervisor or (noted and noted.agents))
+            # Agents whose launch file this version can't read are not ours to start again.
+            can_resume = had_agents and Launch.from_json(found.files.get(LAUNCH_FILE)) is not None
+            ways[server] = RollbackPoint(found.release, tuple(sorted(running)), can_resume)
         elif noted:
             ways[server] = noted
         elif found.release and config_in(found.files):
@@ -51,7 +54,7 @@ def rollback_points(survey: FleetSurvey, release: str) -> dict[str, RollbackPoin
 
 
 def plan_switch(builder: PlanBuilder, release: str, provisioning: Provisioning) -> None:
-    """The provisioning goes here too: what an old version needs as it is must wait until the switch is final."""
+    """First comes all that the running version does not notice: provisioning, and installing the release."""
     survey, ways = builder.survey, rollback_points(builder.survey, release)
     if ways and survey.skipped:
         raise InvalidInput(
@@ -59,7 +62,7 @@ def plan_switch(builder: PlanBuilder, release: str, provisioning: Provisioning) 
             "skipped. Bring it back, or take it out of the inventory, or go on with the version that the swarm runs."
         )
     if provisioning.changes:
-        builder.steps.append(Provision(provisioning.sparing(ways)))
+        builder.steps.append(Provision(provisioning))
     if lacking := tuple(server for server, found in survey.facts.items() if release not in found.releases):
         builder.steps.append(Install(lacking))
     if ways:
@@ -73,8 +76,6 @@ def plan_switch(builder: PlanBuilder, release: str, provisioning: Provisioning) 
         if not ways:
             builder.note(None, "finish", "the upgrade", "it was cut short")
         builder.steps.append(CommitSwitch({server: builder.replicas_on(server) for server in held}))
-    if ways and provisioning.changes:
-        builder.steps.append(Reprovision())
 
 
 def _switch(builder: PlanBuilder, server: str, way: RollbackPoint, release: str) -> ServerSwitch:

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import field, replace
 
-from swarmctl.fleet.hosts.host import AbsentServers, AgentFaults, Provisioning
+from swarmctl.fleet import migrations
+from swarmctl.fleet.hosts.site import AbsentServers, Provisioning
 from swarmctl.fleet.inventory.records import Inventory
+from swarmctl.fleet.observe.agent_faults import AgentFaults
 from swarmctl.fleet.observe.deployment import roster_text
 from swarmctl.fleet.observe.survey import FleetSurvey
 from swarmctl.fleet.plan.agents import AgentPlanner
@@ -27,6 +29,7 @@ from swarmctl.model.config import Member, SwarmConfig
 from swarmctl.model.errors import SwarmError
 from swarmctl.model.frozen import frozen
 from swarmctl.model.removal import Removal
+from swarmctl.replica.server_files import LAUNCH_FILE
 
 
 @frozen
@@ -85,7 +88,10 @@ def plan_up(inventory: Inventory, survey: FleetSurvey, inputs: PlanInputs) -> Pl
     if stores := {s: names for s in survey.servers if (names := (*strays.get(s, ()), *left.get(s, ())))}:
         # Until they stopped, leavers still counted as copies of the others' writes.
         builder.steps += [Handover(builder.expected), Erase(stores)]
-    replace_exposed_secret(builder, inputs.secret)
+    # Once any server has a launch file of today's, the secret has been replaced, and agents may be using the new one.
+    launch_files = (found.files.get(LAUNCH_FILE) for found in survey.facts.values())
+    if not any(builder.launches.values()) and any(map(migrations.agents_could_read_the_secret, launch_files)):
+        replace_exposed_secret(builder, inputs.secret)
     agents.plan_agents(inputs.release)
     if leaving:
         builder.steps += [PurgeServers(leaving, roster_text(inventory.servers)), Reprovision()]

@@ -1,28 +1,27 @@
-"""One server, reached by SSH: the `Host` of `fleet/hosts/host.py`, as calls to the server's helper."""
+"""One server, reached by SSH. Its calls go to the server's helper."""
 
 import asyncio
 import getpass
 import ipaddress
 import secrets
 import socket
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from functools import partial
+from typing import Concatenate
 
 from swarmctl.client.transport.endpoint import Connect
 from swarmctl.fleet.hosts.code import release_id
-from swarmctl.fleet.hosts.host import Locked
+from swarmctl.fleet.hosts.host import Host, Locked, NoPython, P, R
 from swarmctl.fleet.inventory.records import Server
 from swarmctl.fleet.machine.facts import Facts, SystemFacts
-from swarmctl.fleet.remote.agents import RemoteAgents
+from swarmctl.fleet.machine.machine import Machine
 from swarmctl.fleet.remote.connection.helper_client import HelperClient
-from swarmctl.fleet.remote.connection.helper_start import NoPython
 from swarmctl.fleet.remote.connection.login import Login
 from swarmctl.fleet.remote.connection.tunnels import Tunnels
-from swarmctl.fleet.remote.helper import calls
-from swarmctl.fleet.remote.helper.layout import Layout
-from swarmctl.fleet.remote.journal import replica_logs
+from swarmctl.fleet.remote.helper import lock, releases, survey
+from swarmctl.fleet.remote.helper.machine import SystemdMachine
 from swarmctl.fleet.remote.release.bundle import Bundles
 from swarmctl.fleet.remote.ssh.config import resolve
 from swarmctl.model.config import Member
@@ -40,8 +39,8 @@ class SwarmLock:
 
     async def take(self, helper: HelperClient) -> None:
         who = f"{getpass.getuser()}@{socket.gethostname()}"
-        if not self._refusal and (holder := await helper.call(calls.TakeLock(who, self._token))):
-            seconds = await helper.call(calls.ReadClock()) - holder.since if holder.since else 0
+        if not self._refusal and (holder := await helper.call(lock.take, who, self._token)):
+            seconds = await helper.call(survey.read_clock) - holder.since if holder.since else 0
             self._refusal = (
                 f"{holder.who} has been changing this swarm for {seconds:.0f} s. Try again when it has finished. "
                 f"If it never will, run `kill {holder.pid or 'PID'}` on {helper.server}."
@@ -50,13 +49,12 @@ class SwarmLock:
             raise Locked(self._refusal)
 
 
-class RemoteHost:
-    def __init__(self, server: Server, layout: Layout, login: Login, lock: SwarmLock, bundles: Bundles) -> None:
+class RemoteHost(Host):
+    def __init__(self, server: Server, login: Login, lock: SwarmLock, bundles: Bundles) -> None:
         self.server = server
-        self._layout, self._login, self._lock, self._bundles = layout, login, lock, bundles
+        self._login, self._lock, self._bundles = login, lock, bundles
         self._locked_by: HelperClient | None = None
         self._tunnels = Tunnels(self.helper)
-        self.agents = RemoteAgents(layout, self.helper)
         self.lacks_extension = False
         """Its code, as last seen or sent, has only the pure-Python msgpack."""
 
@@ -70,88 +68,48 @@ class RemoteHost:
             raise Unavailable(f"{self.server.name}: The SSH connection was lost. Run the command again.")
         return await self._login.helper()
 
-    async def call(self, call: calls.Call[calls.R]) -> calls.R:
-        return await (await self.helper()).call(call)
+    async def call(self, function: Callable[Concatenate[SystemdMachine, P], R], *args: P.args, **kwargs: P.kwargs) -> R:
+        """Here it may also be any of the helper's own functions."""
+        return await (await self.helper()).call(function, *args, **kwargs)
+
+    async def stream(
+        self, function: Callable[Concatenate[SystemdMachine, P], Iterator[R]], *args: P.args, **kwargs: P.kwargs
+    ) -> AsyncGenerator[R, None]:
+        async with aclosing((await self.helper()).stream(function, *args, **kwargs)) as items:
+            async for item in items:
+                yield item
 
     async def observe(self, *, lock: bool = False) -> Facts:
         try:
             if lock:
                 await self._take_lock()
-            facts = await self.call(calls.Observe(await self._endpoint()))
+            facts = await self.call(Machine.observe)
         except NoPython:
             return Facts(system=SystemFacts(await self._endpoint()))
-        system = facts.system
+        system = replace(facts.system, endpoint=await self._endpoint())
         self.lacks_extension = facts.release is not None and not system.has_extension
         # As after an `up` without a network, or an upgrade of the server's Python.
         if lock and system.platform and facts.release == release_id() and not system.has_extension:
             available = await self._bundles.has_extension(system.platform)
-            return replace(facts, system=replace(system, can_gain_extension=available))
-        return facts
+            system = replace(system, can_gain_extension=available)
+        return replace(facts, system=system)
 
     async def install_python(self) -> None:
         await self._login.helper(install_python=True)
         await self._take_lock()
 
-    async def read_files(self) -> Mapping[str, str]:
-        with suppress(NoPython):
-            return await self.call(calls.ReadFiles())
-        return {}
-
-    async def write_files(self, files: Mapping[str, str | None]) -> None:
-        await self.call(calls.WriteFiles(files))
-
     async def install_release(self) -> None:
         if platform := (await self.observe()).system.platform:
-            await self.call(calls.InstallRelease(release_id(), await self._bundles.archive(platform)))
+            await self.call(releases.install, release_id(), await self._bundles.archive(platform))
             self.lacks_extension = not await self._bundles.has_extension(platform)
-
-    async def activate_release(self, release: str) -> None:
-        await self.call(calls.ActivateRelease(release))
-
-    async def prune_releases(self, keep: frozenset[str]) -> None:
-        await self.call(calls.PruneReleases(keep))
-
-    async def start_replicas(self, names: Sequence[str]) -> None:
-        if names:
-            await self.call(calls.StartReplicas(names))
-
-    async def stop_replicas(self, names: Sequence[str]) -> None:
-        if names:
-            await self.call(calls.StopUnits([self._layout.replica_unit(name) for name in names]))
-
-    async def erase_replicas(self, names: Sequence[str]) -> None:
-        if names:
-            await self.call(calls.EraseReplicas(names))
-
-    async def run_command(self, *arguments: str, stdin: bytes = b"") -> AsyncGenerator[str, None]:
-        helper = await self.helper()
-        stream = await helper.call(calls.RunCommand(arguments, stdin))
-        async with aclosing(helper.lines(stream)) as lines:
-            async for line in lines:
-                yield line
-
-    async def run_module(self, module: str, *arguments: str) -> list[str]:
-        helper = await self.helper()
-        stream = await helper.call(calls.RunModule(release_id(), module, arguments))
-        return [line async for line in helper.lines(stream)]
-
-    def replica_logs(self, names: Sequence[str], lines: int, follow: bool) -> AsyncGenerator[tuple[str, str], None]:
-        return replica_logs(self.helper, self._layout, names, lines, follow)
 
     async def reach(self, member: Member) -> tuple[str, int]:
         await self.helper()
         return await self._tunnels.port_to(member.host, member.port)
 
-    def socket_of(self, member: Member) -> None:
-        return None
-
     async def route_to(self, member: Member) -> Connect:
         await self.helper()
         return partial(self._tunnels.connect, member.host, member.port)
-
-    async def purge(self) -> None:
-        with suppress(NoPython):
-            await self.call(calls.Purge(self.server.name))
 
     async def close(self) -> None:
         await self._tunnels.close()

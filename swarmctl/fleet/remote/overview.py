@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from swarmctl.fleet.hosts.concurrency import attempt_each
-from swarmctl.fleet.hosts.host import AbsentServers
+from swarmctl.fleet.hosts.site import AbsentServers
 from swarmctl.fleet.inventory.records import Inventory, Server
 from swarmctl.fleet.machine.facts import Facts, SystemFacts, WireGuard
 from swarmctl.fleet.observe.deployment import read_deployment

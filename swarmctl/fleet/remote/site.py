@@ -1,4 +1,4 @@
-"""All the servers of one swarm: the `Site` of `fleet/hosts/host.py`."""
+"""All the servers of one swarm: the `Site` of `hosts/site.py`."""
 
 import asyncio
 from collections.abc import Iterable, Mapping
@@ -7,12 +7,12 @@ from swarmctl.fleet.hosts.change import Progress
 from swarmctl.fleet.hosts.code import release_id
 from swarmctl.fleet.hosts.concurrency import attempt_each, on_each
 from swarmctl.fleet.hosts.home import pinned_keys
-from swarmctl.fleet.hosts.host import AbsentServers, Provisioning, Trust
+from swarmctl.fleet.hosts.site import AbsentServers, Provisioning, Trust
 from swarmctl.fleet.inventory.records import Inventory, Server, SshAddress
 from swarmctl.fleet.machine.facts import Facts
 from swarmctl.fleet.remote.connection.dialer import Dialer
 from swarmctl.fleet.remote.connection.login import Login
-from swarmctl.fleet.remote.helper import calls
+from swarmctl.fleet.remote.helper import account, packages, services, wireguard
 from swarmctl.fleet.remote.helper.layout import Layout
 from swarmctl.fleet.remote.host import RemoteHost, SwarmLock
 from swarmctl.fleet.remote.mesh.links import REPLICA_PORTS, link_fault, try_links
@@ -52,7 +52,7 @@ class RemoteSite:
     def host(self, server: Server) -> RemoteHost:
         if (key := (server.name, server.ssh)) not in self._hosts:
             login = Login(server, self._dialer, lambda: is_called_dead(server.name, self._connected()))
-            self._hosts[key] = RemoteHost(server, self.layout, login, self._lock, self._bundles)
+            self._hosts[key] = RemoteHost(server, login, self._lock, self._bundles)
         return self._hosts[key]
 
     def known_servers(self, roster: Mapping[str, Server]) -> Iterable[Server]:
@@ -117,23 +117,23 @@ class RemoteSite:
         host, name, system = self.host(tasks.server), tasks.server.name, tasks.system
         if system.missing_packages:
             progress(name, "installing packages")
-            await host.call(calls.InstallPackages())
+            await host.call(packages.install, ())
         if system.account_faults:
-            await host.call(calls.EstablishAccount())
+            await host.call(account.establish)
         if tasks.units is not None:
             progress(name, "writing systemd units")
-            await host.call(calls.InstallUnits(tasks.units))
+            await host.call(services.install, tasks.units)
         if system.can_gain_extension:
             await host.install_release()
         config = design.config(name, with_peers=False)
-        return system.wireguard.public_key or await host.call(calls.KeepKey(config))
+        return system.wireguard.public_key or await host.call(wireguard.keep_key, config)
 
     async def _join(self, tasks: ServerTasks, design: MeshDesign, progress: Progress) -> None:
         progress(tasks.server.name, "configuring WireGuard")
         restart = bool(tasks.drift and tasks.drift.needs_restart)
-        await self.host(tasks.server).call(calls.ConfigureMesh(design.config(tasks.server.name), restart))
+        await self.host(tasks.server).call(wireguard.configure, design.config(tasks.server.name), restart)
         progress(tasks.server.name, "checking its links")
 
     async def _go_back(self, tasks: ServerTasks, progress: Progress) -> None:
         progress(tasks.server.name, "putting WireGuard back")
-        await self.host(tasks.server).call(calls.ConfigureMesh(tasks.system.wireguard.config or "", restart=True))
+        await self.host(tasks.server).call(wireguard.configure, tasks.system.wireguard.config or "", restart=True)

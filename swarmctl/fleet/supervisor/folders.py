@@ -1,7 +1,6 @@
 """Where one server keeps a swarm's files."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from swarmctl.model.frozen import frozen
@@ -65,18 +64,14 @@ class ServerFolders:
     def socket(self, replica: str) -> Path:
         return self.runtime / f"{replica}.socket"
 
+    def witness(self, replica: str) -> Path:
+        return self.runtime / f"{replica}.witness"
+
     def working_folder(self, agent: str) -> Path:
         return self.private_folders / agent / "work"
 
     def agent_log(self, agent: str) -> Path:
         return self.agents / "logs" / f"{agent}.log"
-
-
-def link_supervisor(release: Path) -> None:
-    """The first releases call this package `onsite`. With a link, they too run under the name that units give."""
-    if (release / "swarmctl/fleet/onsite/__main__.py").exists():
-        with suppress(FileExistsError):
-            (release / "swarmctl/fleet/supervisor").symlink_to("onsite")
 
 
 def replace_file(path: Path, text: str, *, durable: bool = True, mode: int = 0o600) -> None:

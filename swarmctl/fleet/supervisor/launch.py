@@ -82,6 +82,14 @@ class AgentLaunch:
 
 
 @frozen
+class BuildRequest:
+    setup: AgentLaunch
+    """Its command may be empty."""
+    called: str
+    """The inventory's field, for messages."""
+
+
+@frozen
 class Launch:
     server: str
     groups: Mapping[str, GroupLaunch]
@@ -122,18 +130,10 @@ class Launch:
 
     @classmethod
     def from_json(cls, text: str | None) -> Launch | None:
-        """None if it is missing, damaged, or from before agents had groups."""
+        """None if it is missing, or not of this form."""
         try:
             fields = json.loads(text or "")
             launch = decode_as(cls, {**fields, "bindings": fields[AGENTS_KEY]})
         except (ValueError, KeyError, TypeError):
             return None
         return launch if all(group_of(name) in launch.groups for name in launch.bindings) else None
-
-
-def is_from_before_groups(text: str | None) -> bool:
-    """Such a launch file was for one supervisor, which ran the agents as the replicas' own user."""
-    try:
-        return "command" in json.loads(text or "")
-    except (ValueError, TypeError):
-        return False

@@ -1,21 +1,17 @@
 """The backups that the servers have taken by themselves. They can be listed and fetched with every replica down."""
 
-import base64
-import json
 from contextlib import aclosing
 from pathlib import Path
 
 from swarmctl.fleet.access import SwarmAccess
 from swarmctl.fleet.hosts.concurrency import attempt_each
-from swarmctl.fleet.hosts.host import command_lines
+from swarmctl.fleet.machine import kept_files
 from swarmctl.model.errors import InvalidInput, SwarmError
 from swarmctl.model.frozen import frozen
-from swarmctl.model.records import decode_as
 from swarmctl.ops.backup.checking import BackupReport
 from swarmctl.ops.new_file import new_file
 from swarmctl.ops.sync import Step
 from swarmctl.replica.backup.archive import ArchiveReader, check_archive
-from swarmctl.replica.backup.folder import StoredBackup
 
 
 @frozen
@@ -40,12 +36,12 @@ class BackupList:
 async def list_backups(swarm: SwarmAccess) -> BackupList:
     causes = swarm.unreachable_servers
     servers = [server for server in swarm.hosts if server not in causes]
-    listed, failures = await attempt_each(servers, lambda server: command_lines(swarm.hosts[server], "backups"))
+    listed, failures = await attempt_each(servers, lambda server: swarm.hosts[server].call(kept_files.list_backups))
     causes |= {server: str(failure) for server, failure in failures.items()}
     backups = [
         ServerBackup(f"{server}/{each.number}", server, each.path, each.time, each.size_bytes)
-        for server, lines in listed.items()
-        for each in (decode_as(StoredBackup, json.loads(line)) for line in lines)
+        for server, stored in listed.items()
+        for each in stored
     ]
     return BackupList(sorted(backups, key=lambda each: each.time), bool(swarm.config.backups), list(causes), causes)
 
@@ -58,9 +54,9 @@ async def fetch_backup(swarm: SwarmAccess, name: str | None, path: Path, overwri
         raise InvalidInput("\n  ".join([lacking, *listing.causes.values()]))
     chosen = matching[-1]
     with new_file(path, overwrite=overwrite) as draft:
-        async with aclosing(swarm.hosts[chosen.server].run_command("send-backup", Path(chosen.path).name)) as lines:
-            async for line in lines:
-                draft.write(base64.b64decode(line))
+        async with aclosing(swarm.hosts[chosen.server].stream(kept_files.read_backup, chosen.path)) as pieces:
+            async for piece in pieces:
+                draft.write(piece)
                 step(f"Fetching {chosen.name} ({draft.tell() / chosen.size_bytes:.0%})")
         try:
             manifest = await check_archive(ArchiveReader(draft, chosen.name), step)

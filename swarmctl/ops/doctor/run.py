@@ -4,7 +4,7 @@ import platform
 import shutil
 
 from swarmctl.fleet.hosts.home import state_home
-from swarmctl.fleet.hosts.host import Trust
+from swarmctl.fleet.hosts.site import Trust
 from swarmctl.fleet.inventory import Inventory
 from swarmctl.model.frozen import frozen
 from swarmctl.ops.doctor.checks import ORDER, Check, check_disk

@@ -5,11 +5,11 @@ import time
 from collections.abc import Iterator
 
 from swarmctl.fleet.hosts.concurrency import on_each
-from swarmctl.fleet.hosts.host import Trust
+from swarmctl.fleet.hosts.site import Trust
 from swarmctl.fleet.inventory import Inventory
 from swarmctl.fleet.machine.facts import SystemFacts
 from swarmctl.fleet.remote.connection.helper_start import NoRoot, OldPython
-from swarmctl.fleet.remote.helper import calls
+from swarmctl.fleet.remote.helper import probes, releases, survey
 from swarmctl.fleet.remote.helper.layout import Layout
 from swarmctl.fleet.remote.host import RemoteHost
 from swarmctl.fleet.remote.mesh.links import link_fault, try_links
@@ -75,7 +75,7 @@ def _surveyed(server: str, system: SystemFacts, overview: Overview, layout: Layo
 async def _read_clock(host: RemoteHost) -> ClockComparison:
     readings = []
     for _ in range(3):
-        before, theirs, after = time.time(), await host.call(calls.ReadClock()), time.time()
+        before, theirs, after = time.time(), await host.call(survey.read_clock), time.time()
         readings.append(ClockComparison(theirs - (before + after) / 2, (after - before) / 2))
     return min(readings, key=lambda reading: reading.error)
 
@@ -89,7 +89,7 @@ async def _try_port(hosts: dict[str, RemoteHost], overview: Overview) -> list[Ch
         if not peers:
             return Check("udp-port", name, "ok", f"{port} is free")
         try:
-            heard = await hosts[name].call(calls.TryDatagrams(port, greetings[name], peers, TRIAL_SECONDS))
+            heard = await hosts[name].call(probes.exchange_datagrams, port, greetings[name], peers, TRIAL_SECONDS)
         except SwarmError as error:
             detail = f"It could not be tried: {str(error).removeprefix(f'{name}: ')}."
             return Check("udp-port", name, "failed", detail, "Check the servers' endpoints in the inventory.")
@@ -123,7 +123,7 @@ async def _try_links(hosts: dict[str, RemoteHost], overview: Overview, layout: L
 
 
 async def _try_msgpack(host: RemoteHost) -> Check:
-    if await host.call(calls.CanImport("msgpack._cmsgpack")):
+    if await host.call(releases.loads, "msgpack._cmsgpack"):
         return Check("msgpack", host.server.name, "ok", "C extension")
     cure = "Run `swarmctl up`, then `swarmctl restart`, from a machine on which pip reaches a package index."
     return Check("msgpack", host.server.name, "warning", "It runs as pure Python, which is much slower.", cure)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import asyncio
 import re
 from collections import Counter
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import aclosing
 from datetime import datetime
-from functools import partial
 
 from swarmctl.fleet.access import SwarmAccess
+from swarmctl.fleet.hosts.host import Host
+from swarmctl.fleet.machine.machine import LogEntry, Machine
 from swarmctl.model.errors import InvalidInput, SwarmError
 from swarmctl.model.frozen import frozen
 from swarmctl.ops.targets import Selection
@@ -47,7 +48,9 @@ class LogLine:
 class _Feed:
     server: str
     source: str
-    open: Callable[[int, bool], AsyncGenerator[tuple[str, str], None]]
+    host: Host
+    read: Callable[[Machine, Sequence[str], int, bool], Iterator[list[LogEntry]]]
+    names: Sequence[str]
 
 
 class LogReader:
@@ -73,9 +76,9 @@ class LogReader:
                     lost(server, swarm.unreachable_servers.get(server, f"{server} is not in the inventory."))
                 continue
             if replicas:
-                self._feeds.append(_Feed(server, "replica", partial(swarm.hosts[server].replica_logs, replicas)))
+                self._feeds.append(_Feed(server, "replica", swarm.hosts[server], Machine.replica_logs, replicas))
             if agents and swarm.launches_agents:
-                self._feeds.append(_Feed(server, "agent", partial(swarm.hosts[server].agents.logs, agents)))
+                self._feeds.append(_Feed(server, "agent", swarm.hosts[server], Machine.agent_logs, agents))
 
     async def last(self, count: int) -> list[LogLine]:
 
@@ -142,12 +145,13 @@ class LogReader:
     async def _lines(self, feed: _Feed, count: int, follow: bool) -> AsyncGenerator[LogLine, None]:
         heads: dict[str, tuple[str, str]] = {}
         try:
-            async with aclosing(feed.open(count, follow)) as pairs:
-                async for name, text in pairs:
-                    if stamped := _STAMPED.fullmatch(text):
-                        heads[name], text = (stamped[1], stamped[2]), stamped[3]
-                    stamp, level = heads.get(name, ("", ""))
-                    yield LogLine(stamp, feed.server, name, feed.source, level, text)
+            async with aclosing(feed.host.stream(feed.read, feed.names, count, follow)) as batches:
+                async for batch in batches:
+                    for name, text in batch:
+                        if stamped := _STAMPED.fullmatch(text):
+                            heads[name], text = (stamped[1], stamped[2]), stamped[3]
+                        stamp, level = heads.get(name, ("", ""))
+                        yield LogLine(stamp, feed.server, name, feed.source, level, text)
         except (SwarmError, OSError) as failure:
             self._lost(feed.server, str(failure))
 

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager, suppress
 from swarmctl.fleet.apply.rollout import RolledBack
 from swarmctl.fleet.hosts import audit
 from swarmctl.fleet.hosts.change import PlannedChange
-from swarmctl.fleet.hosts.host import Site
+from swarmctl.fleet.hosts.site import Site
 from swarmctl.fleet.inventory.records import Server
 from swarmctl.model.errors import InvalidInput, SwarmError
 

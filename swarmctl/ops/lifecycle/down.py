@@ -11,6 +11,7 @@ from swarmctl.fleet.hosts.concurrency import on_each
 from swarmctl.fleet.hosts.host import Host
 from swarmctl.fleet.inventory.records import MAX_GRACE, Inventory
 from swarmctl.fleet.machine.facts import Facts
+from swarmctl.fleet.machine.machine import Machine
 from swarmctl.fleet.observe.agent_states import reports_in
 from swarmctl.fleet.observe.survey import FleetSurvey, take_survey
 from swarmctl.fleet.supervisor.launch import Launch
@@ -80,10 +81,11 @@ async def _stop_agents(host: Host, facts: Facts, progress: Progress) -> None:
     launch = Launch.from_json(facts.files.get(LAUNCH_FILE))
     if LAUNCH_FILE in facts.files or facts.supervisor:
         progress(host.server.name, "stopping agents")
-        await host.agents.stop(launch.grace if launch else MAX_GRACE)
+        await host.call(Machine.stop_agents, launch.grace if launch else MAX_GRACE)
 
 
 async def _stop_replicas(host: Host, facts: Facts, progress: Progress) -> None:
     # Also those that don't run just now: systemd may be about to start them again.
     progress(host.server.name, "stopping replicas")
-    await host.stop_replicas(sorted(facts.replicas))
+    if facts.replicas:
+        await host.call(Machine.stop_replicas, sorted(facts.replicas))

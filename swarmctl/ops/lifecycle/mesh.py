@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from swarmctl.fleet.hosts import audit
 from swarmctl.fleet.hosts.change import Progress, quietly
 from swarmctl.fleet.hosts.concurrency import on_each
-from swarmctl.fleet.hosts.host import AbsentServers
+from swarmctl.fleet.hosts.site import AbsentServers
 from swarmctl.fleet.inventory import Inventory
 from swarmctl.fleet.machine.facts import Peer, SystemFacts
-from swarmctl.fleet.remote.helper.calls import ConfigureMesh
+from swarmctl.fleet.remote.helper import wireguard
 from swarmctl.fleet.remote.host import RemoteHost
 from swarmctl.fleet.remote.mesh.plan import (
     MeshDesign,
@@ -140,8 +140,10 @@ async def rotate_keys(inventory: Inventory, only: list[str], progress: Progress 
 
 async def _rotate(server: str, hosts: Mapping[str, RemoteHost], design: MeshDesign) -> MeshDesign:
     # The owner goes first: told before it, its peers would lose a handshake and wait five seconds.
-    rotated = design.with_keys({server: await hosts[server].call(ConfigureMesh(design.config(server), fresh_key=True))})
-    await on_each(hosts.keys() - {server}, lambda peer: hosts[peer].call(ConfigureMesh(rotated.config(peer))))
+    rotated = design.with_keys(
+        {server: await hosts[server].call(wireguard.configure, design.config(server), fresh_key=True)}
+    )
+    await on_each(hosts.keys() - {server}, lambda peer: hosts[peer].call(wireguard.configure, rotated.config(peer)))
     return rotated
 
 

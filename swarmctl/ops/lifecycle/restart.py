@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from swarmctl.fleet.access.sites import open_site
 from swarmctl.fleet.apply.run import apply_plan
 from swarmctl.fleet.hosts.change import PlannedChange, Progress, quietly
-from swarmctl.fleet.hosts.host import Site
 from swarmctl.fleet.hosts.replicas import Replicas
+from swarmctl.fleet.hosts.site import Site
 from swarmctl.fleet.inventory.records import Inventory
 from swarmctl.fleet.observe.survey import FleetSurvey, never_started, take_survey
 from swarmctl.fleet.plan.builder import PlanBuilder

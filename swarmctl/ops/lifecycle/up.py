@@ -10,7 +10,7 @@ from swarmctl.fleet.access.sites import open_site
 from swarmctl.fleet.apply.health import glance
 from swarmctl.fleet.apply.run import apply_plan
 from swarmctl.fleet.hosts.change import PlannedChange, Progress, quietly
-from swarmctl.fleet.hosts.host import AbsentServers, Site, Trust
+from swarmctl.fleet.hosts.site import AbsentServers, Site, Trust
 from swarmctl.fleet.inventory.records import Inventory
 from swarmctl.fleet.inventory.spelling import suggest
 from swarmctl.fleet.observe.agent_faults import find_agent_faults

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from swarmctl.fleet.hosts.code import formats_of
-from swarmctl.fleet.hosts.host import Provisioning
+from swarmctl.fleet.hosts.site import Provisioning
 from swarmctl.fleet.inventory.document import parse_document
 from swarmctl.fleet.inventory.reader import inventory_from
 from swarmctl.fleet.inventory.records import Server

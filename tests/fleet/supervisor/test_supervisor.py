@@ -1,6 +1,5 @@
 """The real supervisor with real agents. A bare socket is all that it needs of a replica."""
 
-import asyncio
 import re
 import socket
 import subprocess
@@ -9,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from swarmctl.fleet.local.agents import LocalAgents
+from swarmctl.fleet.local.machine import kill_leftovers
 from swarmctl.fleet.supervisor.folders import ServerFolders, replace_file
 from swarmctl.fleet.supervisor.launch import GroupLaunch, Launch, ReplicaBinding
 from swarmctl.replica.server_files import LAUNCH_FILE, SupervisorReport
@@ -114,7 +113,8 @@ def test_a_supervisor_that_was_killed_leaves_no_second_copy_of_an_agent(server, 
     server.process.kill()
     server.process.wait()
     wait_for(lambda: not is_running(leader), "the agent to end with its supervisor")
-    asyncio.run(LocalAgents(None, server.folders, lambda: asyncio.to_thread(server.run, script)).start())
+    kill_leftovers(server.folders)
+    server.run(script)
     server.reaches("running")
     wait_for(lambda: not is_running(child), "the leftover to end")
 

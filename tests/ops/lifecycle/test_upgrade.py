@@ -70,6 +70,9 @@ def test_a_running_swarm_is_rolled_back_whole_and_then_upgraded(swarm, old, tmp_
         .rsplit("its store is ")[-1]
         .startswith("as it left")
     )
+    if former == {1}:  # 0.1's agents are not this version's to start
+        assert "The agents are stopped. `swarmctl up` of the former version" in complaint
+        assert {change["action"] for change in swarm.json("up", env=old)["changes"]} == {"start"}
     wait_for(lambda: swarm.cli("status", env=old, status=None).status == 0, "the old version to be well")
     assert swarm.json("up", env=old)["changes"] == []
     swarm.cli("put", "later", "1", env=old)

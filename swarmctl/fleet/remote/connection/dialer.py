@@ -4,7 +4,7 @@ import asyncio
 import os
 from pathlib import Path
 
-from swarmctl.fleet.hosts.host import Trust
+from swarmctl.fleet.hosts.site import Trust
 from swarmctl.fleet.inventory.records import Server
 from swarmctl.fleet.remote.connection.helper_client import HelperClient
 from swarmctl.fleet.remote.connection.helper_start import start_helper

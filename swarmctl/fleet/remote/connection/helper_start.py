@@ -5,6 +5,7 @@ import contextlib
 import io
 import marshal
 import os
+import re
 import shlex
 import struct
 import sys
@@ -17,6 +18,7 @@ from pathlib import Path
 import asyncssh
 
 from swarmctl.fleet.hosts.code import PACKAGE
+from swarmctl.fleet.hosts.host import NoPython
 from swarmctl.fleet.remote.helper.layout import PYTHON
 from swarmctl.fleet.remote.ssh.connection import Greeted
 from swarmctl.model.errors import AccessDenied, SwarmError, Unavailable
@@ -24,16 +26,8 @@ from swarmctl.model.errors import AccessDenied, SwarmError, Unavailable
 PASSWORD_VARIABLE = "SWARMCTL_SUDO_PASSWORD"
 OLDEST_PYTHON = (3, 10)
 START_SECONDS, INSTALL_SECONDS = 30, 600
-SHARED = (
-    "fleet/machine/disk.py",
-    "fleet/machine/facts.py",
-    "fleet/supervisor/folders.py",
-    "model/frozen.py",
-    "model/records.py",
-    "replica/fsync.py",
-    "replica/server_files.py",
-)
-"""What the helper imports from outside its folder."""
+_CALLED_PACKAGES = ("fleet/machine", "fleet/remote/helper")
+"""Any function in these can be called. What they import goes with them."""
 
 # Split by quotes in the commands, so that a shell or sudo that repeats a command does not seem to have run it.
 _GREETING, _PROMPT = b"helper-python ", b"helper-password"
@@ -42,7 +36,7 @@ _INSTALL_PYTHON = (
     "export DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1; { apt-get -qq update; "
     "apt-get -qq -o DPkg::Lock::Timeout=300 install --yes --no-remove --no-install-recommends python3; } <&- >&2; "
 )
-_IF_PYTHON = f'[ -x {PYTHON} ] || {{ echo helper-"python" 0.0; exit; }}; exec {PYTHON} -I -S -c "$@"'
+_IF_PYTHON = f'[ -x {PYTHON} ] || {{ echo helper-"python" 0.0; exit; }}; exec {PYTHON} -I -S -X utf8 -c "$@"'
 LOADER = (
     'import gc, os, sys; gc.set_threshold(50_000); print("helper-" "python %d.%d" % sys.version_info[:2], flush=True); '
     'given = sys.stdin.buffer; code = os.memfd_create("helper"); os.write(code, given.read(int(given.readline()))); '
@@ -53,12 +47,8 @@ _UNCHECKED_PYC = MAGIC_NUMBER + struct.pack("<I8x", 1)
 """The header that PEP 552 gives to bytecode which is not compared with its source."""
 
 
-class NoPython(SwarmError):
-    """`up` can mend this."""
-
-
 class OldPython(SwarmError):
-    """`up` can't."""
+    """Unlike a missing one, `up` can't mend this."""
 
 
 class NoRoot(AccessDenied):
@@ -121,16 +111,30 @@ async def start_helper(
 @cache
 def helper_code(compiled: bool) -> bytes:
     """As `LOADER` reads it. Compiling it is a quarter of the helper's start, and needless on a Python like ours."""
-    paths = [path.relative_to(PACKAGE) for path in PACKAGE.glob("fleet/remote/helper/[!_]*.py")] + [*map(Path, SHARED)]
+    paths = [path.relative_to(PACKAGE) for path in _helper_modules()]
     with zipfile.ZipFile(archive := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as files:
-        for package in {parent for path in paths for parent in path.parents}:
-            files.writestr(str("swarmctl" / package / "__init__.py"), "")
+        # The other packages' own files are left empty, since they import far more than the helper needs.
+        for blank in {parent / "__init__.py" for path in paths for parent in path.parents}.difference(paths):
+            files.writestr(f"swarmctl/{blank}", "")
         for path in paths:
-            files.writestr(f"swarmctl/{path}", (PACKAGE / path).read_bytes())
             if compiled:
                 code = SourceFileLoader(path.stem, str(PACKAGE / path)).get_code(path.stem)
                 files.writestr(f"swarmctl/{path}c", _UNCHECKED_PYC + marshal.dumps(code))
+            else:
+                files.writestr(f"swarmctl/{path}", (PACKAGE / path).read_bytes())
     return b"%d\n%s" % (archive.tell(), archive.getvalue())
+
+
+def _helper_modules() -> list[Path]:
+    found = [path for package in _CALLED_PACKAGES for path in sorted((PACKAGE / package).glob("[!_]*.py"))]
+    for path in found:  # which grows
+        for module, names in re.findall(rb"(?m)^ *from swarmctl\.(\S+) import (\([^)]*|.*)", path.read_bytes()):
+            place = PACKAGE.joinpath(*module.decode().split("."))
+            for name in re.findall(r"\w+", names.decode()):
+                choices = (place.with_suffix(".py"), place / f"{name}.py", place / "__init__.py")
+                if (source := next(filter(Path.exists, choices))) not in found:
+                    found.append(source)
+    return found
 
 
 async def _greeting(process: asyncssh.SSHClientProcess[bytes], user: str) -> tuple[tuple[int, ...], str]:

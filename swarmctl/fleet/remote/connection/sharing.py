@@ -13,9 +13,10 @@ from pathlib import Path
 
 import asyncssh
 
+from swarmctl.fleet.hosts.host import NoPython
 from swarmctl.fleet.remote.connection.helper_client import Pipe
-from swarmctl.fleet.remote.connection.helper_start import NoPython, NoRoot, OldPython, start_helper
-from swarmctl.fleet.remote.helper.calls import LENGTHS
+from swarmctl.fleet.remote.connection.helper_start import NoRoot, OldPython, start_helper
+from swarmctl.fleet.remote.helper.wire import LENGTHS
 from swarmctl.fleet.remote.ssh.config import resolve
 from swarmctl.fleet.remote.ssh.connection import Greeted
 from swarmctl.fleet.remote.ssh.host_keys import UnknownHostKey

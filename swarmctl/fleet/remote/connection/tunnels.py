@@ -10,7 +10,7 @@ import resource
 from collections.abc import Awaitable, Callable, Coroutine
 
 from swarmctl.fleet.remote.connection.helper_client import HelperClient
-from swarmctl.fleet.remote.helper import calls
+from swarmctl.fleet.remote.helper import sockets
 from swarmctl.model.errors import SwarmError
 
 CHUNK_BYTES = 1 << 20
@@ -59,11 +59,11 @@ class Tunnels:
 
         try:
             helper = await self._helper()
-            stream = await helper.call(calls.Dial(host, port))
+            far_end = await helper.call(sockets.dial, host, port)
         except SwarmError as error:
             raise ConnectionError(str(error)) from error
         protocol.connection_made(transport)
-        self._start(_carry(helper, stream, transport.outgoing, deliver), end)
+        self._start(_carry(helper, far_end, transport.outgoing, deliver), end)
 
     async def port_to(self, host: str, port: int) -> tuple[str, int]:
         async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -73,7 +73,7 @@ class Tunnels:
 
             with contextlib.suppress(SwarmError):  # the client sees its connection close, and reports the replica
                 helper = await self._helper()
-                await _carry(helper, await helper.call(calls.Dial(host, port)), reader, deliver)
+                await _carry(helper, await helper.call(sockets.dial, host, port), reader, deliver)
 
         def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
             self._start(serve(reader, writer), writer.close)
@@ -99,16 +99,16 @@ class Tunnels:
 
 
 async def _carry(
-    helper: HelperClient, stream: int, outgoing: asyncio.StreamReader, deliver: Callable[[bytes], Awaitable[None]]
+    helper: HelperClient, far_end: int, outgoing: asyncio.StreamReader, deliver: Callable[[bytes], Awaitable[None]]
 ) -> None:
     async def send() -> None:
         with contextlib.suppress(SwarmError, OSError):
             while data := await outgoing.read(CHUNK_BYTES):
-                await helper.call(calls.Send(stream, data))
+                await helper.call(sockets.send, far_end, data)
 
     async def receive() -> None:
         with contextlib.suppress(SwarmError, OSError):
-            while data := await helper.call(calls.Receive(stream)):
+            while data := await helper.call(sockets.receive, far_end):
                 await deliver(data)
 
     pumps = [asyncio.create_task(send()), asyncio.create_task(receive())]
@@ -117,7 +117,7 @@ async def _carry(
     finally:
         for pump in pumps:
             pump.cancel()
-        helper.close_stream(stream)
+        helper.notify(sockets.close, far_end)
 
 
 def _allow_descriptors() -> None:

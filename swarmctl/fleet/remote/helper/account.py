@@ -3,9 +3,11 @@
 import os
 import pwd
 import stat
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
+from swarmctl.fleet.machine.calls import CallFailed
 from swarmctl.fleet.remote.helper.layout import Layout
 from swarmctl.fleet.remote.helper.system import Ownership, names_in, read, run, write
 from swarmctl.replica.server_files import LAUNCH_FILE
@@ -42,6 +44,26 @@ def write_files(layout: Layout, files: Mapping[str, str | None]) -> None:
             (layout.config / name).unlink(missing_ok=True)
         else:
             write(layout.config / name, text.encode(), _file_ownership(name, user))
+
+
+@contextmanager
+def as_swarm_user(layout: Layout) -> Iterator[None]:
+    """Linux keeps the ids by which files are opened for each thread, so the other calls under way stay root's."""
+    import ctypes
+
+    user, libc = pwd.getpwnam(layout.user), ctypes.CDLL(None)
+    if os.getgroups():  # these are the whole process's, and root needs none
+        os.setgroups([])
+    libc.setfsgid(user.pw_gid)
+    libc.setfsuid(user.pw_uid)
+    try:
+        # They report no failure. Given an id that is not valid, they change nothing and return the present one.
+        if (libc.setfsuid(-1), libc.setfsgid(-1)) != (user.pw_uid, user.pw_gid):
+            raise CallFailed(f"Root can't act as {layout.user} here. Allow it CAP_SETUID and CAP_SETGID.")
+        yield
+    finally:
+        libc.setfsuid(os.geteuid())
+        libc.setfsgid(os.getegid())
 
 
 def _ownership(layout: Layout) -> dict[Path, Ownership]:

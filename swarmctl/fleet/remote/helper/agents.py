@@ -1,82 +1,121 @@
-"""Each agent's user, private folder and unit."""
+"""Each agent's user, private folder and systemd unit.
+
+An agent's spec file holds its secrets, and is written only while its unit is stopped or its fingerprint is unchanged.
+So the fingerprint in that file is always that of the process, and a call that was cut short is finished by the next.
+"""
 
 import grp
-import json
 import os
 import pwd
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Generator, Sequence
 from pathlib import Path
 
+from swarmctl.fleet import migrations
+from swarmctl.fleet.machine.builds import setup_output
+from swarmctl.fleet.machine.calls import CallFailed
 from swarmctl.fleet.remote.helper import services
-from swarmctl.fleet.remote.helper.calls import AgentUnit
+from swarmctl.fleet.remote.helper.agent_units import render_agent_units, setup_command
 from swarmctl.fleet.remote.helper.layout import UNITS, Layout, replica_of
 from swarmctl.fleet.remote.helper.system import flush, names_in, read, remove, run, write
+from swarmctl.fleet.supervisor.confined.history import AgentHistory
+from swarmctl.fleet.supervisor.launch import BuildRequest, Launch
+from swarmctl.fleet.supervisor.process_spec import ProcessSpec
+from swarmctl.model.groups import group_of
+from swarmctl.replica.server_files import LAUNCH_FILE
 
 _DEVICE_GROUPS = ("video", "render")
 """They own the GPUs."""
 _PARTS = ("work", "home", "tmp")
-_UNCONFINED = "unconfined"
 
 
-def apply(layout: Layout, units: Sequence[AgentUnit]) -> None:
-    """Run just these. One whose fingerprint is new starts only once its forerunner is gone."""
-    wanted, folders = {unit.agent: unit for unit in units}, layout.folders
-    renewed = [name for name, unit in wanted.items() if _fingerprint(layout, name) != unit.fingerprint]
+def start(layout: Layout) -> None:
+    """One whose fingerprint is new starts only once its forerunner is gone."""
+    if (launch := _launch(layout)) is None:
+        raise CallFailed(f"Its {LAUNCH_FILE} is missing or damaged. Run `swarmctl up`.")
+    wanted, specs = launch.agents, layout.folders.specs
+    renewed = [name for name, agent in wanted.items() if _fingerprint(layout, name) != agent.fingerprint]
     leaving = [name for name in _installed(layout) if name not in wanted]
     _stop(layout, [*renewed, *leaving])
     for name in leaving:
         _uninstall(layout, name)
     _establish(layout, list(wanted))
-    folders.specs.mkdir(0o700, exist_ok=True)
-    for name, unit in wanted.items():
-        if read(folders.specs / name) != unit.spec:
-            write(folders.specs / name, unit.spec.encode(), (0, 0, 0o600))
-    stale = [unit for unit in units if read(UNITS / layout.agent_unit(unit.agent)) != unit.text]
-    for unit in stale:
-        write(UNITS / layout.agent_unit(unit.agent), unit.text.encode())
+    specs.mkdir(0o700, exist_ok=True)
+    for name, text in render_agent_units(layout, launch).items():
+        if read(specs / name) != (spec := wanted[name].spec.to_json()):
+            write(specs / name, spec.encode(), (0, 0, 0o600))
+        if read(UNITS / layout.agent_unit(name)) != text:
+            write(UNITS / layout.agent_unit(name), text.encode())
     # Always, since an earlier call may have been cut short just here.
     run("systemctl", "daemon-reload")
-    for name in wanted:
+    resume(layout)
+
+
+def resume(layout: Layout) -> None:
+    names = names_in(layout.folders.specs)
+    for name in names:
         if not (link := services.AT_BOOT / layout.agent_unit(name)).is_symlink():
             link.symlink_to(UNITS / link.name)
     flush(services.AT_BOOT)
-    if starting := [layout.agent_unit(name) for name in wanted if not _has_finished(layout, name)]:
+    if starting := [layout.agent_unit(name) for name in names if not _has_finished(layout, name)]:
         run("systemctl", "start", "--no-block", *starting)
+    services.start([layout.agents_unit])
 
 
-def amiss(layout: Layout, units: Sequence[AgentUnit]) -> list[str]:
+def drifted(layout: Layout) -> list[str]:
+    if (launch := _launch(layout)) is None:
+        return []
     loaded = services.show(layout.agent_unit("*"))
 
-    def is_well(unit: AgentUnit) -> bool:
-        name, file = unit.agent, layout.agent_unit(unit.agent)
-        is_held = loaded.get(file, {}).get("ActiveState") in ("active", "activating", "deactivating")
+    def is_well(name: str, text: str) -> bool:
+        unit = layout.agent_unit(name)
+        is_active = loaded.get(unit, {}).get("ActiveState") in ("active", "activating", "deactivating")
         return (
-            read(UNITS / file) == unit.text
-            and read(layout.folders.specs / name) == unit.spec
-            and services.is_enabled(file)
+            read(UNITS / unit) == text
+            and read(layout.folders.specs / name) == launch.agents[name].spec.to_json()
+            and services.is_enabled(unit)
             and _has_folder(layout, name)
-            and (is_held or _has_finished(layout, name))
+            and (is_active or _has_finished(layout, name))
         )
 
-    return [unit.agent for unit in units if not is_well(unit)]
+    return [name for name, text in render_agent_units(layout, launch).items() if not is_well(name, text)]
 
 
-def report(layout: Layout) -> str | None:
-    """If the watcher that wrote it still runs."""
-    is_current = os.path.exists(f"/proc/{_field(layout.folders.report, 'supervisor_pid')}")
-    return read(layout.folders.report) if is_current else None
-
-
-def stop(layout: Layout) -> None:
+def stop(layout: Layout, grace: float) -> None:
+    """Each unit has its own agent's grace."""
     _stop(layout, _installed(layout))
     services.stop([layout.agents_unit])
     layout.folders.report.unlink(missing_ok=True)
 
 
-def prepare_setup(layout: Layout, name: str) -> None:
-    _stop(layout, [name])
-    _delete(layout.folders.private_folders / name)
-    _establish(layout, [name])
+def prepare_build(layout: Layout, request: BuildRequest) -> None:
+    _stop(layout, [request.setup.name])
+    _delete(layout.folders.private_folders / request.setup.name)
+    _establish(layout, [request.setup.name])
+
+
+def run_setup(layout: Layout, request: BuildRequest) -> Generator[bytes, None, None]:
+    """As a user of its own, who has the build only for that long."""
+    setup, folder = request.setup, str(layout.folders.builds / request.setup.group.build)
+    run("chown", "-hR", f"{layout.agent_user(setup.name)}:", folder)
+    try:
+        with open(os.memfd_create("spec"), "w+b") as spec:
+            spec.write(setup.spec.to_json().encode())
+            spec.seek(0)
+            yield from setup_output(request, setup_command(layout, setup), stdin=spec)
+    except CallFailed:
+        if cause := _history(layout, setup.name).blamed_for():
+            raise CallFailed(f"{request.called} was killed, because it {cause}.") from None
+        raise
+    finally:
+        services.stop([layout.agent_unit(setup.name)])  # or it would outlast an interrupted `up`
+    # The agents are other users. Only those of this group have the folder in sight.
+    run("chown", "-hR", "0:0", folder)
+    run("chmod", "-R", "a+rX,go-w,ug-s", folder)
+
+
+def remove_former(layout: Layout) -> None:
+    agents = launch.bindings if (launch := _launch(layout)) else {}
+    remove_all_but(layout, {*agents, *(f"{group_of(agent)}-0" for agent in agents)})
 
 
 def remove_all_but(layout: Layout, keep: Collection[str]) -> None:
@@ -94,10 +133,8 @@ def remove_all_but(layout: Layout, keep: Collection[str]) -> None:
 
 def _stop(layout: Layout, names: Sequence[str]) -> None:
     for name in names:
-        if (history := layout.folders.histories / name).is_dir():
-            (history / "stopping").touch()
-    if names:
-        services.stop([layout.agent_unit(name) for name in names])
+        _history(layout, name).note_stop()
+    services.stop([layout.agent_unit(name) for name in names])
     for name in names:
         remove(layout.folders.histories / name)
 
@@ -113,7 +150,8 @@ def _installed(layout: Layout) -> list[str]:
 
 
 def _establish(layout: Layout, names: Sequence[str]) -> None:
-    _take_over(layout.folders.agents)
+    layout.folders.agents.mkdir(0o700, exist_ok=True)
+    migrations.set_aside_unconfined_files(layout.folders.agents)
     lacking = [name for name in names if not _has_folder(layout, name)]
     groups = [group.gr_name for group in grp.getgrall() if group.gr_name in _DEVICE_GROUPS]
     lines = []
@@ -132,19 +170,6 @@ def _establish(layout: Layout, names: Sequence[str]) -> None:
             (layout.folders.private_folders / name / part).chmod(0o700)
 
 
-def _take_over(folder: Path) -> None:
-    """Agents that once shared the replicas' user could write anywhere in it. What they left is kept, and not used."""
-    folder.mkdir(0o700, exist_ok=True)
-    if folder.stat().st_uid != 0:
-        if (kept := folder / _UNCONFINED).is_symlink() or not kept.is_dir():
-            kept.unlink(missing_ok=True)
-            kept.mkdir()
-        for name in set(os.listdir(folder)) - {_UNCONFINED}:
-            (folder / name).rename(kept / name)
-        folder.chmod(0o700)
-        os.chown(folder, 0, 0)
-
-
 def _has_folder(layout: Layout, name: str) -> bool:
     try:
         owner = pwd.getpwnam(layout.agent_user(name)).pw_uid
@@ -158,16 +183,20 @@ def _delete(folder: Path) -> None:
     run("rm", "-rf", "--one-file-system", str(folder))
 
 
-def _fingerprint(layout: Layout, name: str) -> object:
-    return _field(layout.folders.specs / name, "fingerprint")
+def _launch(layout: Layout) -> Launch | None:
+    return Launch.from_json(read(layout.config / LAUNCH_FILE))
+
+
+def _fingerprint(layout: Layout, name: str) -> str | None:
+    try:
+        return ProcessSpec.from_json((layout.folders.specs / name).read_bytes()).fingerprint
+    except (OSError, ValueError, TypeError):
+        return None
+
+
+def _history(layout: Layout, name: str) -> AgentHistory:
+    return AgentHistory(layout.folders.histories / name)
 
 
 def _has_finished(layout: Layout, name: str) -> bool:
-    return _field(layout.folders.histories / name / "past", "state") == "finished"
-
-
-def _field(path: Path, name: str) -> object:
-    try:
-        return json.loads(read(path) or "")[name]
-    except (ValueError, KeyError, TypeError):
-        return None
+    return _history(layout, name).past().state == "finished"

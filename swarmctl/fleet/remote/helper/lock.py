@@ -8,14 +8,25 @@ import os
 import time
 from dataclasses import asdict, replace
 
-from swarmctl.fleet.remote.helper.calls import LockHolder
 from swarmctl.fleet.remote.helper.layout import Layout
+from swarmctl.model.frozen import frozen
 from swarmctl.model.records import decode_as
 
 PATIENCE_SECONDS = 1.0
 """A command that has just ended may still be hanging up."""
 LEAVER_PATIENCE_SECONDS = 600.0
 """An interrupted one may still be installing packages."""
+
+
+@frozen
+class LockHolder:
+    who: str = "Another command"
+    token: str = ""
+    pid: int | None = None
+    since: float | None = None
+    leaving: bool = False
+    """Its command has hung up, and its helper is finishing the calls under way."""
+
 
 _held: list[tuple[int, LockHolder]] = []
 

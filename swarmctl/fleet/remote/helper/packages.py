@@ -5,7 +5,9 @@ import shutil
 import time
 from collections.abc import Sequence
 
-from swarmctl.fleet.remote.helper.system import CallFailed, run
+from swarmctl.fleet.machine.calls import CallFailed
+from swarmctl.fleet.remote.helper.layout import Layout
+from swarmctl.fleet.remote.helper.system import run
 
 APT = ("apt-get", "-qq", "-o", "DPkg::Lock::Timeout=300")
 LOCK_SECONDS = 300
@@ -23,15 +25,15 @@ def missing() -> list[str]:
     return sorted(needed)
 
 
-def missing_of(names: Sequence[str]) -> list[str]:
+def missing_of(layout: Layout, names: Sequence[str]) -> list[str]:
     listed = run("dpkg-query", "--show", "--showformat=${db:Status-Status} ${Package},${Provides}\n", check=False)
     installed = (line.removeprefix("installed ") for line in listed.splitlines() if line.startswith("installed "))
     provided = {name.split()[0] for line in installed for name in line.split(",") if name.strip()}
     return [name for name in names if name not in provided]
 
 
-def install(names: Sequence[str]) -> None:
-    if needed := [*missing(), *(missing_of(names) if names else ())]:
+def install(layout: Layout, names: Sequence[str]) -> None:
+    if needed := [*missing(), *(missing_of(layout, names) if names else ())]:
         # needrestart would restart the user's own services.
         os.environ.update(DEBIAN_FRONTEND="noninteractive", NEEDRESTART_SUSPEND="1")
         _update_lists()

@@ -10,6 +10,8 @@ import struct
 import time
 from collections.abc import Iterator, Mapping, Sequence
 
+from swarmctl.fleet.remote.helper.layout import Layout
+
 IP_MTU_DISCOVER, IP_PMTUDISC_PROBE = 10, 3  # from linux/in.h: never fragment, and ignore what is cached of the path
 ECHO_HEADERS = 28
 SMALLEST = 128
@@ -18,7 +20,7 @@ STEP = 16
 ROUNDS, ROUND_SECONDS = 3, 0.5
 
 
-def carries_tcp(address: str, port: int, seconds: float) -> bool:
+def carries_tcp(_: Layout, address: str, port: int, seconds: float) -> bool:
     """Something must listen there: a refusal may come from a firewall."""
     deadline = time.monotonic() + seconds
     while (started := time.monotonic()) < deadline:
@@ -34,12 +36,12 @@ def carries_tcp(address: str, port: int, seconds: float) -> bool:
     return False
 
 
-def exchange_datagrams(port: int, greeting: str, peers: Mapping[str, str], seconds: float) -> list[str]:
+def exchange_datagrams(_: Layout, port: int, greeting: str, peers: Mapping[str, str], seconds: float) -> list[str]:
     """Before there is a mesh, servers run this at once on its port. Returns which `peers` (by greeting) were heard."""
     heard: set[str] = set()
     deadline = time.monotonic() + seconds
     found = (socket.getaddrinfo(host, port, type=socket.SOCK_DGRAM)[0] for host in peers.values())
-    targets: set[tuple[int, tuple[object, ...]]] = {(family, address) for family, *_, address in found}
+    targets: set[tuple[int, tuple[object, ...]]] = {(family, address) for family, *_kinds, address in found}
     with contextlib.ExitStack() as sockets:
         probes = [sockets.enter_context(probe) for probe in _datagram_sockets(port)]
         while True:
@@ -72,7 +74,7 @@ def _datagram_sockets(port: int) -> Iterator[socket.socket]:
         yield probe
 
 
-def largest_packet(address: str, mtu: int) -> int | None:
+def largest_packet(_: Layout, address: str, mtu: int) -> int | None:
     """The largest that gets there and back, up to `mtu`. None if pings are not answered at all."""
     return _largest_answered(address, [mtu]) or _largest_answered(address, [*range(SMALLEST, mtu, STEP), mtu])
 

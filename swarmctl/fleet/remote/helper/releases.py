@@ -4,11 +4,12 @@ import io
 import shutil
 import subprocess
 
+from swarmctl.fleet.machine.calls import CallFailed
 from swarmctl.fleet.remote.helper.layout import RUN_MODULE, Layout
-from swarmctl.fleet.remote.helper.system import CallFailed, flush, names_in, run
+from swarmctl.fleet.remote.helper.system import flush, names_in, run
 
 
-def install(layout: Layout, release: str, data: bytes) -> None:
+def install(layout: Layout, release: str, archive: bytes) -> None:
     """A new release appears whole. One that is already there gains the files that it lacks."""
     import compileall
     import zipfile
@@ -16,7 +17,7 @@ def install(layout: Layout, release: str, data: bytes) -> None:
     folder, draft = layout.releases / release, layout.releases / ".new"
     shutil.rmtree(draft, ignore_errors=True)
     try:
-        zipfile.ZipFile(io.BytesIO(data)).extractall(draft)
+        zipfile.ZipFile(io.BytesIO(archive)).extractall(draft)
         # Replicas can't write here, and would otherwise compile everything at each start.
         compileall.compile_dir(draft, ddir=str(folder), quiet=2)
         run("sync", "--file-system", str(draft))

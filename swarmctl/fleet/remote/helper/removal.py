@@ -3,9 +3,10 @@
 import contextlib
 import os
 
+from swarmctl.fleet.machine.calls import CallFailed
 from swarmctl.fleet.remote.helper import account, agents, services, volumes, wireguard
 from swarmctl.fleet.remote.helper.layout import UNITS, Layout
-from swarmctl.fleet.remote.helper.system import CallFailed, remove, run
+from swarmctl.fleet.remote.helper.system import remove, run
 
 
 def purge(layout: Layout, server: str) -> None:

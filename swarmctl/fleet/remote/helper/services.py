@@ -7,10 +7,10 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from swarmctl.fleet.machine.calls import CallFailed
 from swarmctl.fleet.machine.facts import RunningProcess
 from swarmctl.fleet.remote.helper.layout import UNITS, Layout, replica_of
 from swarmctl.fleet.remote.helper.system import (
-    CallFailed,
     bound_sockets,
     flush,
     last_lines,
@@ -19,7 +19,6 @@ from swarmctl.fleet.remote.helper.system import (
     run,
     write,
 )
-from swarmctl.fleet.supervisor.folders import link_supervisor
 
 AT_BOOT = UNITS / "multi-user.target.wants"
 LISTEN_SECONDS = 60
@@ -28,8 +27,6 @@ _PROPERTIES = "Id,MainPID,ActiveState,NeedDaemonReload,InvocationID"
 
 
 def install(layout: Layout, units: Mapping[str, str]) -> None:
-    for release in names_in(layout.releases):
-        link_supervisor(layout.releases / release)
     for name, text in units.items():
         (UNITS / name).parent.mkdir(parents=True, exist_ok=True)
         write(UNITS / name, text.encode())
@@ -68,6 +65,8 @@ def start(units: Sequence[str]) -> None:
 
 
 def start_replicas(layout: Layout, names: Sequence[str]) -> None:
+    if not names:
+        return
     units, since = [layout.replica_unit(name) for name in names], time.time()
     start(units)
     waiting = show(*units)
@@ -81,7 +80,13 @@ def start_replicas(layout: Layout, names: Sequence[str]) -> None:
         time.sleep(0.1 if waiting else 0)
 
 
+def stop_replicas(layout: Layout, names: Sequence[str]) -> None:
+    stop([layout.replica_unit(name) for name in names])
+
+
 def stop(units: Sequence[str]) -> None:
+    if not units:  # `systemctl show` would describe systemd itself
+        return
     for unit in units:
         (AT_BOOT / unit).unlink(missing_ok=True)
     if running := [unit for unit, state in show(*units).items() if state["ActiveState"] != "inactive"]:
@@ -90,10 +95,10 @@ def stop(units: Sequence[str]) -> None:
 
 
 def erase_replicas(layout: Layout, names: Sequence[str]) -> None:
-    stop([layout.replica_unit(name) for name in names])
+    stop_replicas(layout, names)
     for name in names:
         remove(layout.data / name)
-        (layout.runtime / f"{name}.witness").unlink(missing_ok=True)
+        layout.folders.witness(name).unlink(missing_ok=True)
         layout.folders.socket(name).unlink(missing_ok=True)
 
 

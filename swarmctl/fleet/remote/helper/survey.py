@@ -14,7 +14,7 @@ from swarmctl.fleet.remote.helper.layout import UNITS, Layout
 from swarmctl.fleet.remote.helper.system import bound_sockets, names_in, read, run
 
 
-def observe(layout: Layout, endpoint: str) -> Facts:
+def observe(layout: Layout) -> Facts:
     loaded = services.show(layout.replica_unit("*"), layout.agents_unit, layout.mesh_unit)
     active = layout.current.resolve().name if layout.current.is_dir() else None
     replicas = services.replica_names(layout, loaded)
@@ -28,7 +28,6 @@ def observe(layout: Layout, endpoint: str) -> Facts:
         agent_report=read(layout.folders.report),
         busy_ports=frozenset(bound_sockets("tcp").values()),
         system=SystemFacts(
-            endpoint=endpoint,
             platform=_platform(),
             boot_id=read(Path("/proc/sys/kernel/random/boot_id")),
             has_systemd=os.path.isdir("/run/systemd/system"),
@@ -51,6 +50,10 @@ def observe(layout: Layout, endpoint: str) -> Facts:
             time=time.time(),
         ),
     )
+
+
+def read_clock(_: Layout) -> float:
+    return time.time()
 
 
 def _platform() -> Platform:

@@ -7,14 +7,12 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from swarmctl.fleet.machine.calls import CallFailed
+
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 Ownership = tuple[int, int, int]
 """A user, a group and a mode."""
-
-
-class CallFailed(Exception):
-    """Its text is shown to the user, after the server's name."""
 
 
 def run(*command: str, stdin: str = "", check: bool = True) -> str:

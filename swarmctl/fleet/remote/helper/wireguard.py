@@ -3,10 +3,11 @@
 import json
 import re
 
+from swarmctl.fleet.machine.calls import CallFailed
 from swarmctl.fleet.machine.facts import Interface, Peer, WireGuard
 from swarmctl.fleet.remote.helper.layout import MESH_HEADER, Layout
 from swarmctl.fleet.remote.helper.services import enable, is_enabled, show, why_failed
-from swarmctl.fleet.remote.helper.system import CallFailed, read, run, write
+from swarmctl.fleet.remote.helper.system import read, run, write
 
 _SECRET_LINE = re.compile(r"^.*(privatekey|presharedkey).*\n?", re.IGNORECASE | re.MULTILINE)
 _KEY = re.compile(r"^\s*PrivateKey\s*=\s*([A-Za-z0-9+/]{43}=)", re.IGNORECASE | re.MULTILINE)
@@ -43,7 +44,7 @@ def keep_key(layout: Layout, config: str, fresh: bool = False) -> str:
     return run("wg", "pubkey", stdin=key).strip()
 
 
-def configure(layout: Layout, config: str, restart: bool, fresh_key: bool = False) -> str:
+def configure(layout: Layout, config: str, restart: bool = False, fresh_key: bool = False) -> str:
     """Without `restart`, sessions with unchanged peers go on, but addresses, routes and the MTU stay as they are."""
     public_key = keep_key(layout, config, fresh_key)
     enable(layout.mesh_unit)

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Mapping
 
 from swarmctl.fleet.hosts.concurrency import attempt_each
-from swarmctl.fleet.remote.helper import calls
+from swarmctl.fleet.remote.helper import probes, sockets
 from swarmctl.fleet.remote.helper.layout import Layout
 from swarmctl.fleet.remote.host import RemoteHost
 from swarmctl.fleet.remote.mesh.plan import MeshDesign, has_session
@@ -38,19 +38,19 @@ async def try_links(hosts: Mapping[str, RemoteHost], design: MeshDesign, seconds
 
     async def trial(source: str, target: str) -> LinkTrial:
         host, address = hosts[source], design.nodes[target].address
-        if await host.call(calls.TryTcp(address, REPLICA_PORTS[0], seconds)):
-            largest = await host.call(calls.TryPackets(address, design.mtu))
+        if await host.call(probes.carries_tcp, address, REPLICA_PORTS[0], seconds):
+            largest = await host.call(probes.largest_packet, address, design.mtu)
             return LinkTrial(source, target, True, True, largest)
         return LinkTrial(source, target, False, has_session((await host.observe()).system, address), None)
 
     # Where this fails, a replica has the port, or the address is missing and the trial will show it.
     listeners, _ = await attempt_each(
-        hosts, lambda name: hosts[name].call(calls.Listen(design.nodes[name].address, REPLICA_PORTS[0]))
+        hosts, lambda name: hosts[name].call(sockets.listen, design.nodes[name].address, REPLICA_PORTS[0])
     )
     try:
         return list(await asyncio.gather(*itertools.starmap(trial, itertools.permutations(sorted(hosts), 2))))
     finally:
-        await attempt_each(listeners, lambda name: hosts[name].call(calls.Close(listeners[name])))
+        await attempt_each(listeners, lambda name: hosts[name].call(sockets.close, listeners[name]))
 
 
 def link_fault(trial: LinkTrial, design: MeshDesign, layout: Layout) -> LinkFault | None:

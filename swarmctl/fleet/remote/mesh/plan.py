@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from ipaddress import IPv4Address, ip_interface
 
-from swarmctl.fleet.hosts.host import AbsentServers
+from swarmctl.fleet.hosts.site import AbsentServers
 from swarmctl.fleet.inventory.records import Mesh
 from swarmctl.fleet.machine.facts import Interface, Peer, SystemFacts
 from swarmctl.fleet.remote.helper.layout import MESH_HEADER, Layout

@@ -1,11 +1,10 @@
 """The plan of what servers need before replicas can run on them. Pure."""
 
 import difflib
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
 
 from swarmctl.fleet.hosts.change import PlannedChange
-from swarmctl.fleet.hosts.host import AbsentServers, Provisioning
+from swarmctl.fleet.hosts.site import AbsentServers, Provisioning
 from swarmctl.fleet.inventory.records import Mesh, Server
 from swarmctl.fleet.machine.facts import Facts, SystemFacts
 from swarmctl.fleet.remote.helper.layout import UNITS, Layout
@@ -35,13 +34,6 @@ class RemoteProvisioning(Provisioning):
     absent: AbsentServers
     design: MeshDesign
     tasks: Mapping[str, ServerTasks]
-
-    def sparing(self, servers: Collection[str]) -> Provisioning:
-        def spared(tasks: ServerTasks) -> ServerTasks:
-            missing = {name: text for name, text in (tasks.units or {}).items() if not tasks.system.units.get(name)}
-            return replace(tasks, units=missing or None, system=replace(tasks.system, account_faults=()))
-
-        return replace(self, tasks={name: spared(t) if name in servers else t for name, t in self.tasks.items()})
 
 
 def plan_provisioning(

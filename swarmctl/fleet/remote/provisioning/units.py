@@ -3,7 +3,7 @@
 import json
 from ipaddress import IPv4Network
 
-from swarmctl.fleet.remote.agent_units import SLICE
+from swarmctl.fleet.remote.helper.agent_units import SLICE
 from swarmctl.fleet.remote.helper.layout import RUN_MODULE, Layout
 from swarmctl.fleet.supervisor.folders import MODULE
 

@@ -5,7 +5,7 @@ from ipaddress import IPv4Network
 
 import pytest
 
-from swarmctl.fleet.hosts.host import AbsentServers
+from swarmctl.fleet.hosts.site import AbsentServers
 from swarmctl.fleet.inventory import Mesh, Server
 from swarmctl.fleet.machine.facts import Facts, Platform, SystemFacts, WireGuard
 from swarmctl.fleet.remote.helper.layout import Layout

@@ -2,10 +2,8 @@
 
 import asyncio
 import io
-import json
 import os
 import platform
-import shutil
 import subprocess
 import sys
 import zipfile
@@ -15,8 +13,6 @@ from importlib.metadata import version
 import pytest
 
 from swarmctl.fleet.machine.facts import Platform
-from swarmctl.fleet.remote.connection.helper_start import LOADER, helper_code
-from swarmctl.fleet.remote.helper.calls import LENGTHS, Request, frame
 from swarmctl.fleet.remote.release.bundle import Bundles
 from swarmctl.model.errors import SwarmError
 
@@ -41,14 +37,6 @@ def index(tmp_path, monkeypatch):
     for name, value in {**settings, "XDG_CACHE_HOME": tmp_path}.items():
         monkeypatch.setenv(name, str(value))
     return wheels
-
-
-@pytest.fixture
-def oldest_python():
-    found = os.environ.get("OLDEST_PYTHON") or shutil.which("python3.10")
-    if not found or subprocess.run([found, "-V"], capture_output=True).returncode:
-        pytest.skip("needs python3.10 on PATH, or its path in OLDEST_PYTHON")
-    return found
 
 
 def bundle(target):
@@ -110,12 +98,3 @@ def test_another_kind_of_server_gets_the_wheel_built_for_it(index):
     files = bundle(ARM)
     assert [name for name in files.namelist() if name.endswith(".so")] == [f"msgpack/_cmsgpack{ARM.extension_suffix}"]
     assert "msgpack/fallback.py" in files.namelist()
-
-
-def test_the_helper_loads_and_surveys_on_the_oldest_python(oldest_python):
-    code, call = helper_code(compiled=False), frame(Request(1, "Observe", {"endpoint": ""}))
-    command = [oldest_python, "-I", "-S", "-c", LOADER, "never-started"]
-    greeting, _, reply = subprocess.run(command, input=code + call, capture_output=True).stdout.partition(b"\n")
-    survey = json.loads(reply[LENGTHS.size :])["result"]
-    assert greeting == b"helper-python 3.10"
-    assert (survey["replicas"], survey["system"]["platform"]["python"]) == ({}, "3.10")

@@ -1,6 +1,5 @@
 """What systemd is told of an agent. All that confines it is here."""
 
-from swarmctl.fleet.remote.helper.calls import AgentUnit
 from swarmctl.fleet.remote.helper.layout import RUN_MODULE, Layout
 from swarmctl.fleet.supervisor.launch import AgentLaunch, Launch
 from swarmctl.model.removal import REMOVED_MARK
@@ -95,12 +94,12 @@ SocketBindDeny=tcp:{ports}
 """
 
 
-def render_agent_units(layout: Layout, launch: Launch) -> list[AgentUnit]:
-    """Names of swarms, servers, groups and builds hold nothing that needs quoting."""
+def render_agent_units(layout: Layout, launch: Launch) -> dict[str, str]:
+    """By agent. Names of swarms, servers, groups and builds hold nothing that needs quoting."""
     ports = sorted(binding.port for binding in launch.bindings.values())
-    units = []
+    units = {}
     for name, agent in launch.agents.items():
-        text = _AGENT.format(
+        units[name] = _AGENT.format(
             layout=layout,
             agent=agent,
             drop_ins=layout.agent_unit(""),
@@ -116,7 +115,6 @@ def render_agent_units(layout: Layout, launch: Launch) -> list[AgentUnit]:
             ports=f"{ports[0]}-{ports[-1]}",
             confinement="\n".join(_confinement(layout, agent)),
         )
-        units.append(AgentUnit(name, text, agent.fingerprint, agent.spec.to_json()))
     return units
 
 
