@@ -1,4 +1,11 @@
-"""Builds the agents' programs, and rolls each out behind its probation."""
+"""Builds the agents' programs, and rolls each out behind its probation.
+
+A wave writes a server's launch file, and waits until the supervisor reports just those agents, with the changed ones
+proven. Reports are matched by fingerprint, so one about an agent's forerunner never counts for it.
+
+Groups succeed and fail apart. So a wave's launch file is not taken whole from the plan: it is the file that earlier
+waves and rollbacks have left there, with only this wave's groups replaced.
+"""
 
 from __future__ import annotations
 
@@ -116,13 +123,13 @@ async def _act(host: Host, actions: AgentActions, progress: Progress) -> dict[st
 
 
 async def _go_back(host: Host, actions: AgentActions, progress: Progress) -> Launch | None:
-    """To the former programs, which it returns. The bindings stay, since the replicas have already changed."""
+    """Go back to the former programs, and return that launch. Agents keep their new replicas and tokens."""
     if not actions.former or not actions.launch:
         return actions.launch
     progress(host.server.name, "rolling back the agents")
     groups = {name: actions.former.groups.get(name, group) for name, group in actions.launch.groups.items()}
     same_program = replace(actions.launch, groups=groups)
-    # If only the bindings changed, as in a rotation, then it is they that failed.
+    # Unless the program is the same, as in a rotation: then the new token is what failed, and goes back too.
     launch = actions.former if same_program == actions.launch and not actions.former_release else same_program
     active = (await host.observe()).release
     if actions.former_release:
@@ -159,7 +166,7 @@ async def _settle(host: Host, launch: Launch, watched: tuple[str, ...], grace: f
 
 
 async def _with_last_words(host: Host, crashes: Mapping[str, AgentReport]) -> dict[str, str]:
-    """One agent's are enough: the others most likely run the same program."""
+    """How each crashed, with the last output of the first: the others most likely run the same program."""
     described = {agent: f"crashed: {report.last_exit}." for agent, report in crashes.items()}
     first = next(iter(crashes))
     async with aclosing(host.stream(Machine.agent_logs, [first], 200, follow=False)) as log:

@@ -1,4 +1,8 @@
-"""Draining: no replica's store is deleted until every replica that stays holds all that was in it."""
+"""Draining: no replica's store is deleted until every replica that stays holds all that was in it.
+
+A leaver refuses writes from before the first pull, so nothing can arrive behind the pulls. One of those that stay pulls
+from everybody, and the rest then pull from it. Any failure lets the leavers take writes again, and deletes nothing.
+"""
 
 from __future__ import annotations
 
@@ -54,7 +58,7 @@ async def move_agents(hosts: Mapping[str, Host], step: MoveAgents, progress: Pro
 
 
 async def salvage(hosts: Mapping[str, Host], step: Salvage, progress: Progress) -> None:
-    """As a pull would, so the heir takes only slots that its progress does not cover, and no vote."""
+    """Copy old stores into a member as a pull would: only writes that its progress does not cover, and no votes."""
     host, names = hosts[step.server], sorted(step.old.running)
     async with (
         Replicas(hosts, step.old.config, step.old.secret) as old,

@@ -1,4 +1,11 @@
-"""Whether the replicas are as a step of a plan expects, and waiting until they are."""
+"""Whether the replicas are as a step of a plan expects, and waiting until they are.
+
+A replica that a step touched must hold every write that any replica held when the wait began. That mark is fixed at
+the first look, since a busy swarm is never level. It is what makes it safe to restart the next server.
+
+The wait has no fixed length, as a large store may take long to fill. It ends when nothing has improved for `PATIENCE`
+seconds, or at once if a replica that was just started has died.
+"""
 
 from __future__ import annotations
 

@@ -92,7 +92,7 @@ async def _run_wave(hosts: Mapping[str, Host], wave: Wave, progress: Progress) -
 
 
 async def _reload(replicas: Replicas, names: Sequence[str]) -> list[str]:
-    """Returns those that it had to stop instead, since they know only a secret that is lost."""
+    """Returns the replicas that it stopped instead, to be started again: they run with a secret that no file has."""
 
     async def reload(name: str) -> None:
         deadline = time.monotonic() + STARTING_SECONDS

@@ -1,4 +1,9 @@
-"""Runs a plan's steps in order."""
+"""Runs a plan's steps in order.
+
+Most of what an interrupted plan leaves undone shows in the facts, and the next plan sees to it. Two things do not: a
+replica that has not reloaded its files, and one that is still draining. So the `unfinished` file is on every server
+from before the first step that could leave those, until after the last. A plan that finds it reloads and undrains all.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +32,6 @@ async def apply_plan(site: Site, survey: FleetSurvey, plan: steps.Plan, progress
     """Returns the agents that crashed and were not rolled back, each with how."""
     hosts = {name: site.host(server) for name, server in survey.servers.items()}
     crashed: dict[str, str] = {}
-    # Only these steps can leave something undone that the facts would not show.
     delicate = (steps.Rollout, steps.Handover, steps.MoveAgents, steps.Undrain, steps.CommitSwitch, steps.AgentRollout)
     marked = False
     try:
@@ -86,7 +90,7 @@ def _title(step: steps.Step) -> str | None:
 
 
 async def _unmark(hosts: Mapping[str, Host], survey: FleetSurvey, plan: steps.Plan, done: int) -> None:
-    """A mark that an earlier command left stays until what it stands for has been seen to."""
+    """Delete the `unfinished` files. One that an earlier command left stays, unless this plan has undrained."""
     seen_to = any(isinstance(step, steps.Undrain) for step in plan.steps[: done + 1])
     ours = [name for name in hosts if seen_to or UNFINISHED_FILE not in survey.facts[name].files]
     await attempt_each(ours, lambda name: hosts[name].call(Machine.write_files, {UNFINISHED_FILE: None}))

@@ -48,7 +48,7 @@ async def switch(hosts: Mapping[str, Host], step: Switch, progress: Progress) ->
     async def go_back(server: str) -> None:
         progress(server, "rolling back: putting the stores back")
         await hosts[server].call(Machine.stop_replicas, step.halt.replicas[server])
-        # Any other copy is from an attempt after which the old version went on.
+        # Where this switch has not begun, a copy is left from an earlier one, and lacks the writes made since.
         await hosts[server].call(stores.put_back if server in begun else stores.discard, step.halt.replicas[server])
         await hosts[server].call(Machine.activate_release, servers[server].rollback_point.release)
         # Not sooner, since it keeps the way back; and not later, or the former version would start held.

@@ -1,4 +1,9 @@
-"""What the servers' configuration folders say about a swarm. The operator's machine remembers nothing."""
+"""What the servers' configuration folders say about a swarm. The operator's machine remembers nothing.
+
+Every server has a copy of each file, and the copies differ after a change that was cut short. The configuration with
+the highest number is the swarm's: numbers only rise, also in a rollback. The secret to dial with is the one that most
+servers accept, since a rotation has every server accept a secret before any dials with it.
+"""
 
 from __future__ import annotations
 

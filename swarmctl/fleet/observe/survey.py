@@ -35,8 +35,9 @@ class FleetSurvey:
     def replaced(self) -> dict[str, Server]:
         """Names that the inventory gives to another machine than the roster does, each with the roster's.
 
-        A new address alone may be a new login. But a machine that holds the name has the newest configuration, and
-        a replacement raises its number, so one that was replaced can't pass for its successor.
+        A new address alone may only be a new way to log in to the same machine. It is another machine if it also
+        lacks the newest configuration. A replacement raises the configuration's number, so this holds too when an
+        outdated inventory names the machine that was replaced.
         """
         newest = self.deployment.config.number if self.deployment.config else 0
         return {

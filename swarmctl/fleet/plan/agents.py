@@ -1,4 +1,11 @@
-"""The agents' programs. Where healthy ones would be restarted, a change goes a group and a server at a time."""
+"""The agents' programs: what each server must build, and in what order its agents restart.
+
+An agent is restarted when its fingerprint changes, or the release that gives it its client library. Where that would
+restart healthy agents, the change goes a group and a server at a time, each wave with a way back, so that a bad program
+stops at the first server. Where no healthy agent is at stake, there is nothing to protect, and all go at once.
+
+A build is never changed in place: the agents that run from it must be able to go on, and to be rolled back to.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,15 @@
-"""A plan in the making. It follows what each step will do, so that the next is planned from there."""
+"""A plan in the making.
+
+It keeps a model of the swarm: the configuration, the secrets, each server's files and launch, and which replicas run.
+Whoever adds a step updates that model through the methods here, so the next step is planned from where this one will
+end, and carries the `ExpectedState` that its health check waits for.
+
+Invariants:
+
+- Each new configuration has a higher number, since the highest on any server is taken for the swarm's.
+- Its epoch rises whenever members or deciders change. Deciders vote only with others of their own epoch.
+- A server's configuration is written after its other files, so a server that has one has all the rest.
+"""
 
 from __future__ import annotations
 
@@ -86,17 +97,17 @@ class PlanBuilder:
         old, new = self.config, replace(new, members=in_order(new.members))
         if new != old:
             moved = {(m.name, m.server) for m in new.members} != {(m.name, m.server) for m in old.members}
-            # Or a newcomer that sorts first on its server would take the decider's place.
+            # By default a server's first replica decides. Name them, or a newcomer that sorts first would take over.
             new = replace(new, deciders=new.deciders or old.voters) if moved else new
             self.config = replace(new, number=old.number + 1, epoch=old.epoch + (moved or new.voters != old.voters))
 
     def force(self, new: SwarmConfig) -> None:
-        """Its deciders go on from what they hold, without a majority of those before them."""
+        """Move to a configuration whose deciders start from what they hold, without a majority of the old ones."""
         number, epoch = self.config.number + 1, self.config.epoch + 1
         self.config = replace(new, members=in_order(new.members), number=number, epoch=epoch, forced_epoch=epoch)
 
     def stale_files(self, server: str) -> dict[str, str | None]:
-        """The configuration comes last: a server that has one has all the rest."""
+        """The files that this server lacks or has otherwise, in the order in which to write them."""
         wanted = {
             IDENTITY_FILE: f"{server}\n",
             ROSTER_FILE: roster_text({**self.survey.servers, **self.survey.skipped}.values()),

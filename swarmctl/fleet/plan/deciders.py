@@ -1,6 +1,11 @@
 """Which replica decides on each server, and what a plan does to the losses that the swarm survives.
 
-Deciders change one at a time, so that a majority of the old ones always meets a majority of the new.
+A conditional write is decided once a majority of the deciders hold it, so every later majority must include one of
+those. Two sets that differ by one member have no disjoint majorities. Deciders therefore change one at a time, and
+between changes the plan waits until each votes in the new epoch, which it does only once it holds all that was decided.
+
+If a majority is gone for good, nobody can hand that over. The survivors are then forced to go on from what they hold,
+which may lose conditional writes, and so needs a yes.
 """
 
 from __future__ import annotations
@@ -44,7 +49,10 @@ def await_votes(builder: PlanBuilder) -> None:
 
 
 def force_if_no_majority(builder: PlanBuilder) -> None:
-    """Deciders that are gone for good can't vote for their successors. Empty ones recover if all others answer."""
+    """Force new deciders if some are gone for good, and too few with a store are left to elect successors.
+
+    A decider that has only lost its store needs no forcing: it recovers from the others, provided that all answer.
+    """
     config, survey = builder.config, builder.survey
     voters = [config.by_name[name] for name in config.voters]
     present = [member for member in voters if member.server in survey.facts or member.server in survey.skipped]
@@ -75,7 +83,10 @@ def note_weakening(builder: PlanBuilder, target: SwarmConfig) -> None:
 
 
 def note_outage(builder: PlanBuilder, restarted: Collection[str]) -> None:
-    """Call it before the restarts are planned. A swarm too small to spare a server has always paused for them."""
+    """Ask for a yes if a server is down, so that restarting another leaves no majority.
+
+    Call it before the restarts are planned. A swarm of one or two servers pauses at every restart, and is not asked.
+    """
     voters = builder.config.voters
     down = [builder.config.by_name[name].server for name in voters if name not in builder.running]
     if down and len(voters) - len(down) == _majority(voters) and builder.running & {*voters} & {*restarted}:

@@ -1,4 +1,14 @@
-"""Replicas join and leave. Newcomers fill up first, and a leaver hands over all that it holds before it goes."""
+"""Replicas join and leave, and agents move between them.
+
+Invariants:
+
+- No write is lost. A replica that leaves first refuses new writes, and every replica that stays then pulls all that it
+  holds. Only then does it leave the configuration, and only after that is its store erased.
+- An agent finds its own writes. It keeps its replica until the next one has been handed them.
+- A decider is relieved before its replica leaves, one at a time, as `deciders.py` explains.
+
+Newcomers join before anybody leaves, so the swarm is never smaller than both its old size and its new one.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +24,7 @@ from swarmctl.model.errors import InvalidInput
 
 
 def plan_arrivals(builder: PlanBuilder, target: SwarmConfig) -> None:
-    """The members of dead servers go in the same step, so that the swarm is never smaller than it must be."""
+    """Add the new members. Those of dead servers are dropped in the same step, so the quorum is never short."""
     kept = [member for member in builder.config.members if member.server not in builder.survey.gone]
     dead = [name for name in builder.config.voters if kept and builder.config.by_name[name] not in kept]
     for name in dead[1:]:

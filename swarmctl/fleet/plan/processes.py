@@ -101,7 +101,7 @@ def _first_actions(builder: PlanBuilder, server: str, release: str, reload: bool
                 start.append(name)
     stop = [*moved, *(name for name in strays_on(builder, server) if found.replicas[name])]
     actions = builder.actions(server, stop, start, None if serving or found.release == release else release)
-    # What follows from another change of the plan is no drift.
+    # A file that changes only because of another line of the plan gets no line of its own.
     servers_change = any(change.kind == "server" for change in builder.changes)
     expected = (HOLD_FILE, *((ROSTER_FILE, REMOVED_FILE) if servers_change else ()))
     expected += (CONFIG_FILE,) if HOLD_FILE in found.files else ()

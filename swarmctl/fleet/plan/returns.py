@@ -1,4 +1,9 @@
-"""Servers that are removed while unreachable, and that come back with writes which no member holds."""
+"""Servers that are removed while unreachable, and that come back with writes which no member holds.
+
+Such a server still has the secret, and its replicas' names may have been given to others. So its stores never rejoin.
+They are stopped before the mesh takes the server back, and then run once more, held and under a configuration of their
+own, only to be read. That configuration has the number 0, so it is never taken for the swarm's.
+"""
 
 from __future__ import annotations
 

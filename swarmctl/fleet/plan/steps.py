@@ -33,7 +33,7 @@ class Provision:
 
 @frozen
 class Reprovision:
-    """As the servers then are."""
+    """Plan the provisioning again from fresh facts, and apply it: after a purge, that takes peers out of the mesh."""
 
 
 @frozen

@@ -1,7 +1,16 @@
-"""New formats. The versions can't talk to each other, so all servers switch together, and are held until all are well.
+"""An upgrade to new formats. The versions can't talk to each other, so all servers switch together.
 
-The `hold` file keeps a server's way back, so the next `up` can tell where an interrupted one was. The switch is final
-once any server runs the new formats without a way back, and no hold is lifted before every way back is gone.
+Each server writes a `hold` file with its `RollbackPoint`, stops, copies its stores, and starts the new release. While
+that file is there, a replica takes no write and casts no vote. If all are well, `CommitSwitch` empties the file on
+every server, and the next wave deletes it. If one is not, all put their copies back.
+
+Invariants, which let the next `up` finish or undo one that was cut short:
+
+- While any server could still go back, none has acknowledged a write, so going back loses nothing. This holds because
+  no hold is lifted until every hold is empty.
+- The switch is final once any server has the new formats and no rollback point. From then on nobody goes back, and a
+  server that was left behind follows by itself.
+- A copy is only ever made of a store that has not been migrated: a second attempt first puts the earlier copy back.
 """
 
 from __future__ import annotations
@@ -33,7 +42,7 @@ def require_switched(survey: FleetSurvey, release: str) -> None:
 
 
 def rollback_points(survey: FleetSurvey, release: str) -> dict[str, RollbackPoint]:
-    """For each server that has to switch. Empty once that is final: a straggler then simply follows."""
+    """For each server that has to switch. Empty once the switch is final, even if a server is still behind."""
     ways = {}
     for server, found in _members(survey).items():
         _refuse_newer(server, found, release)
@@ -80,7 +89,7 @@ def plan_switch(builder: PlanBuilder, release: str, provisioning: Provisioning) 
 
 def _switch(builder: PlanBuilder, server: str, way: RollbackPoint, release: str) -> ServerSwitch:
     found, config = builder.survey.facts[server], builder.config
-    # One whose port was taken while it was stopped gets another afterwards.
+    # A stopped replica whose port another program has taken is left out. A later step gives it a new port.
     start = tuple(
         member.name
         for member in config.by_server.get(server, ())
@@ -108,7 +117,7 @@ def _switch(builder: PlanBuilder, server: str, way: RollbackPoint, release: str)
 
 
 def _members(survey: FleetSurvey) -> dict[str, Facts]:
-    """Not those that are new, or are coming back."""
+    """The servers that have a replica in the configuration: not new ones, nor removed ones that came back."""
     config = survey.deployment.config
     return {name: found for name, found in survey.facts.items() if config and name in config.by_server}
 

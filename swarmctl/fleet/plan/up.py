@@ -1,4 +1,18 @@
-"""The plan of `swarmctl up`, phase by phase."""
+"""The plan of `swarmctl up`, phase by phase.
+
+The order of the phases is what makes it safe to stop after any step:
+
+1. Provision, install the release, and switch formats. Every later step talks to replicas, which must understand it.
+2. Get the present members running, and salvage servers that have come back. Handovers need every store.
+3. Build the agents' programs, before members change, so that a `setup` that fails leaves the members as they were.
+4. Add members, then change settings, then remove members. A larger quorum so finds its replicas there already, and a
+   smaller one is in force before they go.
+5. Erase the stores of those that left, after one more handover.
+6. Change the agents, whose replicas are now where they will stay.
+7. Purge servers that left, and prune old code.
+
+A swarm that matches its inventory gets a plan with no changes, and `up` then applies nothing.
+"""
 
 from __future__ import annotations
 
@@ -62,7 +76,7 @@ def plan_up(inventory: Inventory, survey: FleetSurvey, inputs: PlanInputs) -> Pl
     )
     builder.removed = inputs.removed
     builder.changes += inputs.provisioning.changes
-    # Before they are in the mesh again, where their replicas could pass for their successors.
+    # Stop them before they are in the mesh again, where they could pass for the replicas that now have their names.
     if returned := returning(builder):
         builder.steps.append(builder.halt(returned))
     plan_switch(builder, inputs.release, inputs.provisioning)
@@ -86,7 +100,8 @@ def plan_up(inventory: Inventory, survey: FleetSurvey, inputs: PlanInputs) -> Pl
     plan_settings(builder, target)
     left = plan_departures(builder, target)
     if stores := {s: names for s in survey.servers if (names := (*strays.get(s, ()), *left.get(s, ())))}:
-        # Until they stopped, leavers still counted as copies of the others' writes.
+        # Until it stopped, a leaver still took copies of the others' writes, and counted towards their quorum.
+        # So those that stay are brought level once more before its copies go.
         builder.steps += [Handover(builder.expected), Erase(stores)]
     # Once any server has a launch file of today's, the secret has been replaced, and agents may be using the new one.
     launch_files = (found.files.get(LAUNCH_FILE) for found in survey.facts.values())
@@ -142,7 +157,7 @@ def _with_usable_address(builder: PlanBuilder, member: Member, addresses: Mappin
 
 
 def _note_strays(builder: PlanBuilder, target: SwarmConfig, returned: Collection[str]) -> dict[str, tuple[str, ...]]:
-    """Left beside members by a removal that was cut short."""
+    """Stores that belong to no member, on servers that have members. A removal that was cut short leaves them."""
     strays = {}
     for server in (server for server in builder.survey.servers if server not in returned):
         wanted = {member.name for member in target.by_server.get(server, ())}

@@ -27,7 +27,7 @@ class ReplicaBinding:
     port: int
     token: str = field(repr=False)
     restarted: str = ""
-    """Changed for the sake of changing the fingerprint."""
+    """Any text. `restart` changes it, and so the fingerprint, which restarts the agent."""
 
 
 @frozen

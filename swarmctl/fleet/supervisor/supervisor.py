@@ -1,4 +1,9 @@
-"""Keeps a local server's agents as its launch file says, and reports on them."""
+"""Keeps a local server's agents as its launch file says, and reports on them.
+
+It is one thread that looks at the file and its children ten times a second. There are never two processes under one
+agent's name: a successor starts only once its forerunner's whole process group has ended, and one lock admits one
+supervisor. If that is killed, the kernel kills the agents, and the next start ends what they had forked.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""Getting a server's helper, without keeping callers waiting for a server that is down."""
+"""Getting a server's helper, without keeping callers waiting for a server that is down.
+
+There is at most one attempt under way, which all callers share. A server counts as silent once an attempt has failed,
+or once its sshd has said nothing for `PATIENCE_SECONDS` and the other servers' replicas hear nothing from it either:
+a slow link alone must not count. While it is silent, callers fail at once, and attempts go on behind them. The first
+word from its sshd ends the silence.
+"""
 
 import asyncio
 import math

@@ -1,4 +1,8 @@
-"""What systemd is told of an agent. All that confines it is here."""
+"""What systemd is told of an agent. All that confines it is here.
+
+A unit outlasts a release, and runs whichever is active. So the hooks' module names and arguments, and the fields of a
+`ProcessSpec`, must stay readable by the release that a rollout may go back to.
+"""
 
 from swarmctl.fleet.remote.helper.layout import RUN_MODULE, Layout
 from swarmctl.fleet.supervisor.launch import AgentLaunch, Launch

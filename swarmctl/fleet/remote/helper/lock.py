@@ -1,4 +1,9 @@
-"""Keeps two commands from changing a swarm at once. The kernel frees the lock when the helper ends."""
+"""Keeps two commands from changing a swarm at once.
+
+It is a `flock` held by the helper, so the kernel frees it when the helper ends, and it is never stale. A helper ends
+only once its calls have, so the next command never overlaps with what an interrupted one had begun. The file's text
+only says who holds it, for the refusal.
+"""
 
 import atexit
 import contextlib

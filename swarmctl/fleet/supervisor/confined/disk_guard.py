@@ -45,7 +45,7 @@ def room_in(folder: Path) -> DiskSpace:
 
 
 def culprit(usages: Mapping[str, Usage], room: DiskSpace) -> str | None:
-    """Only one that is writing, and holds enough to matter: the disk may be low for other reasons."""
+    """The agent to blame, if one is writing and holds enough to matter. The disk may be low for other reasons."""
     enough = max(min(room.reserve // 16, room.free // 2), 1 << 20)
     suspects = [name for name, usage in usages.items() if usage.recent and usage.total >= enough]
     # A model that was fetched last week is not why the disk fills now.

@@ -1,6 +1,6 @@
 """An agent's first instants, as its own user and already confined. It ends by becoming the agent's program.
 
-Its spec come on standard input, because a unit's environment is there for any user to read.
+Its spec comes on standard input, because a unit's environment is there for any user to read.
 """
 
 import os
@@ -44,7 +44,7 @@ def start(build: str, folder: str) -> NoReturn:
 
 
 def _wait_for_turn(spec: ProcessSpec) -> None:
-    """systemd's own backoff needs version 254."""
+    """Sit out the backoff, which systemd can do itself only from version 254, and wait for the replica."""
     time.sleep(max(0, float(os.environ.pop("SWARMCTL_NOT_BEFORE", 0)) - time.monotonic()))
     while not spec.replica_listens():
         time.sleep(0.1)
