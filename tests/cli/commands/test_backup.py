@@ -148,6 +148,7 @@ def test_a_backup_is_one_instant_though_writes_and_pruning_outrun_the_copy(make_
 
     def meddle(text):
         if text.startswith("Copying"):
+            assert client.get("bulk/0").value[0] < 30, "The copy never ends."
             write_round()
             if client.entries("events/llm").entries:
                 swarm.cli("rollup")
