@@ -1,5 +1,6 @@
 """What a contention report says. The field names are those of its JSON."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import field
 from typing import Literal
@@ -10,11 +11,14 @@ from swarmctl.model.frozen import frozen
 Advice = Literal[
     "counter", "log", "map", "per-agent", "shard", "update", "own-key", "queue", "lock-order", "narrow-reads", "none"
 ]
+Status = Literal["fixable", "unshardable", "fine", "unknown", "sharded"]
+"""Whether there is advice; or else why there is none: sharding would not help, none is needed, the log can't tell."""
 Trend = Literal["rising", "steady", "falling", "unknown"]
 
 WEEK = 7 * 86400
 COLUMNS = 48
-"""How many equal parts of the period a key's history has."""
+"""The most that a key's history has."""
+_FEWEST_FOR_A_TREND = 4
 SLIGHT = 0.05
 """Collisions per write that are not worth sharding for."""
 ENOUGH = 10
@@ -35,6 +39,11 @@ class Verdict:
     advice: Advice
     reason: str
     assumes: tuple[str, ...] = ()
+    status_if_none: Status = "unshardable"
+
+    @property
+    def status(self) -> Status:
+        return self.status_if_none if self.advice == "none" else "fixable"
 
 
 @frozen
@@ -95,13 +104,14 @@ class ContendedKey:
     """Spent waiting, and on attempts that failed."""
     trend: Trend
     history: tuple[float, ...]
-    """Collisions in each of the period's equal parts."""
+    """Collisions in each of the report's `columns`."""
     waits: int = 0
     busy: int = 0
     deadlocks: int = 0
     lost_updates: int = 0
     """The conflicts in which a `put` followed a `get`."""
     advice: Advice = "none"
+    status: Status = "fine"
     reason: str = ""
     assumes: tuple[str, ...] = ()
     read_cost: str | None = None
@@ -193,6 +203,18 @@ class Period:
 
 
 @frozen
+class Columns:
+    """The equal stretches of time that the keys' histories are counted in."""
+
+    start: float
+    seconds: float
+    count: int
+
+    def index_of(self, time: float) -> int:
+        return min(max(0, int((time - self.start) / self.seconds)), self.count - 1)
+
+
+@frozen
 class Report:
     source: str
     period: Period | None
@@ -217,6 +239,9 @@ class Report:
     bad_lines: Sequence[BadLine] = ()
     """The first of them."""
     bad_line_count: int = 0
+    skipped_lines: int = 0
+    """Those of other programs, in PostgreSQL's log."""
+    columns: Columns | None = None
     unreachable: Sequence[str] = ()
     causes: dict[str, str] = field(default_factory=dict)
 
@@ -238,10 +263,19 @@ def slightness(collisions: int, per_write: float | None) -> str | None:
     return None
 
 
+def columns_for(period: Period, resolution: float) -> Columns:
+    """Each is a whole number of the steps in which times were recorded, so that none shows more than is known."""
+    if not resolution:
+        return Columns(period.start, max(period.end - period.start, 1e-3) / COLUMNS, COLUMNS)
+    first, last = int(period.start // resolution), int(period.end // resolution)
+    steps = math.ceil((last - first + 1) / COLUMNS)
+    return Columns(first * resolution, steps * resolution, (last - first) // steps + 1)
+
+
 def trend_of(history: Sequence[float]) -> Trend:
     half = len(history) // 2
-    early, late = sum(history[:half]), sum(history[half:])
-    if early + late < ENOUGH:
+    early, late = sum(history[:half]), sum(history[len(history) - half :])
+    if early + late < ENOUGH or len(history) < _FEWEST_FOR_A_TREND:
         return "unknown"
     return "rising" if late > 1.5 * early else "falling" if early > 1.5 * late else "steady"
 

@@ -1,11 +1,11 @@
-"""The second look, at the few keys that a report shows: who wrote them and when, and a sample to replay."""
+"""A second pass, over the few keys that a report shows: who wrote them and when, and a sample to replay."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from itertools import compress
 
-from swarmctl.contention.findings import COLUMNS
+from swarmctl.contention.findings import Columns
 from swarmctl.contention.imported.ledger import Ledger
 from swarmctl.contention.imported.replay import MAX_PAUSE, Logged
 from swarmctl.contention.imported.values import BUSY, MISSING, WRITE
@@ -17,7 +17,7 @@ SLICE = MAX_PAUSE + 1
 """Seconds. Longer than any backoff, so that no write is taken to span a hole in the sample."""
 
 _GOLDEN = 0.6180339887
-"""Its multiples spread evenly, and keep step with no timer."""
+"""The golden ratio's multiples are spread evenly modulo 1, so the sample can't fall in step with a periodic job."""
 
 
 @dataclass
@@ -25,17 +25,17 @@ class History:
     attempts: Counter[int] = field(default_factory=Counter)
     """By writer; 0 stands for the unnamed."""
     lost_ms: float = 0.0
-    collisions: list[int] = field(default_factory=lambda: [0] * COLUMNS)
+    collisions: list[int] = field(default_factory=list)
     sample: list[Logged] = field(default_factory=list)
 
 
-def gather(ledger: Ledger, contended: Collection[int], busy: Collection[int]) -> dict[int, History]:
-    histories = {key: History() for key in (*contended, *busy)}
+def gather(
+    ledger: Ledger, contended: Collection[int], busy: Collection[int], columns: Columns | None
+) -> dict[int, History]:
+    histories = {key: History(collisions=[0] * (columns.count if columns else 0)) for key in (*contended, *busy)}
     sizes = {key: sum(counts[key] for counts in ledger.counts[:BUSY]) or 1 for key in contended}
     allowed = {key: max(MIN_REPLAYED, REPLAYED * size // sum(sizes.values())) for key, size in sizes.items()}
     sampler = _Sampler({key: allowed[key] / sizes[key] for key in contended})
-    first = ledger.first
-    scale = COLUMNS * (1 - 1e-9) / max(ledger.last - first, 1e-3)
     for keys, writers, events, times, durations in ledger.blocks():
         shown = map(histories.__contains__, keys)
         for (key, writer), count in Counter(compress(zip(keys, writers, strict=True), shown)).items():
@@ -45,8 +45,8 @@ def gather(ledger: Ledger, contended: Collection[int], busy: Collection[int]) ->
                 history = histories[key]
                 if milliseconds != MISSING:
                     history.lost_ms += milliseconds
-                if time != MISSING:
-                    history.collisions[int((time - first) * scale)] += 1
+                if time != MISSING and columns:
+                    history.collisions[columns.index_of(time)] += 1
         chosen = {
             key: slices
             for key, slices in sampler.choose(keys, times).items()

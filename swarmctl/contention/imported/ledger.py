@@ -69,7 +69,9 @@ class Ledger:
         self.counts: list[Counter[int]] = [Counter() for _ in _ONLY]
         """By event, then by the key's number."""
         self.first, self.last = float("inf"), MISSING
-        self.counted = self.ignored = self.too_old = self.other_messages = 0
+        self.time_step = 60.0
+        """Seconds: every time so far is a multiple of it. 0 once one has a fraction."""
+        self.counted = self.ignored = self.too_old = self.other_messages = self.skipped_lines = 0
         self.lacking: Counter[str] = Counter()
         """How many of the attempts counted have no value, by role."""
         self.bad_lines: list[BadLine] = []
@@ -90,7 +92,7 @@ class Ledger:
 
         lines = read_lines(path, on_damage)
         head = list(islice(lines, SAMPLE))
-        from_postgres = self._from_postgres(head, chain(head, lines), name, reject)
+        from_postgres = self._from_postgres(head, lines, name, reject)
         if from_postgres:
             records, file = from_postgres, _File(name, Naming(), Durations(False), rejected)
         else:
@@ -110,7 +112,15 @@ class Ledger:
     def _from_postgres(self, head: list[str], lines: Iterator[str], name: str, reject: Reject) -> Records | None:
         # An application's CSV may quote PostgreSQL's errors, but only below its header.
         header = find_header(list(takewhile(lambda line: ":" not in line, head)), self._naming)
-        if "key" in (*self._naming.given, *header.roles) or not (entries := read_entries(head, lines, name, reject)):
+        if "key" in (*self._naming.given, *header.roles):
+            return None
+        skipped_before = self.skipped_lines
+
+        def skip() -> None:
+            self.skipped_lines += 1
+
+        if not (entries := read_entries(head, lines, name, reject, skip)):
+            self.skipped_lines = skipped_before
             return None
         from swarmctl.contention.imported.postgres.attempts import Sessions  # the SQL parser is slow to load
 
@@ -192,6 +202,8 @@ class Ledger:
             self.lacking["time"] += block.times.count(MISSING)
             first = min(filter(MISSING.__ne__, block.times), default=self.first)
         self.first, self.last = min(self.first, first), max(self.last, max(block.times))
+        while self.time_step and any(time % self.time_step for time in block.times if time != MISSING):
+            self.time_step = float(self.time_step > 1)
         block = block._replace(events=block.events.replace(bytes([UNSTATED]), bytes([WRITE])))
         for event, counts in enumerate(self.counts):
             if event in block.events:

@@ -37,23 +37,26 @@ def advise(found: ContendedKey, history: History, names: Sequence[str]) -> Conte
     slight = slightness(clashes + found.waits, (clashes + found.waits) / found.writes if rated else None)
     if found.busy > clashes + found.waits or (found.busy and slight):
         minor = slightness(found.busy + clashes, found.collisions_per_write)
-        return replace(found, reason=f"{minor} {_LOCK}" if minor else _LOCK)
+        return replace(found, status="fine" if minor else "unshardable", reason=f"{minor} {_LOCK}" if minor else _LOCK)
     if found.busy:
         found = replace(found, caveats=(f"The predictions leave out {found.busy:,} busy errors. {_LOCK}",))
     if found.writers == 1:
         why = "It has one writer, so a shard per writer changes nothing. It races itself, or someone not in this log."
-        return replace(found, reason=why)
+        return replace(found, status="unshardable", reason=why)
     if rate and clashes:
         found = _predict(found, rate, history, names)
     if slight:
-        return replace(found, reason=slight)
+        return replace(found, status="fine", reason=slight)
+    if rate is None:
+        why = (
+            f"It has {clashes + found.waits:,} collisions, but the log lacks some or all of its successful writes. "
+            f"Shards are worth it only above {SLIGHT} collisions per write, so log those too, and report again."
+        )
+        return replace(found, status="unknown", reason=why)
     enough = [each.shards for each in found.predictions if each.retries_per_write <= SLIGHT]
     if found.waits > clashes:
         shards = min(found.writers or SHARD_COUNTS[-1], MOST_UNPREDICTED)
         why = f"Its writers waited for one another {found.waits:,} times. On separate shards they would not."
-    elif rate is None:
-        shards = min(found.writers or SHARD_COUNTS[-1], MOST_UNPREDICTED)
-        why = f"It has {clashes:,} failed attempts. The log lacks its successful writes, so nothing can be predicted."
     elif found.saturated and found.writers:
         shards = found.writers
         why = f"It has {rate:.2g} retries per write, and only a shard per writer is sure to end them."
@@ -66,6 +69,7 @@ def advise(found: ContendedKey, history: History, names: Sequence[str]) -> Conte
     return replace(
         found,
         advice="shard",
+        status="fixable",
         reason=why,
         shards=shards,
         assumes=_ASSUMES,

@@ -23,9 +23,10 @@ _ARRAY = re.compile(r"\s*\[(?=\s*[{\]])")
 _OBJECT = re.compile(r'\s*\{\s*(["}]|$)')
 # Files that were joined end to end have a byte-order mark in the middle.
 _BETWEEN = re.compile(r"[\s,\ufeff]*")
-_UNKNOWN_FORMAT = (
-    "{file} is in no format that can be read: it begins {start!r}. Give PostgreSQL's own log, or CSV, JSON or logfmt "
-    "with a record for each attempt, such as: time=2026-03-02T09:22:01Z key=tasks/done writer=agent-7 event=retry"
+_MYSQL = re.compile(r"\[MY-\d+\]|\bInnoDB\b|\b(?:mysqld|mariadbd)\b|^# Query_time: |^mysql tables in use")
+_WHAT_IS_READ = (
+    "Give PostgreSQL's own log, or CSV, JSON or logfmt with a record for each attempt, such as: "
+    "time=2026-03-02T09:22:01Z key=tasks/done writer=agent-7 event=retry"
 )
 
 
@@ -41,20 +42,34 @@ def read_records(lines: Iterator[str], naming: Naming, file: str, reject: Reject
     head = list(islice(lines, MAX_TITLE_LINES))
     header = find_header(head, naming)
     above = head[: header.line] if "key" in header.roles else head
-    if not any(map(str.strip, head)) or _ARRAY.match("".join(head)) or any(map(_OBJECT.match, above)):
+    if not any(map(str.strip, head)) or _ARRAY.match("".join(head)) or starts_as_json(above):
         return json_records(chain(head, lines), file, reject), False
     if "key" not in header.roles:
         written = [line[:100_000] for line in head if line.strip()]
+        if any(map(_MYSQL.search, written)):
+            raise InvalidInput(f"{file} looks like MySQL's or MariaDB's log, which can't be read. {_WHAT_IS_READ}")
         if sum(len(logfmt_fields(line)) > 1 for line in written) > len(written) / 2:
             return _logfmt_records(chain(head, lines)), False
         if (
             not all(re.fullmatch(r"[^\x00-\x1f\\{}<>:]{0,60}", name) for name in header.names)
             or not header.names
             or (len(header.names) == 1 and " " in header.names[0])
+            or not _is_table(head[header.line :], header)
         ):
-            raise InvalidInput(_UNKNOWN_FORMAT.format(file=file, start=written[0].strip()[:60]))
+            start = written[0].strip()[:60]
+            raise InvalidInput(f"{file} is in no format that can be read: it begins {start!r}. {_WHAT_IS_READ}")
     naming.require(header.roles, header.names, file)
     return _csv_records(chain(head[header.line :], lines), header, reject), header.delimiter == ";"
+
+
+def starts_as_json(lines: Sequence[str]) -> bool:
+    return bool(_ARRAY.match("".join(lines))) or any(map(_OBJECT.match, lines))
+
+
+def _is_table(lines: Sequence[str], header: Header) -> bool:
+    """A line of prose may have commas too, but the lines after it don't have as many."""
+    rows = [line for line in lines if line.strip()]
+    return 2 * sum(line.count(header.delimiter) >= len(header.names) - 1 for line in rows) >= len(rows)
 
 
 def csv_rows(

@@ -15,6 +15,7 @@ from swarmctl.contention.findings import (
     Figures,
     Period,
     Report,
+    columns_for,
     period_warnings,
     trend_of,
 )
@@ -71,13 +72,14 @@ def _report(ledger: Ledger, source: str, top: int, with_rivals: bool) -> Report:
     collisions = retries + conflicts + busy + waits + deadlocks
     contended = [key for key, _ in collisions.most_common(top)]
     busiest = writes.most_common(top)
-    histories = gather(ledger, contended, [key for key, _ in busiest])
+    period = Period(ledger.first, ledger.last) if ledger.first <= ledger.last else None
+    columns = columns_for(period, ledger.time_step) if period else None
+    histories = gather(ledger, contended, [key for key, _ in busiest], columns)
     judged = (key for key, count in collisions.items() if count >= ENOUGH and _is_rated(ledger, key))
     rates = {names[key]: collisions[key] / (writes[key] or 1) for key in judged}
     if ledger.postgres and SERIALIZABLE in rates:
         rates[SERIALIZABLE] /= writes.total()  # it stands for the writes to every row
     worst = max(rates, key=rates.__getitem__, default=None)
-    period = Period(ledger.first, ledger.last) if ledger.first <= ledger.last else None
     figures = {
         names[key]: Figures(writes[key], conflicts[key], retries[key], waits=waits[key])
         for key, _ in collisions.most_common(FAMILY_KEYS)
@@ -97,13 +99,15 @@ def _report(ledger: Ledger, source: str, top: int, with_rivals: bool) -> Report:
         rivals=_rivals(ledger, [histories[key] for key in contended]) if with_rivals else {},
         bad_lines=ledger.bad_lines,
         bad_line_count=ledger.bad_line_count,
+        skipped_lines=ledger.skipped_lines,
+        columns=columns,
     )
 
 
 def _is_rated(ledger: Ledger, key: int) -> bool:
     """Whether its successful writes were logged too."""
     if ledger.postgres and ledger.postgres.names(ledger.keys.names[key]):
-        return ledger.postgres.logs_everything and bool(ledger.counts[WRITE])
+        return ledger.postgres.is_complete and bool(ledger.counts[WRITE])
     return bool(ledger.counts[WRITE])
 
 
@@ -125,13 +129,13 @@ def _finding(ledger: Ledger, key: int, history: History) -> ContendedKey:
         history=tuple(history.collisions) if any(history.collisions) else (),
     )
     if deadlocks >= DEADLOCKED * collisions:
-        return replace(found, advice="lock-order", reason=_lock_order(ledger, found))
+        return replace(found, advice="lock-order", status="fixable", reason=_lock_order(ledger, found))
     if deadlocks:
         found = replace(found, caveats=(_lock_order(ledger, found),))
     if not ledger.postgres or not ledger.postgres.names(found.key):
         return advise(found, history, ledger.writers.names)
     if objected := ledger.postgres.objection(found.key):
-        return replace(found, advice=objected.advice, reason=objected.reason)
+        return replace(found, advice=objected.advice, status=objected.status, reason=objected.reason)
     found = advise(found, history, ledger.writers.names)
     return replace(found, sql=found.sql and {"postgresql": found.sql["postgresql"]})
 
@@ -160,7 +164,7 @@ def _doubts(ledger: Ledger) -> Iterator[str]:
         yield from ledger.postgres.doubts()
     if not ledger.counted and not ledger.postgres:
         yield "The log holds no attempt to write."
-    elif not ledger.counts[WRITE] and (not ledger.postgres or ledger.postgres.logs_everything):
+    elif not ledger.counts[WRITE] and (not ledger.postgres or ledger.postgres.is_complete):
         yield "The log holds no successful write, so there is no rate per write."
     elif ledger.lacking["event"] > TOLERATED * ledger.counted and not ledger.doubts:
         yield f"The event column is empty on {ledger.lacking['event']:,} of the lines, which may have been failures."
@@ -196,6 +200,8 @@ def _warnings(ledger: Ledger) -> Iterator[str]:
         yield f"Left out as reads, or by --event: {ledger.ignored:,} of the lines."
     if ledger.other_messages:
         yield f"Left out as other messages, with no key: {ledger.other_messages:,} of the lines."
+    if ledger.skipped_lines:
+        yield f"Left out as not PostgreSQL's: {ledger.skipped_lines:,} of the lines."
     if ledger.too_old:
         yield f"Left out as older than --since: {ledger.too_old:,} of the lines."
 

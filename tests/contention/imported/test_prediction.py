@@ -65,7 +65,7 @@ def test_without_writers_there_is_no_shard_per_writer(report_on):
 def test_a_log_of_failures_alone_predicts_nothing(report_on):
     [found] = report_on([record for record in RECORDS if record["event"] == "retry"]).contended
     assert (found.predictions, found.collisions_per_write) == ((), None)
-    assert "lacks its successful writes" in found.reason
+    assert "lacks some or all of its successful writes" in found.reason
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from swarmctl.contention.imported.columns import Record
-from swarmctl.contention.imported.postgres.entries import Entry
 from swarmctl.contention.imported.postgres.evidence import SERIALIZABLE, Evidence
-from swarmctl.contention.imported.postgres.statements import parameters_in, rows_of
+from swarmctl.contention.imported.postgres.formats import PostgresEntry
+from swarmctl.contention.imported.postgres.statements import parameters_in, rows_of, without_comments
 from swarmctl.contention.imported.records import Records, Reject
 from swarmctl.contention.imported.times import Times
 from swarmctl.contention.imported.values import MISSING, Unreadable
@@ -16,6 +16,8 @@ from swarmctl.contention.imported.values import MISSING, Unreadable
 QUICK_MS = 1.0
 """A log with a statement this quick was not made to hold only slow ones."""
 _WAITS_HELD = 16
+_LAST_LINES = 100
+"""A statement that waited this near the log's end may have finished after it."""
 
 _WAIT = re.compile(
     r"process (\d+) (still waiting for|acquired|detected deadlock while waiting for) "
@@ -28,16 +30,22 @@ _RELATION = re.compile(r'(?:tuple \(\d+,\d+\)[^\n]* in|obtain lock on (?:row in 
 _INNER = re.compile(r'^SQL statement "(.*?)"$', re.DOTALL | re.MULTILINE)
 _RIVAL = re.compile(r"^Process \d+: ", re.MULTILINE)
 _BEGINS = re.compile(r"\s*(?:BEGIN|START)\b", re.IGNORECASE)
-_ENDS = re.compile(r"(?:^|;)\s*(?:(COMMIT|END)|ROLLBACK|ABORT)(?: WORK| TRANSACTION)?[;\s]*$", re.IGNORECASE)
+_ENDS = re.compile(
+    r"(?:^|;)\s*(?:(COMMIT|END|PREPARE(?=\s+TRANSACTION))|ROLLBACK|ABORT)(?:\s+WORK|\s+TRANSACTION(?:\s+'[^']*')?)?"
+    r"(?:\s+AND\s+(?:NO\s+CHAIN|(CHAIN)))?[;\s]*$",
+    re.IGNORECASE,
+)
 
 
 @dataclass
 class _Wait:
-    entry: Entry
+    entry: PostgresEntry
     lock: str
     milliseconds: float
     over: bool = False
     parameters: dict[int, str] = field(default_factory=dict)
+    is_accounted_for: bool = False
+    """The log also has its statement, as one that started, finished or failed."""
 
 
 @dataclass
@@ -56,9 +64,11 @@ class Sessions:
     def __init__(self, times: Times, evidence: Evidence) -> None:
         self._times, self._seen = times, evidence
 
-    def attempts(self, entries: Iterable[Entry], reject: Reject) -> Records:
+    def attempts(self, entries: Iterable[PostgresEntry], reject: Reject) -> Records:
         sessions: defaultdict[str, _Session] = defaultdict(_Session)
+        last_line = 0
         for entry in entries:
+            last_line = entry.line
             if entry.severity in ("ERROR", "FATAL"):
                 yield from self._on_error(entry, sessions.pop(entry.session, _Session()))
             elif wait := _WAIT.match(entry.message):
@@ -78,23 +88,26 @@ class Sessions:
                 if entry.session and session == _Session():
                     del sessions[entry.session]
         for session in sessions.values():
+            for unfinished in session.waits:
+                unfinished.is_accounted_for |= abs(last_line - unfinished.entry.line) < _LAST_LINES
             yield from map(self._waited, session.waits)
             yield from () if session.in_transaction else session.uncommitted
 
-    def _on_wait(self, entry: Entry, found: re.Match[str], session: _Session) -> Records:
+    def _on_wait(self, entry: PostgresEntry, found: re.Match[str], session: _Session) -> Records:
         waits = session.waits
         if not waits or waits[-1].over or waits[-1].lock != found[3]:
             waits.append(_Wait(entry, found[3], 0.0, parameters=self._parameters(entry, session)))
+        waits[-1].is_accounted_for = session.bound[0] == entry.statement
         waits[-1].milliseconds, waits[-1].over = float(found[4]), found[2] == "acquired"
         if len(waits) > _WAITS_HELD:
             yield self._waited(waits.pop(0))
 
-    def _on_statement(self, entry: Entry, found: re.Match[str], session: _Session) -> Records:
+    def _on_statement(self, entry: PostgresEntry, found: re.Match[str], session: _Session) -> Records:
         """log_statement logs it as it starts, and log_min_duration_statement, with a duration, once it has worked."""
         milliseconds, step, sql = found[1], found[3], found[4]
-        self._seen.logs_everything |= not milliseconds or float(milliseconds) < QUICK_MS
+        self._seen.logs_quick_writes |= bool(milliseconds) and float(milliseconds) < QUICK_MS
         parameters = parameters_in(entry.detail)
-        running = self._seen.logs_everything and (step == "bind" or not milliseconds)
+        running = not milliseconds or (step == "bind" and self._seen.logs_quick_writes)
         session.bound = (sql, parameters) if running else ("", {})
         if step in ("parse", "bind"):
             return
@@ -103,7 +116,9 @@ class Sessions:
             if wait.entry.statement != sql or (unexplained := unexplained - wait.milliseconds) < 0:
                 break
             wait.parameters = parameters
-        yield from map(self._waited, session.waits)
+        for wait in session.waits:
+            wait.is_accounted_for |= wait.entry.statement == sql
+            yield self._waited(wait)
         session.waits = []
         if not session.in_transaction:
             yield from _emptied(session.uncommitted)
@@ -111,17 +126,29 @@ class Sessions:
             self._seen.versioned |= row.versioned
             self._seen.causes[row.name, row.use] += 1
             if row.written:
+                self._seen.logs_quick_writes |= not milliseconds  # log_statement = ddl logs no write
+                self._seen.writes_in_transactions[row.name, session.in_transaction] += 1
                 session.uncommitted.append(self._record(entry, row.name, "write"))
-        ends = _ENDS.search(sql[-200:])
-        if ends and not ends[1]:
+        bare = without_comments(sql)
+        begins, ends = _BEGINS.match(bare), _ENDS.search(bare[-200:])
+        if begins:
+            self._seen.expect("the end of the transaction before", is_logged=not session.in_transaction)
+        if ends and ends[1]:
+            session.in_transaction = bool(ends[2])
+            yield from _emptied(session.uncommitted) if ends[2] else ()
+        elif ends:
             session.uncommitted.clear()
-        session.in_transaction = not ends and (session.in_transaction or bool(_BEGINS.match(sql)))
+            session.in_transaction = bool(ends[2])
+        elif begins:
+            session.in_transaction = True
 
-    def _on_error(self, entry: Entry, session: _Session) -> Records:
+    def _on_error(self, entry: PostgresEntry, session: _Session) -> Records:
         """Whatever the session had not committed is gone."""
         message, waits = entry.message, session.waits
         unended = waits[-1] if waits and not waits[-1].over else None
         parameters = self._parameters(entry, session)
+        for wait in waits:
+            wait.is_accounted_for |= wait.entry.statement == entry.statement
         if message.startswith("deadlock detected"):
             key = self._key(entry, parameters)
             rivals = {
@@ -132,15 +159,19 @@ class Sessions:
         elif message.startswith("could not serialize access due to read/write"):
             # The statement is where the server noticed, and the rows that it read earlier are why.
             self._seen.causes[SERIALIZABLE, "serializable"] += 1
-            self._seen.failed_commits += bool(_ENDS.match(entry.statement))
+            self._seen.failed_commits += bool(_ENDS.match(without_comments(entry.statement)))
             yield self._record(entry, SERIALIZABLE, "retry")
         elif message.startswith("could not serialize access"):
-            yield self._record(entry, self._key(entry, parameters), "retry")
+            key = self._key(entry, parameters)
+            self._seen.failures_in_transactions[key, session.in_transaction] += 1
+            yield self._record(entry, key, "retry")
         elif message.startswith(_GAVE_UP) and not unended:
             yield self._record(entry, self._key(entry, parameters), "wait")
         yield from map(self._waited, waits)
 
     def _waited(self, wait: _Wait) -> tuple[int, Record]:
+        if wait.over and any(row.written for row in rows_of(wait.entry.statement, {})):
+            self._seen.expect("a statement that waited", wait.is_accounted_for)
         target = wait.lock.partition(" on ")[2]
         if target.startswith(("transaction", "tuple", "speculative")):
             key = self._key(wait.entry, wait.parameters)
@@ -149,10 +180,10 @@ class Sessions:
             self._seen.causes[key, "advisory" if target.startswith("advisory") else "table"] += 1
         return self._record(wait.entry, key, "wait", wait.milliseconds)
 
-    def _parameters(self, entry: Entry, session: _Session) -> dict[int, str]:
+    def _parameters(self, entry: PostgresEntry, session: _Session) -> dict[int, str]:
         return parameters_in(entry.context) or (session.bound[1] if session.bound[0] == entry.statement else {})
 
-    def _key(self, entry: Entry, parameters: dict[int, str]) -> str:
+    def _key(self, entry: PostgresEntry, parameters: dict[int, str]) -> str:
         # A function, a trigger or a foreign key runs statements of its own, which the outer parameters don't belong to.
         inner = _INNER.search(entry.context)
         rows = rows_of(inner[1], {}) if inner else rows_of(entry.statement, parameters)
@@ -167,7 +198,9 @@ class Sessions:
         self._seen.causes[key, use] += 1
         return key
 
-    def _record(self, entry: Entry, key: str, event: str, milliseconds: float | None = None) -> tuple[int, Record]:
+    def _record(
+        self, entry: PostgresEntry, key: str, event: str, milliseconds: float | None = None
+    ) -> tuple[int, Record]:
         self._seen.events[event] += 1
         try:
             time = self._times.read(entry.time)

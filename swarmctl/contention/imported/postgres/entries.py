@@ -1,63 +1,39 @@
 """The entries of a PostgreSQL log, whether it was written as stderr, csvlog or jsonlog."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
 
-from swarmctl.contention.imported.records import Reject, csv_rows, json_records
+from swarmctl.contention.imported.columns import Record
+from swarmctl.contention.imported.postgres.formats import SEVERITIES, PostgresEntry, fields_of
+from swarmctl.contention.imported.postgres.stderr import stderr_entries
+from swarmctl.contention.imported.postgres.transports import Line, unwrap
+from swarmctl.contention.imported.records import Reject, csv_rows
 from swarmctl.model.errors import InvalidInput
 
-_SEVERITIES = {"DEBUG", "INFO", "NOTICE", "WARNING", "ERROR", "LOG", "FATAL", "PANIC"}
-_PARTS = {"DETAIL", "HINT", "QUERY", "CONTEXT", "LOCATION", "STATEMENT", "BACKTRACE"}
-
-_TIME = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?:\.\d+)?(?: (?:[A-Z]{3,5}|[+-]\d{2,4})(?![\w@]))?"
-# A time, and further on a session's id. A spreadsheet may have saved it with quotes and another delimiter.
-_CSVLOG = re.compile(rf'"?{_TIME}"?([,;\t]).*?\1 ?"?[0-9a-f]{{8}}\.[0-9a-f]+"?\1')
-_JSONLOG = re.compile(r'\s*(?:\[?\{.*)?"error_severity":')
 _CSV_COLUMNS = 23
 """Since PostgreSQL 9.0. Later versions add theirs at the end."""
-# Whatever log_line_prefix is, a word in capitals, a colon and two spaces end it. The verbose form adds an SQLSTATE.
-_LINE = re.compile(r"(.{0,600}?)(?<![A-Z])([^\W\d_a-z]{3,}):  (?:[0-9][0-9A-Z]{4}: )?(.*)", re.DOTALL)
-_PREFIX_TIME = re.compile(_TIME + r"|\b\d{10}\.\d{3}\b")
-_PREFIX_SESSION = re.compile(r"\[(\d+)[]:-]|\b(?:pid|process)[=: ](\d+)|\b([0-9a-f]{8}\.[0-9a-f]+)\b", re.IGNORECASE)
 _SESSION_ID = re.compile(r"[0-9a-f]{8}\.([0-9a-f]{1,8})")
+_ENTRY_FIELDS = ("time", "pid", "severity", "message", "detail", "context", "statement")
 
 
-class Entry(NamedTuple):
-    line: int
-    time: str
-    session: str
-    """A process id, or empty if the log gives none."""
-    severity: str
-    message: str
-    detail: str
-    context: str
-    statement: str
-
-
-def read_entries(head: Sequence[str], lines: Iterator[str], file: str, reject: Reject) -> Iterator[Entry] | None:
-    """None if `head`, the first of `lines`, is not PostgreSQL's."""
-    starts, lines = [_spaced(line[:2000]) for line in head], map(_spaced, lines)
-    if any(map(_JSONLOG.match, starts[:30])):
-        entries = _jsonlog(lines, file, reject)
-    elif row := next(filter(None, map(_CSVLOG.match, starts)), None):
-        entries = _csvlog(lines, row[1], reject)
-    elif any((found := _LINE.match(line)) and found[2] in _SEVERITIES and '"' not in found[1] for line in starts):
-        entries = _stderr(lines, reject)
-    else:
+def read_entries(
+    head: list[str], rest: Iterator[str], file: str, reject: Reject, skip: Callable[[], None]
+) -> Iterator[PostgresEntry] | None:
+    """None if it is not PostgreSQL's log. `head` then holds every line that was taken from `rest`."""
+    if not (log := unwrap(head, rest, file, reject, skip)):
         return None
+    if log.format == "fields":
+        entries = _from_fields(log.records, reject)
+    elif log.format == "csvlog":
+        entries = _from_csvlog(log.lines, log.delimiter, reject)
+    else:
+        entries = stderr_entries(log.lines, reject, skip)
     return _in_english(entries, file)
 
 
-def _spaced(text: str) -> str:
-    """A log that was copied from a web page has no-break spaces."""
-    return text.replace("\xa0", " ")
-
-
-def _in_english(entries: Iterable[Entry], file: str) -> Iterator[Entry]:
+def _in_english(entries: Iterable[PostgresEntry], file: str) -> Iterator[PostgresEntry]:
     for entry in entries:
-        if entry.severity not in _SEVERITIES:
+        if entry.severity not in SEVERITIES:
             raise InvalidInput(
                 f"{file}, line {entry.line}: PostgreSQL wrote {entry.severity[:30]!r}, and only its English messages "
                 "can be read. Set lc_messages = 'C', and give the log that follows."
@@ -65,28 +41,27 @@ def _in_english(entries: Iterable[Entry], file: str) -> Iterator[Entry]:
         yield entry
 
 
-def _jsonlog(lines: Iterator[str], file: str, reject: Reject) -> Iterator[Entry]:
-    names = ("timestamp", "pid", "error_severity", "message", "detail", "context", "statement")
-    for line, record in json_records(lines, file, reject):
-        if "error_severity" in record:
-            entry = Entry(line, *(_spaced(str(record.get(name, ""))) for name in names))
-            yield from _with_its_pid(entry, str(record.get("session_id")), reject)
+def _from_fields(records: Iterable[tuple[int, Record]], reject: Reject) -> Iterator[PostgresEntry]:
+    for line, record in records:
+        if "severity" in (fields := fields_of(record)):
+            entry = PostgresEntry(line, *[fields.get(name, "") for name in _ENTRY_FIELDS])
+            yield from _with_its_pid(entry, fields.get("session_id", ""), reject)
         else:
             reject(line, "it is not an entry of PostgreSQL's jsonlog")
 
 
-def _csvlog(lines: Iterator[str], delimiter: str, reject: Reject) -> Iterator[Entry]:
+def _from_csvlog(lines: Iterator[Line], delimiter: str, reject: Reject) -> Iterator[PostgresEntry]:
     def fault(row: list[str]) -> str | None:
         return "it is not an entry of PostgreSQL's csvlog" if len(row) < _CSV_COLUMNS and any(row) else None
 
-    for line, row in csv_rows(lines, 1, delimiter, fault, reject):
+    for line, row in csv_rows((line[1] for line in lines), 1, delimiter, fault, reject):
         if row and row[0][:1].isdigit():  # an export of the log's table has a header
-            entry = Entry(line, row[0], row[3].strip(), row[11], row[13], row[14], row[18], row[19])
+            entry = PostgresEntry(line, row[0], row[3].strip(), row[11], row[13], row[14], row[18], row[19])
             yield from _with_its_pid(entry, row[5], reject)
 
 
-def _with_its_pid(entry: Entry, session_id: str, reject: Reject) -> Iterator[Entry]:
-    """A session's id ends in its pid, and no spreadsheet takes that for a number."""
+def _with_its_pid(entry: PostgresEntry, session_id: str, reject: Reject) -> Iterator[PostgresEntry]:
+    """Checks the pid against the session's id, which ends in it and which no spreadsheet reformats as a number."""
     found = _SESSION_ID.fullmatch(session_id)
     pid = str(int(found[1], 16)) if found else entry.session
     if pid == entry.session:
@@ -95,36 +70,3 @@ def _with_its_pid(entry: Entry, session_id: str, reject: Reject) -> Iterator[Ent
         reject(entry.line, f"its pid is {entry.session[:20]}, but its session's is {pid}")
     else:
         yield entry._replace(session=pid)
-
-
-def _stderr(lines: Iterator[str], reject: Reject) -> Iterator[Entry]:
-    """A server writes all lines of an entry at once. Lines of other programs, such as archive_command, are passed."""
-    first, prefix, severity, part, mixed = 0, "", "", "", False
-    parts: defaultdict[str, list[str]] = defaultdict(list)
-
-    def entry() -> Iterator[Entry]:
-        if severity and mixed:
-            reject(first, "the lines of its entry have different pids")
-        elif severity:
-            texts = ("".join(parts[name]).rstrip() for name in (severity, "DETAIL", "CONTEXT", "STATEMENT"))
-            yield Entry(first, *_time_and_session(prefix), severity, *texts)
-
-    for number, line in enumerate(lines, 1):
-        if line.startswith("\t"):
-            parts[part].append(line[1:])
-        elif (found := _LINE.match(line)) and (found[1] or found[2] in _SEVERITIES | _PARTS or not prefix):
-            part = found[2]
-            if part not in _PARTS:
-                yield from entry()
-                first, prefix, severity, mixed = number, found[1], part, False
-                parts.clear()
-            elif found[1] not in ("", prefix):
-                mixed |= _time_and_session(found[1])[1] != _time_and_session(prefix)[1]
-            parts[part].append(found[3])
-    yield from entry()
-
-
-def _time_and_session(prefix: str) -> tuple[str, str]:
-    time = _PREFIX_TIME.search(prefix)
-    session = _PREFIX_SESSION.search(prefix, time.end() if time else 0) or _PREFIX_SESSION.search(prefix)
-    return time[0] if time else "", "".join(session.groups("")) if session else ""

@@ -3,9 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
-from swarmctl.contention.findings import Verdict
+from swarmctl.contention.findings import Status, Verdict
 
 Use = Literal["adds", "subtracts", "checks", "sets", "locks", "picks", "unnamed"]
 """It adds to numbers; takes from them; depends on the total too; stores other values; only locks; or takes any row."""
@@ -15,6 +16,8 @@ SERIALIZABLE = "serializable transactions"
 """Stands for a key where no row is to blame."""
 
 _FALLS_PER_RISE = 9
+_FEWEST_GAPS, _GAPS_TOLERATED = 3, 0.1
+"""A whole log has a few gaps too, where it starts and ends and where a session is cut off."""
 _NAME_ROWS = (
     "Set log_parameter_max_length_on_error = 256, or log_min_duration_statement = 0 for a while, to log parameters."
 )
@@ -42,9 +45,30 @@ class Evidence:
     deadlocked_with: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     events: Counter[str] = field(default_factory=Counter)
     failed_commits: int = 0
-    logs_everything: bool = False
+    logs_quick_writes: bool = False
+    expected: Counter[str] = field(default_factory=Counter)
+    """By sort, the statements that other entries show to have run. A whole log has each of them."""
+    missing: Counter[str] = field(default_factory=Counter)
+    writes_in_transactions: Counter[tuple[str, bool]] = field(default_factory=Counter)
+    """By key, and by whether a logged BEGIN came before. So are the failures."""
+    failures_in_transactions: Counter[tuple[str, bool]] = field(default_factory=Counter)
     versioned: bool = False
     time_problem: str | None = None
+
+    def expect(self, sort: str, is_logged: bool) -> None:
+        self.expected[sort] += 1
+        self.missing[sort] += not is_logged
+
+    @cached_property
+    def is_complete(self) -> bool:
+        """Whether every successful write was logged. Ask only once all logs are read."""
+        writes, failures = self.writes_in_transactions, self.failures_in_transactions
+        # Where a key's writes come after a BEGIN, so did its failures.
+        keys = {key for key, _ in failures if writes[key, False] < _GAPS_TOLERATED * writes[key, True]}
+        gaps = [(self.missing[sort], count) for sort, count in self.expected.items()]
+        gaps += [(failures[key, False], failures[key, False] + failures[key, True]) for key in keys]
+        is_sampled = any(missing >= max(_FEWEST_GAPS, _GAPS_TOLERATED * expected) for missing, expected in gaps)
+        return self.logs_quick_writes and not is_sampled
 
     def names(self, key: str) -> bool:
         """An application's log may be read beside this one, with keys of its own."""
@@ -66,14 +90,16 @@ class Evidence:
                 "It almost only falls, as a budget or a stock does, and shards can't hold a floor, such as a CHECK's. "
                 "Commit as soon as it is updated, or have each writer reserve a batch at a time."
             )
-        return Verdict("none", why) if why else None
+        status: Status = "unknown" if why == _OBJECTIONS["unnamed"] else "unshardable"
+        return Verdict("none", why, status_if_none=status) if why else None
 
     def doubts(self) -> Iterator[str]:
         """Why collisions per write can't be told."""
-        if not self.logs_everything:
+        if not self.is_complete:
+            which = "only a sample of the" if self.logs_quick_writes else "only slow" if self.events["write"] else "no"
             yield (
-                f"PostgreSQL logged {'only slow' if self.events['write'] else 'no'} successful writes, so there is "
-                "no rate per write and no prediction. Set log_min_duration_statement = 0 for a while."
+                f"PostgreSQL logged {which} successful writes, so there is no rate per write and no prediction. "
+                "Set log_min_duration_statement = 0 for a while."
             )
         if self.versioned:
             yield (

@@ -19,11 +19,14 @@ MAX_PARSED = 100_000
 """Characters. Longer statements are bulk loads."""
 MAX_VALUE = 200
 
-_MAY_LOCK = re.compile(r"\b(?:UPDATE|DELETE|INSERT|SHARE)\b", re.IGNORECASE)
+_MAY_LOCK = re.compile(r"\b(?:UPDATE|DELETE|INSERT|MERGE|SHARE)\b", re.IGNORECASE)
 _STRING = r"'(?:[^']|'')*+'"
 _PARAMETER = re.compile(rf"\$(\d+) = ({_STRING})")
 # What must be passed over whole, or else a literal where a parameter could stand.
 _LITERAL = re.compile(rf"""--.*|/\*(?s:.*?)(?:\*/|$)|"[^"]*"|{_STRING}|([=+(,]\s*)({_STRING}|\d++(?![.\w]))""")
+_COMMENT = re.compile(rf"""--.*|/\*(?s:.*?)(?:\*/|$)|("[^"]*"|{_STRING})""")
+_IDENTIFYING = re.compile(r"(?:^|_)(?:id|uuid|guid|pk|key)$|[a-z]Id$")
+_STATE = re.compile(r"(?:^|_)(?:status|state|stage|phase|done|processed|locked|claimed|queue|priority)(?:_|$)")
 _NUMBER = re.compile(r"\s*[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?\s*", re.IGNORECASE)
 _LIFTED = 100_000
 """Above the number of any real parameter."""
@@ -60,6 +63,11 @@ def parameters_in(text: str) -> dict[int, str]:
     """Those that the server cut short are left out: two rows may begin alike."""
     found = _PARAMETER.findall(text.partition("arameters: ")[2])
     return {int(number): _unquoted(value) for number, value in found if not value.endswith("...'")}
+
+
+def without_comments(sql: str) -> str:
+    """Frameworks tag every statement with one, COMMIT too."""
+    return _COMMENT.sub(lambda found: found[1] or " ", sql) if "/*" in sql or "--" in sql else sql
 
 
 def rows_of(sql: str, parameters: Mapping[int, str]) -> list[Row]:
@@ -115,7 +123,9 @@ def _shapes(sql: str) -> list[_Shape]:
         return []
     shapes = []
     for tree in filter(None, trees):
-        if isinstance(tree, exp.Update | exp.Delete | exp.Insert | exp.Query):
+        if merge := tree.find(exp.Merge):
+            shapes += filter(None, [_merge_shape(merge)])
+        elif isinstance(tree, exp.Update | exp.Delete | exp.Insert | exp.Query):
             changes = list(tree.find_all(exp.Update, exp.Delete, exp.Insert))
             locks = [node for node in tree.find_all(exp.Select) if node.args.get("locks")]
             shapes += [shape for node in changes or locks if (shape := _shape(node))]
@@ -136,10 +146,7 @@ def _shape(node: exp.Expression) -> _Shape | None:
     picked = {name: value for name, value in columns.items() if name not in assigned} or columns
     steps = _steps(assigned)
     use: Use
-    if (
-        any(each.args.get("locks") and each.args.get("limit") for each in node.find_all(exp.Select))
-        and "id" not in picked
-    ):
+    if any(_takes_any_row(each, picked) for each in node.find_all(exp.Select)):
         use = "picks"
     elif isinstance(node, exp.Select):
         use = "locks"
@@ -149,6 +156,41 @@ def _shape(node: exp.Expression) -> _Shape | None:
         use = "checks" if tested & assigned.keys() or node.args.get("returning") else "adds"
     name = _name(table) if table.db in ("", "public") else f"{table.db}.{_name(table)}"
     return _Shape(name, picked, use, picked.keys() != columns.keys(), steps)
+
+
+def _takes_any_row(select: exp.Select, picked: Mapping[str, object]) -> bool:
+    """As a queue of jobs does. A LIMIT alone does not show that: ORMs add one when they fetch a row by its key."""
+    if not (select.args.get("locks") and select.args.get("limit")) or "id" in picked:
+        return False
+    is_by_key = any(map(_IDENTIFYING.search, picked))
+    skips_locked = any(lock.args.get("wait") is False for lock in select.args["locks"])
+    by_state = any(map(_STATE.search, picked))
+    return not picked or skips_locked or by_state or (bool(select.args.get("order")) and not is_by_key)
+
+
+def _merge_shape(merge: exp.Merge) -> _Shape | None:
+    """That of the UPDATE which does the same to a row that exists, with the source's values written in."""
+    source, given = merge.args["using"], {}
+    if (values := source.find(exp.Values)) and len(values.expressions) == 1 and (alias := source.args.get("alias")):
+        given = dict(zip(map(_name, alias.columns), values.expressions[0].expressions, strict=False))
+    elif (select := source.find(exp.Select)) and not select.find(exp.From):
+        given = {each.alias.lower(): each.unalias() for each in select.expressions}
+
+    def written_in(node: exp.Expression) -> exp.Expression:
+        if isinstance(node, exp.Column) and node.table.lower() == source.alias_or_name.lower():
+            return given[_name(node)].copy() if _name(node) in given else exp.Null()
+        return node
+
+    whens = [when for when in merge.find_all(exp.When) if when.args.get("matched")]
+    updates = [when.args["then"] for when in whens if isinstance(when.args["then"], exp.Update)]
+    conditions = [merge.args.get("on"), *(when.args.get("condition") for when in whens if len(whens) == 1)]
+    update = exp.Update(
+        this=merge.this.copy(),
+        expressions=[each.copy() for each in updates[0].expressions] if len(updates) == len(whens) == 1 else [],
+        where=exp.Where(this=exp.and_(*filter(None, conditions))) if any(conditions) else None,
+        returning=merge.args.get("returning"),
+    )
+    return _shape(update.transform(written_in))
 
 
 def _conditions(node: exp.Expression) -> Iterator[exp.Expression]:
