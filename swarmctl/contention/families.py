@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from swarmctl.contention.findings import Family, Figures
 
-MIN_NAMESAKES = 5
+MIN_MEMBERS = 5
 """Parts without digits are words, and a few different words are more likely different things."""
 
 _SEPARATOR = re.compile(r"([/:(),])")
@@ -24,14 +24,14 @@ def members_by_pattern(all_keys: Iterable[str]) -> dict[str, list[str]]:
     numbered: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
     for key in all_keys:
         numbered[tuple(map(_without_number, _SEPARATOR.split(key, _MAX_PARTS)))].append(key)
-    namesakes: defaultdict[tuple[str, ...], int] = defaultdict(int)
+    matching: defaultdict[tuple[str, ...], int] = defaultdict(int)
     for parts in numbered:
         for wider in _wider(parts):
-            namesakes[wider] += 1
+            matching[wider] += 1
     members: defaultdict[str, list[str]] = defaultdict(list)
     for parts, keys in numbered.items():
-        widest = max(_wider(parts), key=namesakes.__getitem__, default=parts)
-        members["".join(widest if len(keys) == 1 and namesakes[widest] >= MIN_NAMESAKES else parts)] += keys
+        widest = max(_wider(parts), key=matching.__getitem__, default=parts)
+        members["".join(widest if len(keys) == 1 and matching[widest] >= MIN_MEMBERS else parts)] += keys
     return {pattern: keys for pattern, keys in members.items() if len(keys) > 1 and pattern != "*"}
 
 

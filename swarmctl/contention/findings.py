@@ -35,7 +35,7 @@ class Prediction:
 
 
 @frozen
-class Verdict:
+class Recommendation:
     advice: Advice
     reason: str
     assumes: tuple[str, ...] = ()
@@ -81,7 +81,7 @@ class Conversion:
 
 @frozen
 class Gain:
-    """What sharding a key of a swarm is worth. Rates are in writes a second, while the key was being written."""
+    """What sharding a key of a swarm is worth, in writes a second. Pauses of a minute or more are left out."""
 
     rate: float
     waiting: float
@@ -89,6 +89,25 @@ class Gain:
     expected_rate: float
     measured_rate: float | None
     """Once it is sharded."""
+    low_rate: float
+    high_rate: float
+    """The range that is predicted. `expected_rate` is its middle."""
+
+
+@frozen
+class ReplicaCost:
+    """What all replicas use, and how much of that `replicas: per-server` would save."""
+
+    replicas: int
+    servers: int
+    disk_bytes: int
+    disk_bytes_saved: int
+    cores: float
+    """On average since each replica started."""
+    cores_saved: float
+    """At most."""
+    cores_available: int
+    matters: bool
 
 
 @frozen
@@ -109,7 +128,7 @@ class ContendedKey:
     busy: int = 0
     deadlocks: int = 0
     lost_updates: int = 0
-    """The conflicts in which a `put` followed a `get`."""
+    """An estimate, from the conflicts in which a `put` followed a `get`. It includes those in a partition."""
     advice: Advice = "none"
     status: Status = "fine"
     reason: str = ""
@@ -126,6 +145,10 @@ class ContendedKey:
     """The predictions are then lower bounds."""
     caveats: tuple[str, ...] = ()
     sql: dict[str, str] | None = None
+
+    @property
+    def is_losing_data(self) -> bool:
+        return bool(self.lost_updates) and self.status != "sharded"
 
 
 @frozen
@@ -215,7 +238,7 @@ class Columns:
 
 
 @frozen
-class Report:
+class ContentionReport:
     source: str
     period: Period | None
     writes: int
@@ -242,8 +265,14 @@ class Report:
     skipped_lines: int = 0
     """Those of other programs, in PostgreSQL's log."""
     columns: Columns | None = None
+    replica_cost: ReplicaCost | None = None
     unreachable: Sequence[str] = ()
     causes: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def is_of_swarm(self) -> bool:
+        """Another store's log has each attempt, so only a swarm's rivals are estimated."""
+        return self.rivals_estimated
 
     def exceeds(self, limit: float) -> bool:
         """Whether a key has more collisions per write than that. A check that can't tell must not pass."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from heapq import nlargest
@@ -15,12 +16,19 @@ MAX_EDITS = 64
 MAX_STEPS = 8
 MAX_FIELD_NAME = 80
 
+IN_FLIGHT = 0.05
+"""Seconds for which a key counts as busy after an attempt: longer than a round with the deciders usually takes."""
+_TICK = 20
+"""Seconds. A tally notes in which of these a key was written, so that its pauses outlast the merging of buckets."""
+_PAUSE = re.compile("0{3,}")
+"""A minute or more without an attempt, in ticks."""
+
 _Name = TypeVar("_Name")
 _Count = TypeVar("_Count", int, tuple[int, int, int])
 
 
 class TallyRow(NamedTuple):
-    """A `Tally` as it is stored and sent. New fields go at the end, with defaults, so that old logs still open."""
+    """A `KeyTally` as it is stored and sent. New fields go at the end, with defaults, so that old logs still open."""
 
     first: float
     last: float
@@ -39,10 +47,13 @@ class TallyRow(NamedTuple):
     waits: int = 0
     puts_after_get: int = 0
     overwrites: int = 0
+    busy_seconds: float | None = None
+    ticks: bytes = b""
+    """Empty if it was written in every tick."""
 
 
 @dataclass(slots=True)
-class Tally:
+class KeyTally:
     """What happened to one key, as one kind, in one stretch of time. Tallies add up across time and replicas."""
 
     first: float
@@ -72,10 +83,24 @@ class Tally:
     puts_after_get: int = 0
     overwrites: int = 0
     """How many of those replaced a version that the `get` did not show."""
+    busy_seconds: float = 0.0
+    """For how long some attempt was under way, taking each to last `IN_FLIGHT`."""
+    ticks: int = 0
+    """A bit for each tick with an attempt, from that of `first` upward; or 0, which stands for all of them."""
+
+    @property
+    def active_seconds(self) -> float:
+        """From the first attempt to the last, without the pauses of a minute or more."""
+        return self.last - self.first - _TICK * sum(map(len, _PAUSE.findall(f"{self.ticks:b}")))
+
+    def _ticks_from(self, start: float) -> int:
+        first, last = int(self.first // _TICK), int(self.last // _TICK)
+        return (self.ticks or (1 << last - first + 1) - 1) << first - int(start // _TICK)
 
     def count(self, attempt: Attempt) -> None:
         time, _, writer, outcome, _, slot, depth, seconds, shape, blind, fields, delta, *_ = attempt
         self.disturbed |= attempt.disturbed
+        self.busy_seconds += min(max(time - self.last, 0.0), IN_FLIGHT) if self.busy_seconds else IN_FLIGHT
         if time > self.last:
             self.last = time
         elif time < self.first:
@@ -111,8 +136,13 @@ class Tally:
             self.refused[writer] = self.refused.get(writer, 0) + 1
             self.seconds_lost += 0.0 if attempt.waited else seconds
 
-    def absorb(self, other: Tally) -> None:
-        self.first = min(self.first, other.first)
+    def absorb(self, other: KeyTally) -> None:
+        start = min(self.first, other.first)
+        if other.first <= other.last:  # `combine` starts from a tally of no time at all
+            ticks = other._ticks_from(start) | (self._ticks_from(start) if self.first <= self.last else 0)
+            self.ticks = ticks if ticks & (ticks + 1) else 0
+        self.busy_seconds += other.busy_seconds
+        self.first = start
         self.last = max(self.last, other.last)
         self.claims += other.claims
         self.seconds_lost += other.seconds_lost
@@ -151,13 +181,17 @@ class Tally:
             self.waits,
             self.puts_after_get,
             self.overwrites,
+            self.busy_seconds,
+            self.ticks.to_bytes((self.ticks.bit_length() + 7) // 8, "big"),
         )
 
     @classmethod
-    def from_row(cls, row: TallyRow) -> Tally:
-        tally = cls(*row)  # type: ignore[arg-type]  # the two that differ are set next
+    def from_row(cls, row: TallyRow) -> KeyTally:
+        tally = cls(*row)  # type: ignore[arg-type]  # those that differ are set next
         tally.edits = {(name, writer): count for name, writer, count in row.edits}
         tally.steps = dict(row.steps)
+        tally.busy_seconds = row.last - row.first if row.busy_seconds is None else row.busy_seconds
+        tally.ticks = int.from_bytes(row.ticks, "big")
         return tally
 
 
@@ -202,8 +236,8 @@ class Weight(NamedTuple):
         )
 
     @property
-    def suspicion(self) -> int:
-        """Roughly its collisions. One chain can't hold more writes than it has depths; several are not told apart."""
+    def rough_collisions(self) -> int:
+        """Enough to choose which keys to fetch: refusals, and writes beyond the depth gained, which were concurrent."""
         return self.refusals + max(0, self.chained - (self.high - self.low + 1 if self.low else 0))
 
 
@@ -212,6 +246,10 @@ class Ranking(NamedTuple):
     keys: dict[str, Weight]
     problem: str | None = None
     """Why figures may be missing, if any were lost since the replica started."""
+    cores_used: float = 0.0
+    """The replica's CPU time, over the time since it started."""
+    cores: int = 0
+    """Those that it may run on."""
 
 
 class TalliesQuestion(NamedTuple):
@@ -232,16 +270,16 @@ class Tallies(NamedTuple):
     cells: list[CellTally]
 
 
-def add_tally(kinds: dict[str, Tally], kind: str, row: TallyRow) -> None:
+def add_tally(kinds: dict[str, KeyTally], kind: str, row: TallyRow) -> None:
     if kind in kinds:
-        kinds[kind].absorb(Tally.from_row(row))
+        kinds[kind].absorb(KeyTally.from_row(row))
     else:
-        kinds[kind] = Tally.from_row(row)
+        kinds[kind] = KeyTally.from_row(row)
 
 
-def combine(tallies: Iterable[Tally]) -> Tally:
+def combine(tallies: Iterable[KeyTally]) -> KeyTally:
     """A new tally of them all."""
-    total = Tally(first=float("inf"), last=float("-inf"))
+    total = KeyTally(first=float("inf"), last=float("-inf"))
     for tally in tallies:
         total.absorb(tally)
     return total

@@ -11,7 +11,7 @@ import typer
 from swarmctl.cli.options import InventoryOption, JsonOption
 from swarmctl.cli.terminal import exits, output
 from swarmctl.cli.terminal.running import run_on_swarm
-from swarmctl.contention.findings import ENOUGH, WEEK, Report
+from swarmctl.contention.findings import ENOUGH, WEEK, ContentionReport
 from swarmctl.model.errors import InvalidInput
 
 
@@ -140,7 +140,7 @@ def contention_report(
     output.exit_if_unsettled(report.unreachable)
 
 
-def _print(report: Report, as_json: bool) -> None:
+def _print(report: ContentionReport, as_json: bool) -> None:
     if as_json:
         output.print_json({name: value for name, value in vars(report).items() if not name.startswith("rivals")})
     else:

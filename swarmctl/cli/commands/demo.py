@@ -14,8 +14,8 @@ from swarmctl.cli.terminal import exits, output
 from swarmctl.cli.terminal.running import run
 from swarmctl.cli.terminal.wording import duration
 from swarmctl.cli.views.contention_text import contended_table, other_tables
-from swarmctl.cli.views.contention_view import show_finding, show_section
-from swarmctl.contention.findings import ContendedKey, Figures
+from swarmctl.cli.views.contention_view import show_conditions, show_finding, show_section
+from swarmctl.contention.findings import ContendedKey, Figures, Gain
 from swarmctl.fleet.access import SwarmAccess
 from swarmctl.model.frozen import frozen
 from swarmctl.ops import demo as stage
@@ -30,7 +30,7 @@ ROUND_SECONDS = 3.0
 
 
 @frozen
-class Half:
+class DemoPhase:
     increments: int
     counted: int
     lost: int
@@ -43,15 +43,17 @@ class Half:
 @frozen
 class DemoResult:
     agents: int
-    before: Half
+    before: DemoPhase
     advice: str
-    after: Half
+    after: DemoPhase
     events: int
     events_rolled_up: int
     tokens: int
     tokens_rolled_up: int
     siblings: int
     """After the partition."""
+    gain: Gain | None
+    """As the report predicted it, before the key was sharded."""
 
 
 def demo(
@@ -82,9 +84,9 @@ def demo(
         raise typer.Exit(exits.FAILED)
 
 
-def _half(done: stage.Round, counted: int, figures: Figures) -> Half:
+def _phase(done: stage.Round, counted: int, figures: Figures) -> DemoPhase:
     lost = done.increments - counted
-    return Half(done.increments, counted, lost, figures.conflicts, figures.retries, done.rate, done.median_wait)
+    return DemoPhase(done.increments, counted, lost, figures.conflicts, figures.retries, done.rate, done.median_wait)
 
 
 class _Story:
@@ -107,7 +109,7 @@ class _Story:
 
         self._heading("2. The report finds the key, and the cure", "contention-report")
         found = await self._report(swarm, with_table=True)
-        before = _half(first, total, Figures(conflicts=found.conflicts, retries=found.retries) if found else Figures())
+        before = _phase(first, total, Figures(conflicts=found.conflicts, retries=found.retries) if found else Figures())
 
         self._heading("3. Shard it, with no change to the agents", f"shard {COUNTER} --as counter")
         sharding = await apply_sharding(swarm, await plan_sharding(swarm, COUNTER, "counter"))
@@ -120,7 +122,7 @@ class _Story:
 
         self._heading("4. Before and after", "contention-report")
         again = await self._report(swarm, with_table=False)
-        after = _half(second, now - total, again.sharded.after if again and again.sharded else Figures())
+        after = _phase(second, now - total, again.sharded.after if again and again.sharded else Figures())
 
         self._heading(f"5. {stage.SERVERS[-1]} is cut off, and both sides put one key", f"inspect key {stage.SHARED}")
         with output.progress("Writing on both sides of a partition"):
@@ -151,6 +153,7 @@ class _Story:
             tokens,
             rolled_up,
             len(split.key.siblings),
+            found.gain if found else None,
         )
 
     async def _round(self, swarm: SwarmAccess) -> tuple[stage.Round, int]:
@@ -172,8 +175,10 @@ class _Story:
                 show_section(contended_table(report))
             if found:
                 show_finding(found)
-            for section in other_tables(report) if with_table else ():
-                show_section(section)
+            if with_table:
+                show_conditions(report)
+                for section in other_tables(report):
+                    show_section(section)
         return found
 
     def _heading(self, title: str, command: str = "") -> None:

@@ -13,6 +13,7 @@ from swarmctl.cli.terminal.wording import brief, count, duration, grouped, momen
 from swarmctl.cli.views.clocks import actor_labels
 from swarmctl.cli.views.contention_text import recent_line
 from swarmctl.cli.views.siblings import value_room
+from swarmctl.model.clock import replica_of
 from swarmctl.model.read import LeaseState
 from swarmctl.model.text import key_command
 from swarmctl.ops.inspect.key import KeyReport, inspect_key
@@ -24,6 +25,14 @@ MOST_VERSIONS = 6
 """Their clocks fit side by side in 80 columns."""
 MOST_ROWS = 8
 COLOURS = {"latest": "green", "behind": "yellow", "concurrent": "magenta", "damaged": "red", "not-compared": "dim"}
+ROLES = {
+    "plain": "plain writes through {}",
+    "deciding": "conditional writes that {} decided",
+    "deciding-or-earlier": "conditional writes that {} decided, or its writes before a restart",
+    "earlier": "writes through {} before a restart",
+    "outside": "an import, a restore, or a replica that was removed",
+    "unknown": "writes through {}, which did not answer",
+}
 PARTS = {"log": ("entry", "entries"), "set": ("element", "elements"), "map": ("field", "fields")}
 
 
@@ -166,8 +175,17 @@ def _show_clocks(report: KeyReport, versions: list[KeyVersion], most: int | None
 
     headers = [f">{version.label}" for version in versions] if len(report.versions) > 1 else [">last write"]
     rows = [[labels[actor], *(cell(version, actor) for version in versions)] for actor in shown]
+    roles = [ROLES[report.actors[actor]].format(replica_of(actor)) for actor in shown]
     output.say()
-    output.show(output.table(["clock", *headers], rows))
+    if len(versions) == 1:
+        output.show(
+            output.table(["clock", *headers, "counts"], [[*row, role] for row, role in zip(rows, roles, strict=True)])
+        )
+    else:  # the versions leave no room for another column
+        output.show(output.table(["clock", *headers], rows))
+        for actor, role in zip(shown, roles, strict=True):
+            if labels[actor] == actor or report.actors[actor] != "plain":
+                output.say(f"{safe(labels[actor])} counts {safe(role)}.", "dim")
     if rest:
         differing = len(disputed.intersection(rest))
         output.say(f"… and {count(len(rest), 'more actor')}" + f", {differing} in dispute" * bool(differing), "dim")

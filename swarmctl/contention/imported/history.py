@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import compress
 
 from swarmctl.contention.findings import Columns
-from swarmctl.contention.imported.ledger import Ledger
+from swarmctl.contention.imported.counting import LogCounter
 from swarmctl.contention.imported.replay import MAX_PAUSE, Logged
 from swarmctl.contention.imported.values import BUSY, MISSING, WRITE
 
@@ -21,7 +21,7 @@ _GOLDEN = 0.6180339887
 
 
 @dataclass
-class History:
+class KeyHistory:
     attempts: Counter[int] = field(default_factory=Counter)
     """By writer; 0 stands for the unnamed."""
     lost_ms: float = 0.0
@@ -30,13 +30,13 @@ class History:
 
 
 def gather(
-    ledger: Ledger, contended: Collection[int], busy: Collection[int], columns: Columns | None
-) -> dict[int, History]:
-    histories = {key: History(collisions=[0] * (columns.count if columns else 0)) for key in (*contended, *busy)}
-    sizes = {key: sum(counts[key] for counts in ledger.counts[:BUSY]) or 1 for key in contended}
+    counter: LogCounter, contended: Collection[int], busy: Collection[int], columns: Columns | None
+) -> dict[int, KeyHistory]:
+    histories = {key: KeyHistory(collisions=[0] * (columns.count if columns else 0)) for key in (*contended, *busy)}
+    sizes = {key: sum(counts[key] for counts in counter.counts[:BUSY]) or 1 for key in contended}
     allowed = {key: max(MIN_REPLAYED, REPLAYED * size // sum(sizes.values())) for key, size in sizes.items()}
     sampler = _Sampler({key: allowed[key] / sizes[key] for key in contended})
-    for keys, writers, events, times, durations in ledger.blocks():
+    for keys, writers, events, times, durations in counter.blocks():
         shown = map(histories.__contains__, keys)
         for (key, writer), count in Counter(compress(zip(keys, writers, strict=True), shown)).items():
             histories[key].attempts[writer] += count

@@ -7,7 +7,7 @@ from dataclasses import replace
 from statistics import median
 
 from swarmctl.contention.findings import SLIGHT, ContendedKey, Prediction, slightness
-from swarmctl.contention.imported.history import History
+from swarmctl.contention.imported.history import KeyHistory
 from swarmctl.contention.imported.replay import Logged, Replay
 from swarmctl.contention.imported.sql import sharded_counter_sql
 
@@ -29,7 +29,7 @@ _LOCK = (
 )
 
 
-def advise(found: ContendedKey, history: History, names: Sequence[str]) -> ContendedKey:
+def advise(found: ContendedKey, history: KeyHistory, names: Sequence[str]) -> ContendedKey:
     """Stores differ on whether a version clash is a retry or a conflict, so both count as failed attempts."""
     clashes = found.retries + found.conflicts
     rated = found.collisions_per_write is not None
@@ -78,7 +78,7 @@ def advise(found: ContendedKey, history: History, names: Sequence[str]) -> Conte
     )
 
 
-def _predict(found: ContendedKey, rate: float, history: History, names: Sequence[str]) -> ContendedKey:
+def _predict(found: ContendedKey, rate: float, history: KeyHistory, names: Sequence[str]) -> ContendedKey:
     writers = {writer: count for writer, count in history.attempts.items() if writer}
     counts = sorted({*SHARD_COUNTS, len(writers)} - {0})
     places = _places(list(writers), names)

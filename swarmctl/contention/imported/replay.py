@@ -24,7 +24,7 @@ class Logged(NamedTuple):
     succeeded: bool
 
 
-class _Write(NamedTuple):
+class _ReplayedWrite(NamedTuple):
     start: float
     end: float
     steps: list[tuple[float, float]]
@@ -34,17 +34,17 @@ class _Write(NamedTuple):
 class Replay:
     def __init__(self, attempts: Iterable[Logged]) -> None:
         self._attempts = sorted(attempts)
-        self._writes: defaultdict[int, list[_Write]] = defaultdict(list)
+        self._writes: defaultdict[int, list[_ReplayedWrite]] = defaultdict(list)
         self._retry_steps: list[tuple[float, float]] = []
-        unfinished: dict[int, _Write] = {}
+        unfinished: dict[int, _ReplayedWrite] = {}
         for end, seconds, writer, succeeded in self._attempts:
             write = unfinished.pop(writer, None)
             if write is None or (pause := max(0.0, end - seconds - write.end)) > MAX_PAUSE:
-                write = _Write(end - seconds, end, [(0.0, seconds)])
+                write = _ReplayedWrite(end - seconds, end, [(0.0, seconds)])
             else:
                 write.steps.append((pause, seconds))
                 self._retry_steps.append((pause, seconds))
-                write = _Write(write.start, end, write.steps)
+                write = _ReplayedWrite(write.start, end, write.steps)
             if succeeded:
                 self._writes[writer].append(write)
             else:
@@ -52,12 +52,12 @@ class Replay:
         self.writes = sum(map(len, self._writes.values()))
 
     def retries_per_write(self, shard_of: Mapping[int, int]) -> float:
-        shards: defaultdict[int, list[list[_Write]]] = defaultdict(list)
+        shards: defaultdict[int, list[list[_ReplayedWrite]]] = defaultdict(list)
         for writer, writes in self._writes.items():
             shards[shard_of[writer]].append(writes)
         return sum(self._retries(rivals) for rivals in shards.values() if len(rivals) > 1) / self.writes
 
-    def _retries(self, rivals: list[list[_Write]]) -> int:
+    def _retries(self, rivals: list[list[_ReplayedWrite]]) -> int:
         spare_steps = cycle(self._retry_steps or [write.steps[0] for write in rivals[0]])
         # For each writer: its attempt's end and start, then which writer, write and attempt it is.
         running = [(its[0].start + its[0].steps[0][1], its[0].start, who, 0, 0) for who, its in enumerate(rivals)]

@@ -12,16 +12,16 @@ from swarmctl.contention.findings import (
     ENOUGH,
     BusyKey,
     ContendedKey,
+    ContentionReport,
     Figures,
     Period,
-    Report,
     columns_for,
     period_warnings,
     trend_of,
 )
 from swarmctl.contention.imported.columns import Naming
-from swarmctl.contention.imported.history import History, gather
-from swarmctl.contention.imported.ledger import TOLERATED, Ledger
+from swarmctl.contention.imported.counting import TOLERATED, LogCounter
+from swarmctl.contention.imported.history import KeyHistory, gather
 from swarmctl.contention.imported.postgres.evidence import SERIALIZABLE
 from swarmctl.contention.imported.prediction import advise
 from swarmctl.contention.imported.replay import Replay
@@ -56,66 +56,66 @@ def report_on_files(
     timezone: str | None = None,
     with_rivals: bool = False,
     progress: Callable[[str], None] = lambda text: None,
-) -> Report:
+) -> ContentionReport:
     """`columns` and `events` are as typed on the command line: "key=row_id", "ok=write"."""
     with SpooledTemporaryFile(SPILL_IN_MEMORY) as spill, _no_cycle_collection():
-        ledger = Ledger(spill, Naming(columns), Events(events), Times(time_format, timezone), since)
+        counter = LogCounter(spill, Naming(columns), Events(events), Times(time_format, timezone), since)
         for path in paths:
-            ledger.read(path, progress)
+            counter.read(path, progress)
         progress("Replaying")
-        return _report(ledger, ", ".join(map(display_name, paths)), top, with_rivals)
+        return _report(counter, ", ".join(map(display_name, paths)), top, with_rivals)
 
 
-def _report(ledger: Ledger, source: str, top: int, with_rivals: bool) -> Report:
-    writes, retries, conflicts, busy, waits, deadlocks = ledger.counts
-    names = ledger.keys.names
+def _report(counter: LogCounter, source: str, top: int, with_rivals: bool) -> ContentionReport:
+    writes, retries, conflicts, busy, waits, deadlocks = counter.counts
+    names = counter.keys.names
     collisions = retries + conflicts + busy + waits + deadlocks
     contended = [key for key, _ in collisions.most_common(top)]
     busiest = writes.most_common(top)
-    period = Period(ledger.first, ledger.last) if ledger.first <= ledger.last else None
-    columns = columns_for(period, ledger.time_step) if period else None
-    histories = gather(ledger, contended, [key for key, _ in busiest], columns)
-    judged = (key for key, count in collisions.items() if count >= ENOUGH and _is_rated(ledger, key))
+    period = Period(counter.first, counter.last) if counter.first <= counter.last else None
+    columns = columns_for(period, counter.time_step) if period else None
+    histories = gather(counter, contended, [key for key, _ in busiest], columns)
+    judged = (key for key, count in collisions.items() if count >= ENOUGH and _is_rated(counter, key))
     rates = {names[key]: collisions[key] / (writes[key] or 1) for key in judged}
-    if ledger.postgres and SERIALIZABLE in rates:
+    if counter.postgres and SERIALIZABLE in rates:
         rates[SERIALIZABLE] /= writes.total()  # it stands for the writes to every row
     worst = max(rates, key=rates.__getitem__, default=None)
     figures = {
         names[key]: Figures(writes[key], conflicts[key], retries[key], waits=waits[key])
         for key, _ in collisions.most_common(FAMILY_KEYS)
     }
-    return Report(
+    return ContentionReport(
         source=source,
         period=period,
         writes=writes.total(),
-        contended=[_finding(ledger, key, histories[key]) for key in contended],
+        contended=[_finding(counter, key, histories[key]) for key in contended],
         contended_count=len(collisions),
         busiest=[BusyKey(names[key], count, _writers(histories[key]), key in collisions) for key, count in busiest],
         families=find_families(figures)[:top],
         worst_key=worst,
         worst_collisions_per_write=rates[worst] if worst else 0.0,
-        warnings=[*period_warnings(period), *_spread(collisions), *_warnings(ledger)],
-        doubts=list(_doubts(ledger)),
-        rivals=_rivals(ledger, [histories[key] for key in contended]) if with_rivals else {},
-        bad_lines=ledger.bad_lines,
-        bad_line_count=ledger.bad_line_count,
-        skipped_lines=ledger.skipped_lines,
+        warnings=[*period_warnings(period), *_spread(collisions), *_warnings(counter)],
+        doubts=list(_doubts(counter)),
+        rivals=_rivals(counter, [histories[key] for key in contended]) if with_rivals else {},
+        bad_lines=counter.bad_lines,
+        bad_line_count=counter.bad_line_count,
+        skipped_lines=counter.skipped_lines,
         columns=columns,
     )
 
 
-def _is_rated(ledger: Ledger, key: int) -> bool:
+def _is_rated(counter: LogCounter, key: int) -> bool:
     """Whether its successful writes were logged too."""
-    if ledger.postgres and ledger.postgres.names(ledger.keys.names[key]):
-        return ledger.postgres.is_complete and bool(ledger.counts[WRITE])
-    return bool(ledger.counts[WRITE])
+    if counter.postgres and counter.postgres.names(counter.keys.names[key]):
+        return counter.postgres.is_complete and bool(counter.counts[WRITE])
+    return bool(counter.counts[WRITE])
 
 
-def _finding(ledger: Ledger, key: int, history: History) -> ContendedKey:
-    writes, retries, conflicts, busy, waits, deadlocks = (counts[key] for counts in ledger.counts)
+def _finding(counter: LogCounter, key: int, history: KeyHistory) -> ContendedKey:
+    writes, retries, conflicts, busy, waits, deadlocks = (counts[key] for counts in counter.counts)
     collisions = retries + conflicts + busy + waits + deadlocks
     found = ContendedKey(
-        key=ledger.keys.names[key],
+        key=counter.keys.names[key],
         writes=writes,
         writers=_writers(history),
         conflicts=conflicts,
@@ -123,25 +123,25 @@ def _finding(ledger: Ledger, key: int, history: History) -> ContendedKey:
         waits=waits,
         busy=busy,
         deadlocks=deadlocks,
-        collisions_per_write=collisions / writes if writes and _is_rated(ledger, key) else None,
+        collisions_per_write=collisions / writes if writes and _is_rated(counter, key) else None,
         lost_seconds=round(history.lost_ms / 1000, 6) if history.lost_ms else None,
-        trend=trend_of(history.collisions) if ledger.first < ledger.last else "unknown",
+        trend=trend_of(history.collisions) if counter.first < counter.last else "unknown",
         history=tuple(history.collisions) if any(history.collisions) else (),
     )
     if deadlocks >= DEADLOCKED * collisions:
-        return replace(found, advice="lock-order", status="fixable", reason=_lock_order(ledger, found))
+        return replace(found, advice="lock-order", status="fixable", reason=_lock_order(counter, found))
     if deadlocks:
-        found = replace(found, caveats=(_lock_order(ledger, found),))
-    if not ledger.postgres or not ledger.postgres.names(found.key):
-        return advise(found, history, ledger.writers.names)
-    if objected := ledger.postgres.objection(found.key):
+        found = replace(found, caveats=(_lock_order(counter, found),))
+    if not counter.postgres or not counter.postgres.names(found.key):
+        return advise(found, history, counter.writers.names)
+    if objected := counter.postgres.objection(found.key):
         return replace(found, advice=objected.advice, status=objected.status, reason=objected.reason)
-    found = advise(found, history, ledger.writers.names)
+    found = advise(found, history, counter.writers.names)
     return replace(found, sql=found.sql and {"postgresql": found.sql["postgresql"]})
 
 
-def _lock_order(ledger: Ledger, found: ContendedKey) -> str:
-    rivals = ledger.postgres.deadlocked_with[found.key].most_common(3) if ledger.postgres else []
+def _lock_order(counter: LogCounter, found: ContendedKey) -> str:
+    rivals = counter.postgres.deadlocked_with[found.key].most_common(3) if counter.postgres else []
     others = f", with transactions that were after {', '.join(name for name, _ in rivals)}" if rivals else ""
     return (
         f"Deadlocks here: {found.deadlocks:,}{others}. They take the same locks in different orders, and shards would "
@@ -158,24 +158,24 @@ def _spread(collisions: Counter[int]) -> Iterator[str]:
         )
 
 
-def _doubts(ledger: Ledger) -> Iterator[str]:
-    yield from ledger.doubts
-    if ledger.postgres:
-        yield from ledger.postgres.doubts()
-    if not ledger.counted and not ledger.postgres:
+def _doubts(counter: LogCounter) -> Iterator[str]:
+    yield from counter.doubts
+    if counter.postgres:
+        yield from counter.postgres.doubts()
+    if not counter.counted and not counter.postgres:
         yield "The log holds no attempt to write."
-    elif not ledger.counts[WRITE] and (not ledger.postgres or ledger.postgres.is_complete):
+    elif not counter.counts[WRITE] and (not counter.postgres or counter.postgres.is_complete):
         yield "The log holds no successful write, so there is no rate per write."
-    elif ledger.lacking["event"] > TOLERATED * ledger.counted and not ledger.doubts:
-        yield f"The event column is empty on {ledger.lacking['event']:,} of the lines, which may have been failures."
+    elif counter.lacking["event"] > TOLERATED * counter.counted and not counter.doubts:
+        yield f"The event column is empty on {counter.lacking['event']:,} of the lines, which may have been failures."
 
 
-def _writers(history: History) -> int | None:
+def _writers(history: KeyHistory) -> int | None:
     return len(history.attempts.keys() - {0}) or None
 
 
-def _rivals(ledger: Ledger, histories: Sequence[History]) -> dict[tuple[str, str], float]:
-    names = ledger.writers.names
+def _rivals(counter: LogCounter, histories: Sequence[KeyHistory]) -> dict[tuple[str, str], float]:
+    names = counter.writers.names
     rivals: dict[tuple[str, str], float] = {}
     for history in histories:
         blamed: Counter[tuple[int, int]] = Replay(history.sample).rivals()
@@ -185,25 +185,25 @@ def _rivals(ledger: Ledger, histories: Sequence[History]) -> dict[tuple[str, str
     return rivals
 
 
-def _warnings(ledger: Ledger) -> Iterator[str]:
-    yield from ledger.warnings
-    if ledger.postgres:
-        yield from ledger.postgres.warnings()
-        if ledger.lacking["writer"] or (ledger.lacking["time"] and not ledger.postgres.time_problem):
+def _warnings(counter: LogCounter) -> Iterator[str]:
+    yield from counter.warnings
+    if counter.postgres:
+        yield from counter.postgres.warnings()
+        if counter.lacking["writer"] or (counter.lacking["time"] and not counter.postgres.time_problem):
             yield "Some entries lack a time or a process id. Start log_line_prefix with '%m [%p] '."
-    for role, consequence in () if ledger.postgres else _WITHOUT.items():
-        if (lacking := ledger.lacking[role]) and (role != "event" or lacking < ledger.counted):
-            which = "The lines have" if lacking == ledger.counted else f"{lacking:,} of the lines have"
-            hint = f" If it has another name, pass --column {role}=NAME." if lacking == ledger.counted else ""
+    for role, consequence in () if counter.postgres else _WITHOUT.items():
+        if (lacking := counter.lacking[role]) and (role != "event" or lacking < counter.counted):
+            which = "The lines have" if lacking == counter.counted else f"{lacking:,} of the lines have"
+            hint = f" If it has another name, pass --column {role}=NAME." if lacking == counter.counted else ""
             yield f"{which} no {role}. {consequence}{hint}"
-    if ledger.ignored:
-        yield f"Left out as reads, or by --event: {ledger.ignored:,} of the lines."
-    if ledger.other_messages:
-        yield f"Left out as other messages, with no key: {ledger.other_messages:,} of the lines."
-    if ledger.skipped_lines:
-        yield f"Left out as not PostgreSQL's: {ledger.skipped_lines:,} of the lines."
-    if ledger.too_old:
-        yield f"Left out as older than --since: {ledger.too_old:,} of the lines."
+    if counter.ignored:
+        yield f"Left out as reads, or by --event: {counter.ignored:,} of the lines."
+    if counter.other_messages:
+        yield f"Left out as other messages, with no key: {counter.other_messages:,} of the lines."
+    if counter.skipped_lines:
+        yield f"Left out as not PostgreSQL's: {counter.skipped_lines:,} of the lines."
+    if counter.too_old:
+        yield f"Left out as older than --since: {counter.too_old:,} of the lines."
 
 
 @contextmanager

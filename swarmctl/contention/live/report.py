@@ -7,35 +7,35 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
-from swarmctl.contention.families import MIN_NAMESAKES, find_families, members_by_pattern
+from swarmctl.contention.families import MIN_MEMBERS, find_families, members_by_pattern
 from swarmctl.contention.findings import (
     ENOUGH,
     BusyKey,
     ClaimedKey,
+    Columns,
     ContendedKey,
+    ContentionReport,
     Conversion,
     DisturbedKey,
     Family,
     Figures,
-    Gain,
     Period,
     Prediction,
-    Report,
-    Verdict,
+    Recommendation,
     period_warnings,
     slightness,
     trend_of,
 )
-from swarmctl.contention.live.advice import doubt_about, field_overlap, judge, read_cost
-from swarmctl.contention.live.survey import Survey
+from swarmctl.contention.live.advice import doubt_about, judge, lost_update_cure, read_cost
+from swarmctl.contention.live.gain import gain_of
+from swarmctl.contention.live.survey import ContentionSurvey
 from swarmctl.contention.live.timeline import Cell, Timeline, add_up
-from swarmctl.model.contention import Tally, combine
+from swarmctl.model.contention import KeyTally, combine
 from swarmctl.model.frozen import frozen
 from swarmctl.model.kinds import SHARDED_KINDS
 from swarmctl.model.text import key_command
 
-SHORTEST_TIMED = 0.1
-"""Seconds of writing that it takes to tell a rate."""
+_SHARDED_SHOWN = 3
 SPREAD_SECONDS = 10.0
 """How long every replica may take to learn that a key is sharded. Writes to the register meanwhile count as before."""
 
@@ -48,17 +48,26 @@ class KeyState:
     value: object = None
 
 
+@frozen
+class _Setting:
+    """What the findings of all keys have in common."""
+
+    columns: Columns
+    inventory: str | None
+    replicas_per_core: float
+
+
 def rank(timelines: Mapping[str, Timeline]) -> list[str]:
-    """The contended keys, worst first. One writer alone has nobody to contend with."""
-    collisions = {
-        key: add_up(line.calm).collisions
+    """The contended keys: first those that lose data, then by the time lost. One writer alone contends with nobody."""
+    harms = {
+        key: (line.lost_updates, (figures := add_up(line.connected)).lost_seconds, figures.collisions)
         for key, line in timelines.items()
         if line.writers > 1 or any(line.total.refused.values())
     }
-    return sorted((key for key, count in collisions.items() if count), key=lambda key: (-collisions[key], key))
+    return sorted((key for key in sorted(harms) if any(harms[key])), key=harms.__getitem__, reverse=True)
 
 
-def relatives(timelines: Mapping[str, Timeline], keys: Iterable[str]) -> list[str]:
+def other_family_members(timelines: Mapping[str, Timeline], keys: Iterable[str]) -> list[str]:
     """The other keys that a rule for a contended family would take too."""
     globs = list(map(_glob, members_by_pattern(rank(timelines))))
     return [key for key in keys if key not in timelines and any(fnmatchcase(key, glob) for glob in globs)]
@@ -66,16 +75,17 @@ def relatives(timelines: Mapping[str, Timeline], keys: Iterable[str]) -> list[st
 
 def live_report(
     source: str,
-    survey: Survey,
+    survey: ContentionSurvey,
     timelines: Mapping[str, Timeline],
     states: Mapping[str, KeyState],
     *,
     top: int,
     inventory: str | None = None,
     with_rivals: bool = False,
+    replicas_per_core: float = 1.0,
     ruled_kind: Callable[[str], str | None] = lambda key: None,
     forbidden_by: Callable[[str], str | None] = lambda key: None,
-) -> Report:
+) -> ContentionReport:
     """`inventory` is the file that advised commands must name, if any.
 
     `ruled_kind` gives the kind that its `shards:` make of a key, and `forbidden_by` the item of its `never_shard`.
@@ -83,9 +93,15 @@ def live_report(
     period = survey.period or Period(0.0, 0.0)
     ranked = rank(timelines)
     members = members_by_pattern(ranked)
-    passing = {key for keys in members.values() for key in keys if _came_and_went(timelines[key], len(keys), period)}
-    findings = [_finding(key, timelines[key], states, period, inventory, key in passing) for key in ranked]
+    passing = {key for keys in members.values() for key in keys if _is_short_lived(timelines[key], len(keys), period)}
+    setting = _Setting(survey.columns or Columns(0.0, 1.0, 1), inventory, replicas_per_core)
+    findings = [_finding(key, timelines[key], states, setting, key in passing) for key in ranked]
+    # What is over, or too slight to act on, must not push a key that needs attention out of the top.
+    findings.sort(key=lambda found: (found.status in ("sharded", "fine"), found.status == "fine"))
     findings = [_never_sharded(each, glob) if (glob := forbidden_by(each.key)) else each for each in findings]
+    # Whoever has just sharded a key looks for its before and after, so the latest few are shown beyond the top too.
+    sharded = [found for found in findings[top:] if found.sharded]
+    sharded.sort(key=lambda found: (found.sharded and found.sharded.time) or period.end, reverse=True)
     judged = [found for found in findings if _current(found).collisions >= ENOUGH]
     families = find_families({found.key: _figures(found) for found in findings})[:top]
     allowed = {key: line for key, line in timelines.items() if not forbidden_by(key)}
@@ -100,11 +116,11 @@ def live_report(
     ]
     # The keys are read after the survey, so on a busy swarm they may have more writes than it counted in all.
     looked_at = sum(sum(line.total.writes.values()) for line in timelines.values())
-    return Report(
+    return ContentionReport(
         source=source,
         period=survey.period,
         writes=max(sum(bucket.writes for bucket in survey.buckets), looked_at),
-        contended=findings[:top],
+        contended=findings[:top] + sharded[:_SHARDED_SHOWN],
         contended_count=len(findings),
         busiest=sorted(busiest, key=lambda busy: -busy.writes),
         families=[
@@ -116,6 +132,7 @@ def live_report(
         warnings=[*period_warnings(survey.period), *_warnings(survey)],
         rivals=_rivals([timelines[found.key] for found in findings[:top]]) if with_rivals else {},
         rivals_estimated=True,
+        columns=survey.columns,
         disturbed=sorted(_disturbed(timelines), key=lambda each: (-each.conflicts - each.retries, each.key))[:top],
         claims=sorted((each for each in claims if each.refused), key=lambda each: (-each.refused, each.key))[:top],
         refused_claims=sum(each.refused for each in claims),
@@ -129,6 +146,7 @@ def _never_sharded(found: ContendedKey, glob: str) -> ContendedKey:
     return replace(
         found,
         advice="none",
+        status="unshardable",
         reason=why,
         assumes=(),
         read_cost=None,
@@ -151,19 +169,19 @@ def _current(found: ContendedKey) -> Figures:
     return found.sharded.after if found.sharded else _figures(found)
 
 
-def _came_and_went(line: Timeline, members: int, period: Period) -> bool:
+def _is_short_lived(line: Timeline, members: int, period: Period) -> bool:
     """Such as one task's status: it is too late to shard it, and the next task will have another key."""
     brief = (period.end - period.start) / 10
-    return members >= MIN_NAMESAKES and line.total.last - line.total.first < brief < period.end - line.total.last
+    return members >= MIN_MEMBERS and line.total.last - line.total.first < brief < period.end - line.total.last
 
 
 def _advised(family: Family, timelines: Mapping[str, Timeline], states: Mapping[str, KeyState]) -> Family:
     collisions = family.conflicts + family.retries + family.waits
     if slightness(collisions, collisions / (family.writes or 1)):
         return family
-    # A rule takes every key that fits its glob, so all of those have a say.
+    # A rule shards every key that fits its glob, contended or not, so the writes of all of them are checked.
     glob = _glob(family.pattern)
-    taken = {key: _calm_register([line]) for key, line in timelines.items() if fnmatchcase(key, glob)}
+    taken = {key: _as_register([line]) for key, line in timelines.items() if fnmatchcase(key, glob)}
     tally = combine(taken.values())
     if _is_lease(timelines[family.worst].total):
         why = "Agents race to `claim` these. If they are tasks, hand them out with `swarm.queue`."
@@ -175,7 +193,7 @@ def _advised(family: Family, timelines: Mapping[str, Timeline], states: Mapping[
     family = replace(family, advice=verdict.advice, reason=verdict.reason, assumes=verdict.assumes)
     if verdict.advice not in SHARDED_KINDS:
         return family
-    for key, own in taken.items():  # together, many counters would hide one budget
+    for key, own in taken.items():  # one by one too: in their sum, many counters would hide one budget
         if doubt := doubt_about(own, verdict.advice, values.get(key)):
             why = f"A rule for these would take {key!r} too. {doubt} Shard the others one by one, or narrow the glob."
             return replace(family, advice="none", reason=why, assumes=())
@@ -186,24 +204,24 @@ def _glob(pattern: str) -> str:
     return re.sub(r"[?[]", r"[\g<0>]", pattern)
 
 
-def _is_lease(tally: Tally) -> bool:
+def _is_lease(tally: KeyTally) -> bool:
     """Whether it is claims, more than writes, that collide."""
     refused = sum(tally.refused.values())
     return refused + min(tally.claims, tally.waits) > sum(tally.retries.values())
 
 
-def _calm_register(lines: Sequence[Timeline]) -> Tally:
-    return combine(cell.kinds["register"] for line in lines for cell in line.calm if "register" in cell.kinds)
+def _as_register(lines: Sequence[Timeline]) -> KeyTally:
+    return combine(cell.kinds["register"] for line in lines for cell in line.connected if "register" in cell.kinds)
 
 
 def _finding(
-    key: str, line: Timeline, states: Mapping[str, KeyState], period: Period, inventory: str | None, passing: bool
+    key: str, line: Timeline, states: Mapping[str, KeyState], setting: _Setting, passing: bool
 ) -> ContendedKey:
     state = _state(key, line, states)
-    calm = add_up(line.calm)
+    connected = add_up(line.connected)
     conversion = _conversion(line, state.kind)
-    current = conversion.after if conversion else calm
-    history = line.history(period)
+    current = conversion.after if conversion else connected
+    history = line.history(setting.columns)
     per_write = current.collisions / (current.writes or 1)
     over = (
         "It was written only briefly, so it is too late to shard it. See the advice for its family."
@@ -215,72 +233,66 @@ def _finding(
         key=key,
         writes=sum(line.total.writes.values()) + line.total.claims,
         writers=line.writers,
-        conflicts=calm.conflicts,
-        retries=calm.retries,
-        waits=calm.waits,
-        lost_updates=round(sum(cell.lost_updates for cell in line.calm)),
+        conflicts=connected.conflicts,
+        retries=connected.retries,
+        waits=connected.waits,
+        lost_updates=line.lost_updates,
         collisions_per_write=per_write,
-        lost_seconds=round(calm.lost_seconds, 6),
+        lost_seconds=round(connected.lost_seconds, 6),
         trend="falling" if conversion and not current.collisions else trend_of(history),
         history=tuple(round(count, 2) for count in history),
         advice=verdict.advice,
+        status=verdict.status,
         reason=verdict.reason,
         assumes=verdict.assumes,
         sharded=conversion,
     )
+    before = line.of_kind("register")
     if verdict.advice not in SHARDED_KINDS:
-        return replace(found, gain=_gain(line, conversion.kind)) if conversion else found
+        if not conversion:
+            return found
+        after = [tally for tally in line.of_kind(conversion.kind) if tally.first >= (conversion.time or 0)]
+        return replace(found, gain=gain_of(before, after, conversion.kind, setting.replicas_per_core))
+    inventory = ["-i", setting.inventory] if setting.inventory else []
     return replace(
         found,
-        read_cost=read_cost(verdict.advice, line.writers),
-        command=key_command("shard", key, "--as", verdict.advice, *(["-i", inventory] if inventory else [])),
-        gain=_gain(line, verdict.advice, is_done=False),
+        read_cost=read_cost(verdict.advice),
+        command=key_command("shard", key, "--as", verdict.advice, *inventory),
+        gain=gain_of(before, [], verdict.advice, setting.replicas_per_core),
         shards=line.writers,
         predictions=(Prediction(line.writers, 0.0, 0.0, 0.0),),
     )
 
 
-def _gain(line: Timeline, kind: str, is_done: bool = True) -> Gain | None:
-    """Writers that no longer wait spend that time as they spend the rest: working, and writing."""
-    before, after = ([cell.kinds[name] for cell in line.calm if name in cell.kinds] for name in ("register", kind))
-    whole, rate = combine(before), _rate(before)
-    if not rate or not whole.seconds_lost:
-        return None
-    writers_time = sum((each.last - each.first) * len(each.writes.keys() | each.retries.keys()) for each in before)
-    # One of them, at least, is always being served.
-    waiting = min(whole.seconds_lost / writers_time, 1 - 1 / max(2, line.writers))
-    saved = waiting * (1 - field_overlap(whole) if kind == "map" else 1)
-    return Gain(rate, waiting, rate / (1 - saved), _rate(after) if is_done else None)
-
-
-def _rate(tallies: Sequence[Tally]) -> float | None:
-    seconds = sum(each.last - each.first for each in tallies)
-    return sum(sum(each.writes.values()) for each in tallies) / seconds if seconds >= SHORTEST_TIMED else None
-
-
-def _verdict(key: str, line: Timeline, state: KeyState, conversion: Conversion | None, slight: str | None) -> Verdict:
+def _verdict(
+    key: str, line: Timeline, state: KeyState, conversion: Conversion | None, slight: str | None
+) -> Recommendation:
     if conversion and slight:
-        return Verdict("none", f"It is already sharded, as {conversion.kind}.")
+        return Recommendation("none", f"It is already sharded, as {conversion.kind}.", status_if_none="sharded")
+    if line.lost_updates and state.kind in ("register", None):  # no loss of data is too slight
+        return lost_update_cure(key)
     if slight:
-        return Verdict("none", slight)
+        return Recommendation("none", slight, status_if_none="fine")
     if _is_lease(line.total):
         refused = sum(line.total.refused.values())
-        return Verdict(
+        return Recommendation(
             "none",
             f"Agents want its lease at once: {line.total.claims:,} claims were granted, and {refused:,} refused. Hold "
             "it for less time, or claim something narrower. `claim(key, wait=...)` waits in line instead of polling.",
         )
     if state.kind is None:
-        return Verdict("none", "It has been deleted.")
+        return Recommendation("none", "It has been deleted.", status_if_none="fine")
     if state.kind == "map":
-        return Verdict(
+        return Recommendation(
             "none",
             "It is a map, and its writers change the same field. "
             "Give each writer a field of its own, or a count a key of its own, with `incr`.",
         )
     if state.kind != "register":
-        return Verdict("none", f"Its kind is already {state.kind}. Look for replicas that lag: `swarmctl status`.")
-    return judge(key, _calm_register([line]), state.value)
+        return Recommendation(
+            "none", f"Its kind is already {state.kind}. Look for replicas that lag: `swarmctl status`."
+        )
+    return judge(key, _as_register([line]), state.value)
 
 
 def _conversion(line: Timeline, kind: str | None) -> Conversion | None:
@@ -288,14 +300,16 @@ def _conversion(line: Timeline, kind: str | None) -> Conversion | None:
     if kind in (None, "register", "lease") or not line.of_kind("register"):
         return None
     assert kind is not None
-    # From the last cell that knew nothing of the new kind, since a key can be sharded, undone and sharded again.
-    unaware = [at for at, cell in enumerate(line.calm) if "register" in cell.kinds and kind not in cell.kinds]
-    since = line.calm[unaware[-1] + 1 :] if unaware else line.calm
+    # A key can be sharded, undone and sharded again. The last conversion follows the last cell with only a register.
+    unsharded = [at for at, cell in enumerate(line.cells) if "register" in cell.kinds and kind not in cell.kinds]
+    since = line.cells[unsharded[-1] + 1 :] if unsharded else line.cells
     time = min((cell.kinds[kind].first for cell in since if kind in cell.kinds), default=None)
     before, after = Figures(), Figures()
-    for cell in line.calm:
+    for cell in line.cells:
         converted = _converted_part(cell, kind)
         whole = cell.figures
+        if cell.disturbed:  # its writes count, and its collisions were the network's
+            whole, converted = Figures(whole.writes), Figures(converted.writes)
         if time is None or cell.total.last < time:
             before += whole
         elif "register" in cell.kinds and cell.kinds["register"].first <= time + SPREAD_SECONDS:
@@ -330,7 +344,7 @@ def _rivals(timelines: Sequence[Timeline]) -> dict[tuple[str, str], float]:
     return dict(rivals)
 
 
-def _warnings(survey: Survey) -> Iterator[str]:
+def _warnings(survey: ContentionSurvey) -> Iterator[str]:
     if dropped := sum(bucket.dropped for bucket in survey.buckets):
         yield f"To bound the log's size, {dropped:,} writes to rarely written keys are counted only in the total."
     for name, problem in survey.problems.items():

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Mapping
 from heapq import nlargest
 
-from swarmctl.contention.findings import COLUMNS, Period
+from swarmctl.contention.findings import Columns, Period, columns_for
 from swarmctl.model.contention import Ranking, Weight
 
 RANKED = 5000
@@ -15,10 +15,12 @@ LOOK_BACK = 3600.0
 """How far before the period to look for the depth that each key had at its start."""
 
 
-class Survey:
+class ContentionSurvey:
     def __init__(self, answers: Mapping[str, Ranking]) -> None:
         self.buckets = [bucket for answer in answers.values() for bucket in answer.buckets]
         self.problems = {name: answer.problem for name, answer in answers.items() if answer.problem}
+        self.cores_used = {name: answer.cores_used for name, answer in answers.items()}
+        self.cores = {name: answer.cores for name, answer in answers.items()}
         self.keys: dict[str, Weight] = {}
         for answer in answers.values():
             for key, weight in answer.keys.items():
@@ -30,24 +32,31 @@ class Survey:
             return None
         return Period(min(bucket.first for bucket in self.buckets), max(bucket.last for bucket in self.buckets))
 
+    @property
+    def columns(self) -> Columns | None:
+        period = self.period
+        return columns_for(period, max(bucket.width for bucket in self.buckets)) if period else None
+
     def busiest(self, count: int) -> list[str]:
         written = sorted(key for key, sums in self.keys.items() if sums.writes)
         return nlargest(count, written, key=lambda key: self.keys[key].writes)
 
     def suspects(self) -> list[str]:
-        """The most suspect first."""
-        found = [key for key, sums in self.keys.items() if sums.suspicion]
-        return sorted(found, key=lambda key: (-self.keys[key].suspicion, key))
+        """The keys that may be contended, the likeliest first."""
+        found = [key for key, sums in self.keys.items() if sums.rough_collisions]
+        return sorted(found, key=lambda key: (-self.keys[key].rough_collisions, key))
 
-    def edges(self, columns: int = COLUMNS) -> list[float]:
-        """Cuts for about that many cells, with each disturbance in cells of its own. None runs through a bucket.
+    def edges(self, with_history: bool = True) -> list[float]:
+        """Where to cut the period into cells: at each column, and around each disturbance, but never within a bucket.
 
         The first cell lies before the period.
         """
         spans = _outermost((bucket.start, bucket.start + bucket.width) for bucket in self.buckets)
         troubled = _joined((bucket.start, bucket.start + bucket.width) for bucket in self.buckets if bucket.disturbed)
         start, end = spans[0][0], spans[-1][1]
-        wanted = [start + (end - start) * column / columns for column in range(columns)]
+        wanted: list[float] = [start]
+        if with_history and (columns := self.columns):
+            wanted += [columns.start + columns.seconds * column for column in range(columns.count)]
         for began, ended in troubled:
             wanted += [began - NOTICE, began, ended, ended + NOTICE]
         starts = [span[0] for span in spans]

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from swarmctl.contention.findings import COLUMNS, Figures, Period
+from swarmctl.contention.findings import Columns, Figures
 from swarmctl.contention.live.survey import NOTICE
-from swarmctl.model.contention import Tallies, Tally, add_tally, combine
+from swarmctl.model.contention import KeyTally, Tallies, add_tally, combine
 
 CLOCK_SKEW = 60.0
 """Seconds by which a write may be filed later than its successor, on a server whose clock is ahead."""
@@ -19,20 +19,20 @@ CLOCK_SKEW = 60.0
 
 @dataclass
 class Cell:
-    kinds: dict[str, Tally]
+    kinds: dict[str, KeyTally]
     conflicts: int = 0
-    """Writes that fell off the chain."""
+    """Writes that were concurrent with another."""
     disturbed: bool = False
 
     @cached_property
-    def total(self) -> Tally:
+    def total(self) -> KeyTally:
         return combine(self.kinds.values())
 
     @property
     def figures(self) -> Figures:
         total = self.total
         writes, waits = sum(total.writes.values()), total.waits + sum(total.refused.values())
-        # A put that overwrote may also have fallen off the chain. The two are taken to be independent.
+        # A put may have been both stale and concurrent. To count it once, the two are taken to be independent.
         conflicts = self.conflicts + round(total.overwrites * (1 - self.conflicts / (writes or 1)))
         return Figures(writes + total.claims, conflicts, sum(total.retries.values()), total.seconds_lost, waits)
 
@@ -44,12 +44,13 @@ class Cell:
 
 
 class Timeline:
-    def __init__(self, cells: Mapping[int, dict[str, Tally]]) -> None:
+    def __init__(self, cells: Mapping[int, dict[str, KeyTally]]) -> None:
         """Cell 0 lies before the period, and only tells how deep each chain already was."""
         self.cells = [Cell(kinds) for number, kinds in sorted(cells.items()) if number]
         self._count_conflicts(combine(cells.get(0, {}).values()))
         self._mark_disturbed()
-        self.calm = [cell for cell in self.cells if not cell.disturbed]
+        self.connected = [cell for cell in self.cells if not cell.disturbed]
+        """The cells in which every server was in reach."""
         self.total = combine(cell.total for cell in self.cells)
 
     @property
@@ -60,32 +61,27 @@ class Timeline:
     def agents(self) -> set[str]:
         return self.total.writes.keys() | self.total.retries.keys() | self.total.refused.keys()
 
-    def of_kind(self, kind: str) -> list[Tally]:
+    def of_kind(self, kind: str) -> list[KeyTally]:
         return [cell.kinds[kind] for cell in self.cells if kind in cell.kinds]
 
     def latest_kind(self) -> str | None:
         written = [(tally.last, kind) for cell in self.cells for kind, tally in cell.kinds.items() if tally.writes]
         return max(written)[1] if written else None
 
-    def history(self, period: Period) -> list[float]:
-        """Calm collisions in each column of the period, each cell's spread evenly over the time that it was written."""
-        columns = [0.0] * COLUMNS
-        scale = COLUMNS * (1 - 1e-9) / max(period.end - period.start, 1e-3)
-        for cell in self.calm:
-            # In the cell where a key was sharded, the collisions belong to the part before.
-            written = cell.kinds.get("register", cell.total)
-            low, high = (
-                (min(max(time, period.start), period.end) - period.start) * scale
-                for time in (written.first, written.last)
-            )
-            for column in range(int(low), int(high) + 1):
-                share = (min(high, column + 1) - max(low, column)) / (high - low) if high > low else 1.0
-                columns[column] += cell.figures.collisions * share
-        return columns
+    @property
+    def lost_updates(self) -> int:
+        return round(sum(cell.lost_updates for cell in self.cells))
+
+    def history(self, columns: Columns) -> list[float]:
+        """Collisions in each column. No cell spans two, as the cells are cut at the columns' edges."""
+        counts = [0.0] * columns.count
+        for cell in self.connected:
+            counts[columns.index_of(cell.total.first)] += cell.figures.collisions
+        return counts
 
     def rivals(self) -> Iterator[tuple[str, str, float]]:
         """An estimate of who lost to whom: a cell's collisions are shared among its writers by how much each wrote."""
-        for cell in self.calm:
+        for cell in self.connected:
             figures, writes = cell.figures, cell.total.writes
             for loser in writes.keys() | cell.total.retries.keys() if figures.collisions else ():
                 own = writes.get(loser, 0)
@@ -94,12 +90,12 @@ class Timeline:
                     if winner != loser and lost:
                         yield loser, winner, lost * won / (figures.writes - own)
 
-    def _count_conflicts(self, before: Tally) -> None:
+    def _count_conflicts(self, before: KeyTally) -> None:
         deepest = {slot: high for slot, (_, _, high) in before.chains.items()}
         for slot, (_, low, _) in combine(self._opening()).chains.items():
             deepest.setdefault(slot, low - 1)
-        # Depths that were passed with no write to show for them: those writes may turn up in a later cell. After a
-        # while they never will (their replica is silent, or lost them), and waiting on would hide real conflicts.
+        # If the depth rose by more than the writes in a cell, the missing writes may have been filed in a later cell,
+        # by a clock that is ahead. There they must not count as conflicts. Past CLOCK_SKEW they are taken for lost.
         owed: dict[str, tuple[int, float]] = {}
         for cell in self.cells:
             for slot, (writes, low, high) in cell.total.chains.items():
@@ -108,14 +104,14 @@ class Timeline:
                 debt, since = owed.get(slot, (0, 0.0))
                 if cell.total.first - since > CLOCK_SKEW:
                     debt = 0
-                # A write that turns up late is no deeper than its chain had already come.
+                # Only writes at depths that were already reached can be those missing ones.
                 paid = min(debt, max(0, surplus), max(0, reached - low + 1))
                 cell.conflicts += max(0, surplus) - paid
                 new_debt = max(0, -surplus) + max(0, low - 1 - reached)
                 owed[slot] = (debt - paid + new_debt, cell.total.last if new_debt else since)
                 deepest[slot] = max(reached, high)
 
-    def _opening(self) -> list[Tally]:
+    def _opening(self) -> list[KeyTally]:
         """The cells that may hold a chain's earliest write, whichever clock filed it."""
         return [cell.total for cell in self.cells if cell.total.first <= self.cells[0].total.first + CLOCK_SKEW]
 
@@ -132,7 +128,7 @@ def add_up(cells: Iterable[Cell]) -> Figures:
 
 
 def timelines(answers: Iterable[Tallies]) -> dict[str, Timeline]:
-    keys: defaultdict[str, defaultdict[int, dict[str, Tally]]] = defaultdict(lambda: defaultdict(dict))
+    keys: defaultdict[str, defaultdict[int, dict[str, KeyTally]]] = defaultdict(lambda: defaultdict(dict))
     for answer in answers:
         for key, cell, kind, row in answer.cells:
             add_tally(keys[key][cell], kind, row)

@@ -8,15 +8,18 @@ from functools import partial
 from typing import TypeVar
 
 from swarmctl.client.admin import ReplicaAdmin
-from swarmctl.contention.findings import COLUMNS, RecentContention, Report, slightness
-from swarmctl.contention.live.report import KeyState, live_report, rank, relatives
-from swarmctl.contention.live.survey import RANKED, Survey
+from swarmctl.contention.findings import COLUMNS, ContentionReport, RecentContention, ReplicaCost, slightness
+from swarmctl.contention.live.replica_cost import ReplicaUsage, replica_cost
+from swarmctl.contention.live.report import KeyState, live_report, other_family_members, rank
+from swarmctl.contention.live.survey import RANKED, ContentionSurvey
 from swarmctl.contention.live.timeline import Cell, Timeline, add_up, timelines
 from swarmctl.fleet.access import SwarmAccess
 from swarmctl.fleet.inventory.spelling import suggest
 from swarmctl.model.contention import RankingQuestion, TalliesQuestion
 from swarmctl.model.errors import InvalidInput, SwarmError
 from swarmctl.model.groups import group_of
+from swarmctl.model.kinds import SHARDED_KINDS
+from swarmctl.model.text import key_command
 from swarmctl.ops.inspect.listing import kind_of
 from swarmctl.ops.targets import any_client, require_some
 
@@ -31,20 +34,22 @@ RECENT = 300.0
 
 
 class ContentionLogs:
-    """The logs of the replicas that go on answering. One that stops is named, and not asked again."""
+    """Asks every replica for its contention log. One that fails to answer goes into `causes`, and is not asked again."""
 
     def __init__(self, swarm: SwarmAccess, silent: Mapping[str, str] | None = None) -> None:
         self._swarm = swarm
         self.causes = dict(silent or {})
 
-    async def survey(self, since: float, limit: int = RANKED) -> Survey:
+    async def survey(self, since: float, limit: int = RANKED) -> ContentionSurvey:
         question = RankingQuestion(since, time.time() + 86400, limit)  # a replica's clock may be ahead of ours
-        return Survey(await self._ask(lambda admin: admin.contention_ranking(question)))
+        return ContentionSurvey(await self._ask(lambda admin: admin.contention_ranking(question)))
 
-    async def timelines(self, survey: Survey, keys: Sequence[str], columns: int = COLUMNS) -> dict[str, Timeline]:
+    async def timelines(
+        self, survey: ContentionSurvey, keys: Sequence[str], columns: int = COLUMNS
+    ) -> dict[str, Timeline]:
         found: dict[str, Timeline] = {}
         for at in range(0, len(keys) if survey.buckets else 0, PAGE):
-            question = TalliesQuestion(list(keys[at : at + PAGE]), survey.edges(columns))
+            question = TalliesQuestion(list(keys[at : at + PAGE]), survey.edges(with_history=columns > 1))
             found |= timelines((await self._ask(partial(ReplicaAdmin.contention_tallies, question=question))).values())
         return found
 
@@ -90,7 +95,7 @@ async def report_on_swarm(
     group: str | None = None,
     inventory: str | None = None,
     with_rivals: bool = False,
-) -> Report:
+) -> ContentionReport:
     """`inventory` is the file that the commands in the advice must name, if any.
 
     With `group`, it is about the keys that this group tried to write, and counts all who met it there.
@@ -103,13 +108,16 @@ async def report_on_swarm(
     if group is not None:
         known = await logs.timelines(survey, list(survey.keys), columns=1)
         survey.keys = {key: survey.keys[key] for key, line in known.items() if group in map(group_of, line.agents)}
-    suspects = survey.suspects()
-    detailed = suspects[: max(DETAILED, 2 * top)]
+    candidates = survey.suspects()
+    detailed = candidates[: max(DETAILED, 2 * top)]
     lines = await logs.timelines(survey, detailed)
-    rest = [key for key in dict.fromkeys([*survey.busiest(top), *suspects[:EXAMINED]]) if key not in lines]
+    rest = [key for key in dict.fromkeys([*survey.busiest(top), *candidates[:EXAMINED]]) if key not in lines]
     lines |= await logs.timelines(survey, rest, columns=1)
-    lines |= await logs.timelines(survey, relatives(lines, survey.keys)[:EXAMINED], columns=1)
-    states = await _states(swarm, rank(lines)[: len(detailed)], logs.causes)
+    lines |= await logs.timelines(survey, other_family_members(lines, survey.keys)[:EXAMINED], columns=1)
+    worst = rank(lines)[: max(DETAILED, 2 * top)]
+    lines |= await logs.timelines(survey, [key for key in worst if key not in detailed])
+    states = await _states(swarm, worst, logs.causes)
+    cores = _cores(swarm, survey)
     report = live_report(
         swarm.config.name,
         survey,
@@ -118,17 +126,39 @@ async def report_on_swarm(
         top=top,
         inventory=inventory,
         with_rivals=with_rivals,
+        replicas_per_core=len(survey.cores) / cores,
         ruled_kind=swarm.config.shard_kind_for,
         forbidden_by=partial(never_shard_glob, swarm),
     )
     warnings = list(report.warnings)
-    if len(suspects) > EXAMINED:
-        warnings.append(f"Only the worst {EXAMINED:,} of {len(suspects):,} keys that may be contended were examined.")
+    if len(candidates) > EXAMINED:
+        warnings.append(f"Only the worst {EXAMINED:,} of {len(candidates):,} keys that may be contended were examined.")
     if group is not None:
         warnings.append(f"Only keys that {group} wrote are listed. The figures count every agent's writes.")
     if logs.causes:
         warnings.append("The writes made through replicas that did not answer are missing, so figures may be too low.")
-    return replace(report, warnings=warnings, unreachable=list(logs.causes), causes=logs.causes)
+    warnings += [
+        f"{key!r} is sharded, though it matches `never_shard`. To undo that: `{key_command('shard', key, '--undo')}`"
+        for key, state in states.items()
+        if state.kind in SHARDED_KINDS and lines[key].of_kind("register") and never_shard_glob(swarm, key)
+    ]
+    cost = await _replica_cost(swarm, survey, cores)
+    return replace(report, warnings=warnings, replica_cost=cost, unreachable=list(logs.causes), causes=logs.causes)
+
+
+def _cores(swarm: SwarmAccess, survey: ContentionSurvey) -> int:
+    """A local swarm's servers are all one machine."""
+    by_machine = {"" if swarm.is_local else swarm.config.by_name[name].server: n for name, n in survey.cores.items()}
+    return sum(by_machine.values()) or 1
+
+
+async def _replica_cost(swarm: SwarmAccess, survey: ContentionSurvey, cores: int) -> ReplicaCost | None:
+    statuses = await swarm.ask_all(lambda admin: admin.status(), list(survey.cores_used))
+    usages = [
+        ReplicaUsage(status.server, status.disk_bytes, status.disk_free_bytes, survey.cores_used[name])
+        for name, status in statuses.answers.items()
+    ]
+    return replica_cost(usages, cores)
 
 
 async def _states(swarm: SwarmAccess, keys: Sequence[str], silent: Mapping[str, str]) -> dict[str, KeyState]:

@@ -1,11 +1,11 @@
 """What every replica holds of one key. It reads raw slots, and so repairs nothing."""
 
-from typing import Any
+from typing import Any, Literal
 
 from swarmctl.contention.findings import RecentContention
 from swarmctl.fleet.access import SwarmAccess
 from swarmctl.model import kinds
-from swarmctl.model.clock import Clock
+from swarmctl.model.clock import Clock, replica_of
 from swarmctl.model.frozen import frozen
 from swarmctl.model.read import LeaseState, fold
 from swarmctl.model.values import check_text, decode
@@ -18,6 +18,10 @@ SMALL_KEY_BYTES = 64 * 1024
 """A key of this size is cheap to fetch from every replica."""
 FETCH_BYTES = 64 * 1024 * 1024
 """Once so much has been fetched of a huge key that is changing, its remaining versions are only named."""
+
+
+ActorRole = Literal["plain", "deciding", "deciding-or-earlier", "earlier", "outside", "unknown"]
+"""Whose writes an actor numbers: a replica's plain ones, those that it decides, or those of an earlier life."""
 
 
 @frozen
@@ -54,14 +58,15 @@ class KeyReport:
     unreachable: list[str]
     causes: dict[str, str]
     contention: RecentContention | None
+    actors: dict[str, ActorRole]
     hint: str | None = None
     """If no replica has it: what may have been meant."""
 
 
 async def inspect_key(swarm: SwarmAccess, key: str) -> KeyReport:
-    holdings, causes = await _survey(swarm, check_text(key))
-    whole = merged(holdings)
-    versions = compare(holdings, whole)
+    copies, causes = await _survey(swarm, check_text(key))
+    whole = merged(copies)
+    versions = compare(copies, whole)
     read = fold(key, whole)
     return KeyReport(
         key=key,
@@ -69,7 +74,7 @@ async def inspect_key(swarm: SwarmAccess, key: str) -> KeyReport:
         kind=read.kind,
         value=read.value,
         converged=len(versions) == 1 and not causes,
-        siblings=_siblings(whole, {v.label: h.slots or {} for v, h in zip(versions, holdings, strict=True)}),
+        siblings=_siblings(whole, {v.label: h.slots or {} for v, h in zip(versions, copies, strict=True)}),
         versions=versions,
         clock=clock_of(whole),
         rows=read.rows,
@@ -80,8 +85,28 @@ async def inspect_key(swarm: SwarmAccess, key: str) -> KeyReport:
         unreachable=[name for name in swarm.config.by_name if name in causes],
         causes=causes,
         contention=await recent_contention(swarm, key, causes),
+        actors=await _actor_roles(swarm, whole, causes),
         hint=None if whole else await explain_absence(swarm, key, causes),
     )
+
+
+async def _actor_roles(swarm: SwarmAccess, whole: Slots, silent: dict[str, str]) -> dict[str, ActorRole]:
+    members, actors = swarm.config.by_name, clock_of(whole)
+    names = {name for name in map(replica_of, actors) if name in members and name not in silent}
+    statuses = (await swarm.ask_all(lambda admin: admin.status(), sorted(names))).answers
+    writers = {(version.actor, version.writer) for slot in whole.values() for version in slot.versions}
+
+    def role(actor: str) -> ActorRole:
+        if (name := replica_of(actor)) not in statuses:
+            return "unknown" if name in members else "outside"
+        if actor == statuses[name].actor:
+            return "plain"
+        # Only a decider makes writes on behalf of another replica's agents.
+        if any(its == actor and writer not in (name, *members[name].agents) for its, writer in writers):
+            return "deciding"
+        return "deciding-or-earlier" if name in swarm.config.voters else "earlier"
+
+    return {actor: role(actor) for actor in actors}
 
 
 async def _survey(swarm: SwarmAccess, key: str) -> tuple[list[KeyCopy], dict[str, str]]:
@@ -92,7 +117,7 @@ async def _survey(swarm: SwarmAccess, key: str) -> tuple[list[KeyCopy], dict[str
     for name, digest in digests.answers.items():
         by_digest.setdefault(digest, []).append(name)
 
-    holdings: list[KeyCopy] = []
+    copies: list[KeyCopy] = []
     fetched_bytes = 0
     for names in sorted(by_digest.values(), key=len, reverse=True):
         slots = None
@@ -102,28 +127,28 @@ async def _survey(swarm: SwarmAccess, key: str) -> tuple[list[KeyCopy], dict[str
             causes |= asked.unreachable
             names = [name for name in names if name not in causes]
         if names:
-            holdings.append(KeyCopy(names, slots))
+            copies.append(KeyCopy(names, slots))
         size = sum(slot.size for slot in (slots or {}).values())
         if slots and not fetched_bytes and size <= SMALL_KEY_BYTES and len(by_digest) > 1:
             # The key is on the move, and one replica's slots may no longer stand for others with the same digest.
             asked = await swarm.ask_all(lambda admin: admin.slots(key), [n for n in digests.answers if n not in causes])
-            holdings = [KeyCopy([name], held) for name, held in asked.answers.items()]
+            copies = [KeyCopy([name], held) for name, held in asked.answers.items()]
             causes |= asked.unreachable
             break
         fetched_bytes += size
-    require_some([name for holding in holdings for name in holding.replicas], causes)
-    return _distinct(holdings), causes
+    require_some([name for copy in copies for name in copy.replicas], causes)
+    return _distinct(copies), causes
 
 
-def _distinct(holdings: list[KeyCopy]) -> list[KeyCopy]:
+def _distinct(copies: list[KeyCopy]) -> list[KeyCopy]:
     distinct: list[KeyCopy] = []
-    for holding in holdings:
-        same = next((d for d in distinct if holding.slots is not None and d.slots == holding.slots), None)
+    for copy in copies:
+        same = next((d for d in distinct if copy.slots is not None and d.slots == copy.slots), None)
         if same:
-            same.replicas += holding.replicas
+            same.replicas += copy.replicas
         else:
-            distinct.append(holding)
-    return sorted(distinct, key=lambda holding: -len(holding.replicas))
+            distinct.append(copy)
+    return sorted(distinct, key=lambda copy: -len(copy.replicas))
 
 
 def _siblings(whole: Slots, held: dict[str, Slots]) -> list[SiblingReport]:

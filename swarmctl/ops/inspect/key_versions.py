@@ -37,11 +37,11 @@ class KeyVersion:
     concurrent_with: list[str]
 
 
-def merged(holdings: Sequence[KeyCopy]) -> dict[bytes, Slot]:
-    """What every replica will hold once they have talked. Of equal clocks, the earlier holding's content stands."""
+def merged(copies: Sequence[KeyCopy]) -> dict[bytes, Slot]:
+    """What every replica will hold once they have talked. Of equal clocks, the earlier copy's content stands."""
     slots: dict[bytes, Slot] = {}
-    for holding in holdings:
-        for slot_id, slot in (holding.slots or {}).items():
+    for copy in copies:
+        for slot_id, slot in (copy.slots or {}).items():
             held = slots.setdefault(slot_id, slot)
             if held.clock != slot.clock or len(held.versions) != len(slot.versions):
                 slots[slot_id] = merge(held, slot)
@@ -50,30 +50,30 @@ def merged(holdings: Sequence[KeyCopy]) -> dict[bytes, Slot]:
     return {i: slot for i, slot in slots.items() if i[:1] != kinds.ENTRY or not covers(pruned, slot.clock)}
 
 
-def compare(holdings: Sequence[KeyCopy], whole: Slots) -> list[KeyVersion]:
-    fetched = {_label(number): holding.slots for number, holding in enumerate(holdings) if holding.slots is not None}
+def compare(copies: Sequence[KeyCopy], whole: Slots) -> list[KeyVersion]:
+    fetched = {_label(number): copy.slots for number, copy in enumerate(copies) if copy.slots is not None}
     stale = {label: [i for i, slot in whole.items() if slots.get(i) != slot] for label, slots in fetched.items()}
 
     def includes(label: str, other: str) -> bool:
         return all(covers(fetched[label].get(i, EMPTY).clock, fetched[other].get(i, EMPTY).clock) for i in stale[label])
 
     versions = []
-    for number, holding in enumerate(holdings):
+    for number, copy in enumerate(copies):
         label = _label(number)
-        if holding.slots is None:
-            versions.append(KeyVersion(label, holding.replicas, "not-compared", {}, None, None, [], [], []))
+        if copy.slots is None:
+            versions.append(KeyVersion(label, copy.replicas, "not-compared", {}, None, None, [], [], []))
             continue
         others = [other for other in fetched if not includes(label, other)]
         behind = [other for other in others if includes(other, label)]
         concurrent = [other for other in others if other not in behind]
-        if any(holding.slots.get(i, EMPTY).clock == whole[i].clock for i in stale[label]):
+        if any(copy.slots.get(i, EMPTY).clock == whole[i].clock for i in stale[label]):
             state = "damaged"
         else:
             state = "behind" if behind else "concurrent" if concurrent else "latest"
         sample = [kinds.describe_slot(slot_id) for slot_id in stale[label][:SAMPLE]]
-        clock, lacks = clock_of(holding.slots), len(stale[label])
+        clock, lacks = clock_of(copy.slots), len(stale[label])
         versions.append(
-            KeyVersion(label, holding.replicas, state, clock, len(holding.slots), lacks, sample, behind, concurrent)
+            KeyVersion(label, copy.replicas, state, clock, len(copy.slots), lacks, sample, behind, concurrent)
         )
     return versions
 

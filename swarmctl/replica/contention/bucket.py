@@ -1,7 +1,7 @@
 """The tallies of one stretch of time, cut down to a fixed number of bytes.
 
-A bucket that is too full keeps the keys that weigh most in it and those that have long been hot. Dropping a key loses
-writes and never depth that was gained, so it can hide a conflict but not invent one.
+A bucket that is too full keeps the keys that weigh most in it and those that have long been hot. Conflicts are counted
+as writes less the depth gained, and dropping a key only lowers its writes. So it can hide conflicts, but invents none.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from itertools import chain, zip_longest
 import msgpack
 
 from swarmctl.model.attempt import Attempt
-from swarmctl.model.contention import Tally, TallyRow, add_tally
+from swarmctl.model.contention import KeyTally, TallyRow, add_tally
 
 HEAT_KEYS = 2000
 HEAT_HALF_LIFE = 3600.0
@@ -47,10 +47,10 @@ def tally_attempts(attempts: Sequence[Attempt], heat: Heat, room: int) -> Entrie
         by_key[attempt.key].append(attempt)
 
     def entry(key: str) -> Entry:
-        kinds: dict[str, Tally] = {}
+        kinds: dict[str, KeyTally] = {}
         for attempt in by_key[key]:
             if attempt.kind not in kinds:
-                kinds[attempt.kind] = Tally(attempt.time, attempt.time)
+                kinds[attempt.kind] = KeyTally(attempt.time, attempt.time)
             kinds[attempt.kind].count(attempt)
         return _pack(kinds)
 
@@ -72,16 +72,16 @@ def merge_entries(buckets: Sequence[Entries], heat: Heat, room: int) -> Entries:
     return _fill(_ranked(weights, heat), entry, room)
 
 
-def unpack(packed: Iterable[bytes]) -> dict[str, Tally]:
+def unpack(packed: Iterable[bytes]) -> dict[str, KeyTally]:
     """Add up packed tallies of one key, by kind."""
-    kinds: dict[str, Tally] = {}
+    kinds: dict[str, KeyTally] = {}
     for part in packed:
         for kind, row in msgpack.unpackb(part, use_list=False).items():
             add_tally(kinds, kind, TallyRow(*row))
     return kinds
 
 
-def _pack(kinds: dict[str, Tally]) -> Entry:
+def _pack(kinds: dict[str, KeyTally]) -> Entry:
     writes = refusals = 0
     chains: list[tuple[int, int, int]] = []
     for tally in kinds.values():

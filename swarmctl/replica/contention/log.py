@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import os
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -39,6 +40,7 @@ class ContentionLog:
         self._thread: ThreadPoolExecutor | None = None
         self._store: ContentionStore | None = None
         self._problem: str | None = None
+        self._started, self._cpu_at_start = time.monotonic(), time.process_time()
 
     def record(self, attempt: Attempt) -> None:
         self._waiting.append(attempt)
@@ -56,7 +58,9 @@ class ContentionLog:
 
     async def ranking(self, question: RankingQuestion) -> Ranking:
         answer = await self._ask(lambda store: store.ranking(question)) or Ranking([], {})
-        return answer._replace(problem=self._problem)
+        cores_used = (time.process_time() - self._cpu_at_start) / (time.monotonic() - self._started)
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return answer._replace(problem=self._problem, cores_used=cores_used, cores=cores)
 
     async def tallies(self, question: TalliesQuestion) -> Tallies:
         return await self._ask(lambda store: store.tallies(question)) or Tallies([])

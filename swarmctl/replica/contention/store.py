@@ -23,8 +23,8 @@ from swarmctl.model.contention import Bucket, CellTally, Ranking, RankingQuestio
 from swarmctl.model.errors import NewerFormat
 from swarmctl.replica.contention.bucket import Entries, Heat, merge_entries, tally_attempts, unpack
 
-FORMAT = 2
-"""Format 1 had fewer fields in a tally, and reads as it is."""
+FORMAT = 3
+"""Formats 1 and 2 had fewer fields in a tally, and read as they are."""
 RETENTION = 14 * 86400
 
 
@@ -47,10 +47,10 @@ class Totals(NamedTuple):
 
 
 TIERS = (
-    Tier(2, 120, 128 * 1024),
-    Tier(20, 900, 128 * 1024),
-    Tier(300, 7200, 128 * 1024),
-    Tier(3600, RETENTION, 48 * 1024),
+    Tier(2, 120, 144 * 1024),
+    Tier(20, 900, 144 * 1024),
+    Tier(300, 7200, 144 * 1024),
+    Tier(3600, RETENTION, 56 * 1024),
 )
 
 # A report of a week meets a few hundred thousand cold keys; only this many are held while it ranks them.

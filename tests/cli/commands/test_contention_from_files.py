@@ -36,9 +36,10 @@ def test_files_and_stdin_are_read_together_and_bad_lines_are_named(cli, log):
 
 
 def test_a_key_written_once_is_not_called_busy(cli):
-    records = [{"key": key, "writer": "a", "event": "write"} for key in ("twice", "twice", "only-once")]
+    records = [{"key": key, "writer": "a", "event": "write"} for key in ["often"] * 10 + ["only-once"]]
     text = cli("contention-report", "--from", "-", input=as_text(records)).stdout
-    assert "twice" in text and "only-once" not in text
+    assert "often" in text and "only-once" not in text
+    assert "only-once" not in cli("contention-report", "--from", "-", input=as_text(records[-1:])).stdout
 
 
 def test_the_sql_can_be_copied_from_a_narrow_terminal(cli, log):

@@ -67,8 +67,11 @@ def test_each_shape_gets_its_advice_and_the_merely_busy_get_none(report):
         ("tokens", 12 * ROUNDS, False),
         ("cursor", 7 * ROUNDS, False),
     ]
-    collisions = [each["conflicts"] + each["retries"] + each["waits"] for each in report["contended"]]
-    assert collisions == sorted(collisions, reverse=True)
+    lost = [each["lost_seconds"] for each in report["contended"] if each["status"] != "fine"]
+    assert lost == sorted(lost, reverse=True)
+    cost = report["replica_cost"]
+    assert (cost["replicas"], cost["servers"]) == (6, 3)
+    assert 0 < cost["disk_bytes_saved"] < cost["disk_bytes"] and 0 < cost["cores_saved"] < cost["cores"]
     assert (report["unreachable"], report["disturbed"]) == ([], [])
 
 
@@ -78,17 +81,24 @@ def test_a_hot_key_shows_as_retries_and_waits_and_loses_nothing(worked, report):
     assert min(found["retries"], found["waits"]) >= ROUNDS
     assert found["lost_seconds"] > 0 and found["gain"]["expected_rate"] > found["gain"]["rate"]
     assert finding(report, "last/seen")["lost_updates"] == 0
-    assert "Fought over: 90 writes by 6 agents" in worked.cli("inspect", "key", "tasks/done").stdout
+    assert "Contended: 90 writes by 6 agents" in worked.cli("inspect", "key", "tasks/done").stdout
     assert worked.json("inspect", "key", "cursor")["contention"]["fought_over"] is False
 
 
 def test_a_person_gets_the_period_the_advice_and_the_command_within_80_columns(worked, tmp_path):
     page = tmp_path / "report.html"
     text = worked.cli("contention-report", "--html", page, "--top", "30", env={"COLUMNS": "80"}).stdout
-    for expected in ("less than a week", "swarmctl shard tasks/done --as counter", '"run/*/progress"', "Merely busy"):
+    for expected in ("less than a week", "swarmctl shard tasks/done --as counter", '"run/*/progress"', "not contended"):
         assert expected in text
     assert max(map(len, text.splitlines())) <= 80
     assert "agent-2 lost to agent-1" in page.read_text()
+
+
+def test_inspect_key_says_what_each_actor_is(worked):
+    assert "deciding" in worked.json("inspect", "key", "tasks/done")["actors"].values()
+    assert set(worked.json("inspect", "key", "tokens")["actors"].values()) == {"plain"}
+    assert "conditional writes that agent-" in worked.cli("inspect", "key", "tasks/done").stdout
+    assert "plain writes through agent-2" in worked.cli("inspect", "key", "tokens").stdout
 
 
 def test_fail_above_sets_the_exit_status(worked):

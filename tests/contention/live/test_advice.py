@@ -4,7 +4,7 @@ import pytest
 
 from swarmctl.contention.live.advice import judge, objection, untranslatable
 from swarmctl.model.attempt import Attempt
-from swarmctl.model.contention import Tally
+from swarmctl.model.contention import KeyTally
 from swarmctl.model.kinds import SHARDED_KINDS
 
 NOW = 1_800_000_000
@@ -13,10 +13,10 @@ CHANCE = random.Random(1)
 
 def tally_of(habit):
     """200 writes by 10 agents, as they are stored. `habit` describes the nth."""
-    tally = Tally(NOW, NOW)
+    tally = KeyTally(NOW, NOW)
     for n in range(200):
         tally.count(Attempt(NOW, "k", f"agent-{n % 10}", "write", "register", **habit(n)))
-    return Tally.from_row(tally.to_row())
+    return KeyTally.from_row(tally.to_row())
 
 
 def delta(step):

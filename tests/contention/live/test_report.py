@@ -6,9 +6,11 @@ from collections import defaultdict
 
 import pytest
 
+from swarmctl.cli.views.contention_page import render_page
+from swarmctl.cli.views.contention_text import advice_label, answer
 from swarmctl.contention.findings import Figures
 from swarmctl.contention.live.report import live_report
-from swarmctl.contention.live.survey import Survey
+from swarmctl.contention.live.survey import ContentionSurvey
 from swarmctl.contention.live.timeline import timelines
 from swarmctl.model.attempt import Attempt
 from swarmctl.model.contention import RankingQuestion, TalliesQuestion
@@ -44,7 +46,7 @@ def report_on(tmp_path):
         for writer, its in by_writer.items():
             stores[writer].add(its, its[-1].time)
         answers = {name: store.ranking(RankingQuestion(since, 2 * START, 5000)) for name, store in stores.items()}
-        survey = Survey(answers)
+        survey = ContentionSurvey(answers)
         for attempt in meanwhile:
             stores[attempt.writer].add([attempt], attempt.time)
         keys = [*survey.suspects(), *survey.busiest(10)]
@@ -114,8 +116,8 @@ def test_sharding_shows_before_and_after_and_only_what_is_not_cured_can_fail_a_c
     after = [write(11 + n / 10, 0, n % 2, kind="counter") for n in range(300)]
     lesser = [write(n / 10, 1 + n // 2, n % 2, key="lesser") for n in range(40)]
     report = report_on(sorted(before + after + lesser))
-    assert [(each.key, each.advice) for each in report.contended] == [("k", "none"), ("lesser", "counter")]
-    cured = report.contended[0]
+    assert [(each.key, each.advice) for each in report.contended] == [("lesser", "counter"), ("k", "none")]
+    cured = report.contended[1]
     assert (cured.sharded.before, cured.sharded.after) == (Figures(110, 55), Figures(300))
     assert (cured.sharded.time, cured.trend, cured.collisions_per_write) == (START + 11, "falling", 0)
     assert (report.worst_key, report.worst_collisions_per_write) == ("lesser", 0.5)
@@ -150,7 +152,7 @@ def test_slight_contention_gets_no_advice_but_adds_up_in_its_family(report_on):
 
 def test_keys_that_came_and_went_are_advised_on_as_a_family(report_on):
     report = report_on([write(10 * n, 1, who % 3, key=f"job/{n}") for n in range(6) for who in range(20)])
-    assert [found.advice for found in report.contended] == ["none"] * 5 + ["counter"]
+    assert [found.advice for found in report.contended] == ["counter"] + ["none"] * 5
     assert [each.rule for each in report.families] == ['- {key: "job/*", as: counter}']
 
 
@@ -185,17 +187,102 @@ def test_claims_that_all_wait_and_are_all_granted_are_contention_too(report_on):
     assert "Hold it for less time" in found.reason
 
 
-def test_the_gain_is_predicted_from_the_time_waited_and_then_measured(report_on):
-    """Four writers, each of which works for 0.1 s and waits for 0.3 s."""
-    before = [write(n / 10, 0, n % 4, waited=0.3) for n in range(2000)]
+def refused_then_made(time, writer, **details):
+    return [Attempt(START + time, "k", f"agent-{writer}", "retry", "register"), write(time, 0, writer, **details)]
+
+
+def test_the_gain_is_predicted_as_a_range_and_then_measured(report_on):
+    """Four writers, each of which works for 0.01 s and waits for 0.03 s."""
+    before = [each for n in range(2000) for each in refused_then_made(n / 100, n % 4, waited=0.03)]
     [found] = report_on(before).contended
-    assert (found.waits, found.lost_seconds, found.advice) == (2000, pytest.approx(600), "counter")
+    assert (found.waits, found.lost_seconds, found.advice) == (2000, pytest.approx(60), "counter")
     gain = found.gain
-    assert (gain.rate, gain.waiting, gain.expected_rate) == pytest.approx((10, 0.75, 40), rel=0.15)
+    assert (gain.rate, gain.waiting) == pytest.approx((100, 0.75), rel=0.01)
+    assert gain.rate < gain.low_rate < gain.expected_rate < 400 < gain.high_rate < 700
     assert gain.measured_rate is None
-    [found] = report_on([write(200 + n / 30, 0, n % 4, kind="counter") for n in range(3000)]).contended
-    assert (found.gain.expected_rate, found.gain.measured_rate) == pytest.approx((40, 30), rel=0.15)
-    assert (found.sharded.before.waits, found.sharded.after.waits) == (2000, 0)
+    [crowded] = report_on(before[-8:], replicas_per_core=25).contended
+    assert crowded.gain.high_rate < 300
+
+    [found] = report_on([write(20 + n / 300, 0, n % 4, kind="counter") for n in range(3000)]).contended
+    assert found.gain.measured_rate == pytest.approx(300, rel=0.01)
+    assert (found.sharded.before.waits, found.sharded.after.waits) == (2004, 0)
+
+
+def test_a_bursty_keys_rates_are_what_its_agents_count_however_wide_the_buckets_grow(report_on):
+    """Bursts of 20 writes, with 3 s between them. One takes 0.6 s, and 0.02 s once the key is sharded."""
+    starts = [3.6 * burst for burst in range(30)]
+    before = [each for at in starts for n in range(20) for each in refused_then_made(at + n * 0.03, n % 4, waited=0.06)]
+    after = [write(110 + 3.02 * burst + n / 1000, 0, n % 4, kind="counter") for burst in range(30) for n in range(20)]
+    gains = [report_on(before + after).contended[0].gain]
+    for later in (600, 3000, 30_000):
+        gains.append(report_on([write(later, 0, writer, key="other") for writer in range(4)]).contended[0].gain)
+    first = gains[0]
+    assert (first.rate, first.measured_rate) == pytest.approx((20 / 3.6, 20 / 3.02), rel=0.04)
+    assert first.low_rate < first.measured_rate < first.high_rate < 2 * first.rate
+    assert all(vars(gain) == pytest.approx(vars(first)) for gain in gains)
+
+
+def test_a_long_pause_does_not_lower_the_rate(report_on):
+    runs = [write(start + n / 10, 0, n % 4, waited=0.1) for start in (0, 2000, 90_000) for n in range(2000)]
+    assert report_on(runs).contended[0].gain.rate == pytest.approx(10, rel=0.01)
+
+
+def test_lost_data_comes_first_however_little_and_then_lost_time(report_on):
+    hot = [write(n / 10, 0, n % 4, key="abcdefgh"[k], waited=(k + 1) / 100) for k in range(8) for n in range(99 - k)]
+    stale = [write(n, n + 1, n % 2, key="n", blind=True, after_get=True, overwrote=n == 3) for n in range(9)]
+    report = report_on(sorted(hot + stale))
+    assert [found.key for found in report.contended] == list("nhgfedcba")
+    lines = dict(answer(report))
+    assert list(lines) == ["Loses data", "Loses most time", "Do first"]
+    assert lines["Loses data"] == "n (an estimated 1 update)."
+    assert lines["Loses most time"].startswith("h: ")
+    assert lines["Do first"].startswith("n: use update.") and "swarm.update('n', " in lines["Do first"]
+
+
+def test_a_key_that_was_just_sharded_is_shown_however_many_are_worse(report_on):
+    hot = [write(n / 10, 0, n % 4, key=key, waited=0.1) for key in "abcdefghij" for n in range(40)]
+    cured = [
+        write(n / 10, 0, n % 4, kind="counter" if n > 20 else "register", waited=0.1 * (n <= 20)) for n in range(40)
+    ]
+    assert [(each.key, each.status) for each in report_on(sorted(hot + cured)).contended[10:]] == [("k", "sharded")]
+
+
+def test_writes_in_a_partition_count_after_sharding_and_so_do_the_updates_lost_in_one(report_on):
+    before = [write(n / 10, 1 + n // 2, n % 2) for n in range(100)]
+    after = [write(30 + n / 50, 0, n % 2, kind="counter", disturbed=n > 50) for n in range(130)]
+    split = {"key": "split", "blind": True, "after_get": True, "disturbed": True}
+    report = report_on(sorted(before + after + [write(30 + n / 10, 1 + n // 2, n % 2, **split) for n in range(20)]))
+    losing, cured = report.contended
+    assert (cured.sharded.after, cured.sharded.time) == (Figures(130), START + 30)
+    assert (losing.key, losing.lost_updates, losing.advice) == ("split", 10, "update")
+
+
+@pytest.mark.parametrize(("seconds", "width", "columns"), [(2, 2, 1), (60, 2, 30), (400, 20, 20), (86_400, 3600, 24)])
+def test_the_history_is_no_finer_than_the_buckets(report_on, seconds, width, columns):
+    report = report_on([write(n * seconds / 400, 0, n % 2, waited=0.01) for n in range(400)])
+    assert (report.columns.seconds, report.columns.count) == (width, columns)
+    assert report.contended[0].history == pytest.approx([400 / columns] * columns, abs=1)
+
+
+def test_each_line_tells_something_about_its_key(report_on):
+    hot = [write(n / 10, 0, n % 4, key=key, waited=0.1) for key in ("a", "b") for n in range(80)]
+    budget = [write(n / 10, 0, n % 4, key="budget", waited=0.1)._replace(delta=-1) for n in range(80)]
+    slight = [write(n, 0, n % 2, key="slight", waited=0.1) for n in range(3)]
+    cured = [write(n / 10, 0, n % 2, key="cured", waited=0.1) for n in range(40)]
+    cured += [write(5 + n / 10, 0, n % 2, key="cured", kind="counter") for n in range(20)]
+    report = report_on(sorted([*hot, *budget, *slight, *cured, write(0, 1, 0, key="once")]))
+    labels = {found.key: advice_label(found) for found in report.contended}
+    assert (labels["budget"], labels["slight"], labels["cured"]) == ("don't shard", "fine", "sharded")
+    page = render_page(report)
+    assert page.count("No writer relies on a floor") == page.count('<td class="sharded"') == 1
+    assert "4 agents added 1 to it, 80 times." in page
+    assert "once" not in page
+
+
+def test_the_page_sets_backticks_as_code_and_escapes_what_they_hold(report_on):
+    stale = [write(n, n + 1, n % 2, key="<b>", blind=True, after_get=True, overwrote=True) for n in range(9)]
+    page = render_page(report_on(stale))
+    assert "<code>get</code>" in page and "`" not in page and "<b>" not in page
 
 
 def test_a_put_after_a_get_loses_updates_and_plain_overwriting_loses_none(report_on):

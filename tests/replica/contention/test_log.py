@@ -11,7 +11,7 @@ from contextlib import closing
 import pytest
 
 from swarmctl.model.attempt import Attempt
-from swarmctl.model.contention import MAX_SLOTS, Ranking, RankingQuestion, Tallies, TalliesQuestion, Tally
+from swarmctl.model.contention import IN_FLIGHT, MAX_SLOTS, KeyTally, Ranking, RankingQuestion, Tallies, TalliesQuestion
 from swarmctl.model.packing import pack, unpack
 from swarmctl.model.records import decode_as
 from swarmctl.replica.contention.log import ContentionLog
@@ -42,7 +42,7 @@ def test_an_idle_log_makes_no_file_and_no_thread(path):
     threads = threading.active_count()
     with closing(ContentionLog(path)) as log:
         log.flush(START)
-        assert ranking(log) == Ranking([], {})
+        assert ranking(log)[:3] == ([], {}, None)
         assert threading.active_count() == threads
     assert not path.exists()
 
@@ -71,7 +71,7 @@ def test_every_detail_crosses_the_wire(path):
         answer = asyncio.run(log.tallies(TalliesQuestion(["k", "absent"], [START, START + 4])))
     [(key, cell, kind, row)] = decode_as(Tallies, unpack(pack(answer))).cells
     assert (key, cell, kind) == ("k", 0, "register")
-    assert Tally.from_row(row) == Tally(
+    assert KeyTally.from_row(row) == KeyTally(
         first=START,
         last=START + 3,
         writes={"agent-1": 2},
@@ -86,6 +86,7 @@ def test_every_detail_crosses_the_wire(path):
         steps={-(2**63): 1},
         falls=1,
         disturbed=True,
+        busy_seconds=pytest.approx(3 * IN_FLIGHT),
     )
 
 
@@ -123,7 +124,7 @@ def test_a_map_with_endless_fields_takes_bounded_space(path):
     with closing(ContentionStore(path)) as store:
         store.add([Attempt(START, "m", "a", "write", "map", slot=f"f{n}", depth=1) for n in range(5000)], START)
         [(*_, row)] = store.tallies(TalliesQuestion(["m"], [START, START + 2])).cells
-    tally = Tally.from_row(row)
+    tally = KeyTally.from_row(row)
     assert (tally.writes, len(tally.chains)) == ({"a": 5000}, MAX_SLOTS)
 
 
@@ -157,19 +158,21 @@ def test_a_newer_format_is_named_and_left_alone(path):
     assert path.read_bytes() == before
 
 
-def test_a_log_in_the_first_format_opens_and_adds_up_with_new_figures(path):
+@pytest.mark.parametrize(("version", "added"), [(1, []), (2, [1, 0, 0])])
+def test_a_log_in_an_earlier_format_opens_and_adds_up_with_new_figures(path, version, added):
     row = [START, START + 1, {"a": 2}, {"b": 1}, {}, 0, 0.25, {"": [2, 7, 8]}, {"delta": 2}, {}, [], [[1, 2]], 0, False]
-    entries = zlib.compress(pack({"k": [2, 1, 2, 7, 8, pack({"register": row})]}))
+    entries = zlib.compress(pack({"k": [2, 1, 2, 7, 8, pack({"register": row + added})]}))
     with closing(sqlite3.connect(path)) as db, db:
         db.execute(
             "CREATE TABLE buckets (width, start, first, last, writes, disturbed, entries, PRIMARY KEY (width, start))"
         )
         db.execute("INSERT INTO buckets VALUES (2, ?, ?, ?, 2, 0, ?)", (START, START, START + 1, entries))
-        db.execute("PRAGMA user_version = 1")
+        db.execute(f"PRAGMA user_version = {version}")
     with closing(ContentionLog(path)) as log:
         assert writes_by_key(ranking(log)) == {"k": 2}
         log.record(write(START + 1.5, "k", depth=9, shape="delta", delta=1))
         [cell] = asyncio.run(log.tallies(TalliesQuestion(["k"], [START, START + 2]))).cells
-    tally = Tally.from_row(cell.row)
+    tally = KeyTally.from_row(cell.row)
     assert (tally.writes, tally.retries, tally.seconds_lost) == ({"a": 2, "agent-1": 1}, {"b": 1}, 0.25)
     assert (tally.chains, tally.steps) == ({"": (3, 7, 9)}, {1: 3})
+    assert (tally.waits, tally.active_seconds, tally.busy_seconds) == (version - 1, 1.5, 1 + IN_FLIGHT)

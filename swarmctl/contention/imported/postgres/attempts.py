@@ -85,7 +85,9 @@ class Sessions:
                 yield from self._on_statement(entry, statement, session)
                 if not session.in_transaction and (statement[1] or not entry.session):
                     yield from _emptied(session.uncommitted)
-                if entry.session and session == _Session():
+                if entry.session and not (
+                    session.in_transaction or session.uncommitted or session.waits or session.bound[0]
+                ):
                     del sessions[entry.session]
         for session in sessions.values():
             for unfinished in session.waits:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from swarmctl.contention.findings import Status, Verdict
+from swarmctl.contention.findings import Recommendation, Status
 
 Use = Literal["adds", "subtracts", "checks", "sets", "locks", "picks", "unnamed"]
 """It adds to numbers; takes from them; depends on the total too; stores other values; only locks; or takes any row."""
@@ -74,10 +74,10 @@ class Evidence:
         """An application's log may be read beside this one, with keys of its own."""
         return any(self.causes[key, cause] for cause in ("adds", "subtracts", "serializable", *_OBJECTIONS))
 
-    def objection(self, key: str) -> Verdict | None:
+    def objection(self, key: str) -> Recommendation | None:
         """None for a row that is only ever added to."""
         if failures := self.causes[key, "serializable"]:
-            return Verdict(
+            return Recommendation(
                 "narrow-reads",
                 f"{failures:,} failed for read/write dependencies, {self.failed_commits:,} of them at commit. "
                 "No row is hot, and shards would not help: each read rows that another wrote. Read fewer rows, through "
@@ -91,7 +91,7 @@ class Evidence:
                 "Commit as soon as it is updated, or have each writer reserve a batch at a time."
             )
         status: Status = "unknown" if why == _OBJECTIONS["unnamed"] else "unshardable"
-        return Verdict("none", why, status_if_none=status) if why else None
+        return Recommendation("none", why, status_if_none=status) if why else None
 
     def doubts(self) -> Iterator[str]:
         """Why collisions per write can't be told."""

@@ -17,6 +17,8 @@ CSVLOG = re.compile(rf'"?{_TIME}"?([,;\t]).*?\1 ?"?[0-9a-f]{{8}}\.[0-9a-f]+"?\1'
 # Whatever log_line_prefix is, a word in capitals, a colon and two spaces end it. The verbose form adds an SQLSTATE.
 LINE = re.compile(r"(.{0,600}?)(?<![A-Z])([^\W\d_a-z]{3,}):  (?:[0-9][0-9A-Z]{4}: )?(.*)", re.DOTALL)
 
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+
 _FIELDS = {
     "time": ("logtime", "timestamp", "realtimetimestamp", "time", "timegenerated"),
     "pid": ("processid", "syslogpid", "pid"),
@@ -42,9 +44,9 @@ class PostgresEntry(NamedTuple):
     statement: str
 
 
-def spaced(text: str) -> str:
-    """A log that was copied from a web page has no-break spaces."""
-    return text.replace("\xa0", " ")
+def cleaned(text: str) -> str:
+    """A log that was copied from a web page has no-break spaces, and one from a terminal has colours."""
+    return (_COLOUR.sub("", text) if "\x1b" in text else text).replace("\xa0", " ")
 
 
 def is_stderr(line: str) -> bool:
@@ -61,7 +63,7 @@ def is_entry(record: Record) -> bool:
 
 def fields_of(record: Record) -> dict[str, str]:
     names = _names_of_fields(tuple(record))
-    return {field: spaced(str(value)) for field, name in names if isinstance(value := record[name], str | int | float)}
+    return {field: cleaned(str(value)) for field, name in names if isinstance(value := record[name], str | int | float)}
 
 
 @lru_cache(maxsize=256)

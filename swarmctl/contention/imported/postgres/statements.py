@@ -34,7 +34,7 @@ _LIFTED = 100_000
 logging.getLogger("sqlglot").setLevel(logging.CRITICAL)  # its warnings quote statements, which can hold secrets
 
 
-class Row(NamedTuple):
+class LockedRow(NamedTuple):
     name: str
     use: Use
     written: bool
@@ -42,7 +42,7 @@ class Row(NamedTuple):
     """Its WHERE tests a column that it sets, so it can fail by matching nothing, which no log shows."""
 
 
-class _Step(NamedTuple):
+class _Increment(NamedTuple):
     """What is added to a column, or taken from it."""
 
     is_taken: bool
@@ -56,7 +56,7 @@ class _Shape(NamedTuple):
     """Each with its literal, or the number of its parameter."""
     use: Use
     versioned: bool
-    steps: list[_Step]
+    steps: list[_Increment]
 
 
 def parameters_in(text: str) -> dict[int, str]:
@@ -70,7 +70,7 @@ def without_comments(sql: str) -> str:
     return _COMMENT.sub(lambda found: found[1] or " ", sql) if "/*" in sql or "--" in sql else sql
 
 
-def rows_of(sql: str, parameters: Mapping[int, str]) -> list[Row]:
+def rows_of(sql: str, parameters: Mapping[int, str]) -> list[LockedRow]:
     if len(sql) > MAX_PARSED or not _MAY_LOCK.search(sql):
         return []
     values = dict(parameters)
@@ -86,16 +86,16 @@ def rows_of(sql: str, parameters: Mapping[int, str]) -> list[Row]:
     return [_row(shape, values) for shape in shapes]
 
 
-def _row(shape: _Shape, values: Mapping[int, str]) -> Row:
+def _row(shape: _Shape, values: Mapping[int, str]) -> LockedRow:
     known = {name: each if isinstance(each, str) else values.get(each) for name, each in shape.columns.items()}
     inside = ", ".join(f"{name}={_shown(value)}" for name, value in sorted(known.items())) or "?"
     use = shape.use if shape.use == "picks" or (known and None not in known.values()) else "unnamed"
     if use == "adds":
         use = _use_of_steps(shape.steps, values)
-    return Row(f"{shape.table}({inside})", use, shape.use not in ("locks", "picks"), shape.versioned)
+    return LockedRow(f"{shape.table}({inside})", use, shape.use not in ("locks", "picks"), shape.versioned)
 
 
-def _use_of_steps(steps: list[_Step], values: Mapping[int, str]) -> Use:
+def _use_of_steps(steps: list[_Increment], values: Mapping[int, str]) -> Use:
     """`+` and `-` work on dates, ranges and jsonb too."""
     amounts = [(values.get(amount) if isinstance(amount, int) else amount) or "1" for _, amount in steps]
     if not all(map(_NUMBER.fullmatch, amounts)):
@@ -121,7 +121,7 @@ def _shapes(sql: str) -> list[_Shape]:
         trees = sqlglot.parse(sql, dialect="postgres")
     except (sqlglot.errors.SqlglotError, RecursionError):
         return []
-    shapes = []
+    shapes: list[_Shape] = []
     for tree in filter(None, trees):
         if merge := tree.find(exp.Merge):
             shapes += filter(None, [_merge_shape(merge)])
@@ -235,14 +235,14 @@ def _value(node: exp.Expression) -> str | int | None:
     return node.name if isinstance(node, exp.Literal) else None
 
 
-def _steps(assigned: Mapping[str, exp.Expression]) -> list[_Step]:
+def _steps(assigned: Mapping[str, exp.Expression]) -> list[_Increment]:
     """None at all unless every column gets one. Setting a column to the present time beside a sum does no harm."""
     sums = {name: value for name, value in assigned.items() if not isinstance(value, exp.CurrentTimestamp)}
     steps = [step for name, value in sums.items() if (step := _step(name, value))]
     return steps if len(steps) == len(sums) else []
 
 
-def _step(name: str, value: exp.Expression) -> _Step | None:
+def _step(name: str, value: exp.Expression) -> _Increment | None:
     value = value.this if isinstance(value, exp.Paren) else value
     old = [each for each in value.find_all(exp.Column) if each.table.lower() != "excluded"]
     if not isinstance(value, exp.Add | exp.Sub) or [_name(each) for each in old] != [name]:
@@ -253,7 +253,7 @@ def _step(name: str, value: exp.Expression) -> _Step | None:
     is_taken, sides = isinstance(value, exp.Sub), [(value.this, value.expression), (value.expression, value.this)]
     for side, amount in sides[:1] if is_taken else sides:
         if (side.this if isinstance(side, exp.Coalesce) else side) is old[0]:
-            return _Step(is_taken, _value(amount))
+            return _Increment(is_taken, _value(amount))
     return None
 
 

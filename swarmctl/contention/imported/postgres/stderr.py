@@ -139,7 +139,7 @@ def _continue(entries: deque[_OpenEntry], line: Line) -> bool:
 
 def _end_of_shared_prefix(text: str, prefix: str) -> int:
     """How far the line starts as `prefix` does, if any number may stand for another."""
-    start = len(commonprefix([text, prefix]))
+    start = len(commonprefix([text, prefix]))  # noqa: RUF071 - these are no paths
     while start and text[start - 1].isalnum():  # a number may differ in its middle
         start -= 1
     end = start

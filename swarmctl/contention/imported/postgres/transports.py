@@ -46,7 +46,7 @@ def unwrap(
     head: list[str], rest: Iterator[str], file: str, reject: Reject, skip: Callable[[], None]
 ) -> UnwrappedLog | None:
     """None if it is not PostgreSQL's log. What had to be read of `rest` to see that is then appended to `head`."""
-    if not any(_MENTION.search(formats.spaced(line[:100_000]).replace("\\u00a0", " ")) for line in head):
+    if not any(_MENTION.search(formats.cleaned(line[:100_000]).replace("\\u00a0", " ")) for line in head):
         return None
     is_decided = False
 
@@ -58,7 +58,7 @@ def unwrap(
             head.append(line)
             yield line
 
-    texts = map(formats.spaced, chain(list(head), remembered()))
+    texts = map(formats.cleaned, chain(list(head), remembered()))
     rejected: list[tuple[int, str]] = []
     peeler = _Peeler(file, lambda *bad: reject(*bad) if is_decided else rejected.append(bad), skip)
     if found := peeler.peel(zip(count(1), texts, repeat(""), repeat("")), _MOST_LAYERS):
@@ -167,7 +167,7 @@ _Payload = tuple[int, object, Record]
 def _places(value: object, path: _Path, depth: int = 0) -> Iterator[tuple[_Path, bool]]:
     """Where it has an entry of PostgreSQL's, and whether that is text or an object of fields."""
     if isinstance(value, str):
-        if any(map(_is_postgres, formats.spaced(value[:20_000]).splitlines()[:20])):
+        if any(map(_is_postgres, formats.cleaned(value[:20_000]).splitlines()[:20])):
             yield path, True
     elif isinstance(value, dict) and formats.is_entry(value):
         yield path, False
@@ -211,7 +211,7 @@ def _lines_of(payloads: Iterable[_Payload], sample: Sequence[_Payload]) -> Itera
         if keeps_line_ends and len(value) > 1000 and not value.endswith("\n"):
             unended += value
             continue
-        text, unended, fields = formats.spaced(unended + value), "", formats.fields_of(holder)
+        text, unended, fields = formats.cleaned(unended + value), "", formats.fields_of(holder)
         time, pid = fields.get("time", ""), fields.get("pid", "")
         first, *others = text.removesuffix("\n").split("\n")
         yield number, first + "\n", time, pid

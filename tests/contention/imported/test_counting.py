@@ -14,7 +14,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from swarmctl.contention.imported import ledger, records, source
+from swarmctl.contention.imported import counting, records, source
 from swarmctl.contention.imported.report import report_on_files
 from swarmctl.model.errors import InvalidInput, LimitExceeded
 from tests.contention.workload import START, attempts
@@ -90,7 +90,7 @@ def essence(report):
 @pytest.mark.parametrize("form", SAME)
 def test_ordinary_files_read_the_same(report_on, monkeypatch, form, block):
     clean = report_on(RECORDS)
-    monkeypatch.setattr(ledger, "BLOCK", block)
+    monkeypatch.setattr(counting, "BLOCK", block)
     monkeypatch.setattr(records, "LINES_AT_ONCE", block)
     report = report_on(SAME[form])
     assert essence(report) == essence(clean)

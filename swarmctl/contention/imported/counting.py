@@ -1,6 +1,6 @@
-"""One pass over the logs: exact counts for every key, and every attempt set aside in a few bytes for a second look.
+"""One pass over the logs: exact counts for every key, and every attempt set aside in a few bytes for a second pass.
 
-Which keys deserve that look is known only at the end, and stdin can't be read twice.
+Which keys need that pass is known only at the end, and stdin can't be read twice.
 """
 
 import marshal
@@ -60,7 +60,7 @@ class _File:
     examples: dict[str, BadLine] = field(default_factory=dict)
 
 
-class Ledger:
+class LogCounter:
     def __init__(self, spill: IO[bytes], naming: Naming, events: Events, times: Times, since: float | None) -> None:
         self._spill, self._naming, self._events, self._times, self._since = spill, naming, events, times, since
         self._sizes: list[int] = []
