@@ -16,8 +16,9 @@ SHORTEST_TIMED = 0.1
 """Seconds of writing that it takes to tell a rate."""
 MOST_GAIN = 6.0
 """A sharded write still costs CPU and a round trip. Writers that do nothing else were measured to gain 3 to 5 times."""
-_ROOMY = 1.5
+_ROOMY = 2.5
 """Up to this many replicas on a core, the copies of a write don't limit the rate."""
+_SURE_PART = 0.25
 _NOISE = 1.15
 _SATURATED = 0.9
 """When this share of the updates is refused at first, the share no longer tells how long they take."""
@@ -36,7 +37,8 @@ def gain_of(before: Sequence[KeyTally], after: Sequence[KeyTally], kind: str, re
     # Every replica applies every write, so where they crowd the cores, that work soon takes what the queue gave up.
     cpu_bound = 1 + (MOST_GAIN - 1) / math.sqrt(max(1, replicas_per_core / _ROOMY))
     most = 1 / max(1 - updating, 1 / cpu_bound)
-    least = 1.0 if kind == "map" else most**0.2  # a map's writes still go through the deciders
+    # Only the wait in line is sure to end, and on a busy machine most of it comes back as a wait for the CPU.
+    least = 1.0 if kind == "map" else min(most, 1 / (1 - waiting)) ** _SURE_PART
     return Gain(
         rate=rate,
         waiting=waiting,
