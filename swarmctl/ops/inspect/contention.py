@@ -34,7 +34,7 @@ RECENT = 300.0
 
 
 class ContentionLogs:
-    """Asks every replica for its contention log. One that fails to answer goes into `causes`, and is not asked again."""
+    """Asks each replica for its contention log. One that does not answer goes into `causes`, and is then skipped."""
 
     def __init__(self, swarm: SwarmAccess, silent: Mapping[str, str] | None = None) -> None:
         self._swarm = swarm
