@@ -122,7 +122,7 @@ def contended_table(report: ContentionReport) -> Section:
             each.writes,
             each.writers,
             *(getattr(each, name) for name in sorts),
-            "data" if each.is_losing_data else duration(each.lost_seconds) if _time_lost(each) >= 0.001 else None,
+            "data" if each.is_losing_data else duration(_time_lost(each)) if _time_lost(each) >= 0.001 else None,
             advice_label(each),
         ]
         for each in keys

@@ -14,8 +14,9 @@ from swarmctl.model.contention import KeyTally, combine
 
 SHORTEST_TIMED = 0.1
 """Seconds of writing that it takes to tell a rate."""
-MOST_GAIN = 6.0
-"""A sharded write still costs CPU and a round trip. Writers that do nothing else were measured to gain 3 to 5 times."""
+MOST_GAIN = 10.0
+"""A sharded write still costs CPU and a round trip. Writers that do nothing else were measured to gain 3 to 5 times,
+and up to 9 on an overloaded machine, where each of an update's several hops waits for a core."""
 _ROOMY = 2.5
 """Up to this many replicas on a core, the copies of a write don't limit the rate."""
 _SURE_PART = 0.25
@@ -39,13 +40,14 @@ def gain_of(before: Sequence[KeyTally], after: Sequence[KeyTally], kind: str, re
     most = 1 / max(1 - updating, 1 / cpu_bound)
     # Only the wait in line is sure to end, and on a busy machine most of it comes back as a wait for the CPU.
     least = 1.0 if kind == "map" else min(most, 1 / (1 - waiting)) ** _SURE_PART
+    margin = _NOISE + 1 / math.sqrt(sum(whole.writes.values()))  # a rate from few writes is itself uncertain
     return Gain(
         rate=rate,
         waiting=waiting,
         expected_rate=rate * math.sqrt(least * most),
         measured_rate=_rate(combine(after)),
-        low_rate=rate * least / _NOISE,
-        high_rate=rate * most * _NOISE,
+        low_rate=rate * least / margin,
+        high_rate=rate * most * margin,
     )
 
 

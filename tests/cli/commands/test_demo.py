@@ -28,7 +28,7 @@ def leftovers(home):
 
 def test_it_tells_the_whole_story_and_cleans_up(cli, swarmctl_home):
     text = cli("demo", "--agents", "9").stdout
-    story = ["none is lost", "shard tasks/done --as counter", "times the rate", "Before", "wrote nothing", "rollup"]
+    story = ["none is lost", "shard tasks/done --as counter", "times the rate", "4. Before", "wrote nothing", "rollup"]
     positions = [text.index(part) for part in story]
     assert positions == sorted(positions)
     assert leftovers(swarmctl_home) == []

@@ -198,10 +198,10 @@ def test_the_gain_is_predicted_as_a_range_and_then_measured(report_on):
     assert (found.waits, found.lost_seconds, found.advice) == (2000, pytest.approx(60), "counter")
     gain = found.gain
     assert (gain.rate, gain.waiting) == pytest.approx((100, 0.75), rel=0.01)
-    assert gain.rate < gain.low_rate < gain.expected_rate < 400 < gain.high_rate < 700
+    assert gain.rate < gain.low_rate < gain.expected_rate < 400 < gain.high_rate < 1200
     assert gain.measured_rate is None
     [crowded] = report_on(before[-8:], replicas_per_core=25).contended
-    assert crowded.gain.high_rate < 310
+    assert crowded.gain.high_rate < gain.high_rate / 2
 
     [found] = report_on([write(20 + n / 300, 0, n % 4, kind="counter") for n in range(3000)]).contended
     assert found.gain.measured_rate == pytest.approx(300, rel=0.01)
