@@ -14,7 +14,7 @@ from contextlib import suppress
 from swarmctl.fleet.supervisor.agent_log import append_lines
 from swarmctl.fleet.supervisor.folders import ServerFolders
 from swarmctl.fleet.supervisor.launch import AgentLaunch
-from swarmctl.fleet.supervisor.lifecycle import Ending, Instant, Life
+from swarmctl.fleet.supervisor.lifecycle import ClockPair, Life, ProcessExit
 from swarmctl.fleet.supervisor.process_spec import MaskedLines, link_build
 from swarmctl.replica.server_files import AgentReport
 
@@ -70,9 +70,9 @@ class AgentProcess:
         # In a stop, a shell dies of SIGTERM at once, while the program that it started is still finishing.
         if status is not None and not (is_stopping and _signal_group(child.pid, 0)):
             cause = f"exit status {status}" if status >= 0 else f"killed by signal {-status}"
-            self._end(Ending("failed" if status else "exited 0", self._seen_running, cause))
+            self._end(ProcessExit("failed" if status else "exited 0", self._seen_running, cause))
         elif is_stopping and now.monotonic >= self._kill_at:
-            self._end(Ending("grace ran out", self._seen_running))
+            self._end(ProcessExit("grace ran out", self._seen_running))
         else:
             self._seen_running = now.monotonic - self._started_at
 
@@ -104,7 +104,7 @@ class AgentProcess:
                 preexec_fn=_end_with_parent,
             )
         except OSError as error:
-            self._end(Ending("failed", 0.0, f"can't start {error.filename or command[0]}: {error.strerror}"))
+            self._end(ProcessExit("failed", 0.0, f"can't start {error.filename or command[0]}: {error.strerror}"))
             return
         if self.output is not None:
             os.set_blocking(self.output, False)
@@ -124,7 +124,7 @@ class AgentProcess:
             child.stdout.close()
         self._child = None
 
-    def _end(self, ending: Ending) -> None:
+    def _end(self, ending: ProcessExit) -> None:
         if self._child:
             self._reap(self._child)
         self._life, line = self._life.end(ending, _now(), random.random())
@@ -139,8 +139,8 @@ class AgentProcess:
         append_lines(self._folders.agent_log(self.launch.name), level, [text])
 
 
-def _now() -> Instant:
-    return Instant(time.time(), time.monotonic())
+def _now() -> ClockPair:
+    return ClockPair(time.time(), time.monotonic())
 
 
 def _signal_group(group: int, number: int) -> bool:

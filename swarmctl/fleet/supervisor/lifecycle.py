@@ -1,6 +1,6 @@
 """An agent's life, as one pure state machine. The local supervisor and systemd's hooks both drive it.
 
-A driver only observes and acts: it tells `step` what happened to the process, and starts the next one no sooner than
+A driver only observes and acts: it tells a `Life` what happened to the process, and starts the next one no sooner than
 `Life.not_before`. What an end means, how long to back off and what to report are decided here, so a local swarm and
 real servers can't come to disagree.
 
@@ -52,12 +52,12 @@ TRANSITIONS: dict[tuple[State, Event], State] = {
 }
 
 
-class Instant(NamedTuple):
+class ClockPair(NamedTuple):
     wall: float
     monotonic: float
 
 
-class Ending(NamedTuple):
+class ProcessExit(NamedTuple):
     """What a driver knows of a process that has ended."""
 
     event: Literal["exited 0", "failed", "grace ran out"]
@@ -80,10 +80,10 @@ class Life:
     not_before: float = 0.0
     """Of the next start, by the monotonic clock."""
 
-    def step(self, event: Literal["started", "told to stop", "backoff over"], now: Instant) -> Life:
+    def step(self, event: Literal["started", "told to stop", "backoff over"], now: ClockPair) -> Life:
         return replace(self, state=TRANSITIONS[self.state, event], since=now.wall if event == "started" else self.since)
 
-    def end(self, ending: Ending, now: Instant, jitter: float) -> tuple[Life, tuple[str, str]]:
+    def end(self, ending: ProcessExit, now: ClockPair, jitter: float) -> tuple[Life, tuple[str, str]]:
         """The life after a process, and a line for its log, with the level. `jitter` is random, from 0 to 1."""
         state = TRANSITIONS[self.state, ending.event]
         longest_run = max(self.longest_run, ending.seconds)

@@ -2,17 +2,17 @@
 
 from itertools import product
 
-from swarmctl.fleet.supervisor.lifecycle import LONGEST_DELAY, Ending, Instant, Life
+from swarmctl.fleet.supervisor.lifecycle import LONGEST_DELAY, ClockPair, Life, ProcessExit
 from swarmctl.fleet.supervisor.process_spec import ProcessSpec
 
-SPEC, NOW = ProcessSpec("fingerprint", "source", 2, ["run"], {}, {}), Instant(1000.0, 50.0)
-CRASH = Ending("failed", 0.5, "exit status 7")
-ENDINGS = [CRASH, CRASH._replace(seconds=31), Ending("exited 0", 0.5), Ending("grace ran out", 3)]
+SPEC, NOW = ProcessSpec("fingerprint", "source", 2, ["run"], {}, {}), ClockPair(1000.0, 50.0)
+CRASH = ProcessExit("failed", 0.5, "exit status 7")
+ENDINGS = [CRASH, CRASH._replace(seconds=31), ProcessExit("exited 0", 0.5), ProcessExit("grace ran out", 3)]
 
 
 def after(life, *events):
     for event in events:
-        life = life.end(event, NOW, 0)[0] if isinstance(event, Ending) else life.step(event, NOW)
+        life = life.end(event, NOW, 0)[0] if isinstance(event, ProcessExit) else life.step(event, NOW)
     return life
 
 

@@ -23,7 +23,7 @@ from pathlib import Path
 
 from swarmctl.fleet.supervisor.confined import PRIORITIES
 from swarmctl.fleet.supervisor.folders import replace_file
-from swarmctl.fleet.supervisor.lifecycle import Ending, Instant, Life
+from swarmctl.fleet.supervisor.lifecycle import ClockPair, Life, ProcessExit
 from swarmctl.fleet.supervisor.process_spec import ProcessSpec
 from swarmctl.model.records import decode_as
 from swarmctl.replica.server_files import AgentReport
@@ -39,7 +39,7 @@ class AgentHistory:
     def report(self, spec: ProcessSpec) -> AgentReport:
         # Read in this order, and written in the other, so that a crash is never missed between the two.
         pid, started = self._running()
-        life, now = self.past(), Instant(time.time(), time.monotonic())
+        life, now = self.past(), ClockPair(time.time(), time.monotonic())
         if pid is None or started <= life.since or not os.path.exists(f"/proc/{pid}"):
             is_overdue = now.monotonic > life.not_before + _RESTART_SECONDS
             return (life.step("backoff over", now) if is_overdue else life).report(spec, None, 0.0)
@@ -65,14 +65,14 @@ class AgentHistory:
     def record_end(self, result: str, code: str, status: str, was_stopped: bool) -> tuple[int, str]:
         """Takes what systemd tells ExecStopPost. Returns a line for the log, with its priority."""
         pid, started = self._running()
-        life, now = self.past(), Instant(time.time(), time.monotonic())
+        life, now = self.past(), ClockPair(time.time(), time.monotonic())
         seconds = now.wall - started if pid else 0.0
         if was_stopped and result == "timeout":
-            ending = Ending("grace ran out", seconds)
+            ending = ProcessExit("grace ran out", seconds)
         elif (code, status) == ("exited", "0"):
-            ending = Ending("exited 0", seconds)
+            ending = ProcessExit("exited 0", seconds)
         else:
-            ending = Ending("failed", seconds, self._cause(result, code, status))
+            ending = ProcessExit("failed", seconds, self._cause(result, code, status))
         life = life.step("told to stop", now) if was_stopped else life
         life, (level, line) = life.end(ending, now, random.random())
         self._folder.mkdir(parents=True, exist_ok=True)
