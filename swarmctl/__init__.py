@@ -39,10 +39,10 @@ if TYPE_CHECKING:
         Unavailable,
         WrongKind,
     )
-    from swarmctl.model.read import KeyInfo, LeaseState, Read, Sibling
-    from swarmctl.model.rollup import Measure, SummaryRow
-    from swarmctl.model.status import MemberState
-    from swarmctl.model.tasks import Counts, TaskInfo
+    from swarmctl.model.keys.read import KeyInfo, LeaseState, Read, Sibling
+    from swarmctl.model.keys.rollup import Measure, SummaryRow
+    from swarmctl.model.keys.tasks import Counts, TaskInfo
+    from swarmctl.model.swarm.status import MemberState
 
 __all__ = [
     "AccessDenied",
@@ -90,10 +90,10 @@ __all__ = [
 
 _HOMES = (
     "model.errors",
-    "model.read",
-    "model.rollup",
-    "model.status",
-    "model.tasks",
+    "model.keys.read",
+    "model.keys.rollup",
+    "model.swarm.status",
+    "model.keys.tasks",
     "api.reads",
     "api.updates",
     "client.blocking",
@@ -127,8 +127,8 @@ def connect_async(
 
 def _find(agent: str | None, inventory: str | os.PathLike[str] | None) -> tuple[str, Locate, Callable[[], None]]:
     from swarmctl.client.launched import launched_as
+    from swarmctl.model.encoding.values import check_text
     from swarmctl.model.errors import InvalidInput
-    from swarmctl.model.values import check_text
 
     if agent is not None:
         check_text(agent, "agent's name", may_be_empty=True)

@@ -17,8 +17,8 @@ from benchmarks.results import Row, Target, at_most
 from benchmarks.session import Sample, Series, Session, note
 from benchmarks.systems.swarm import PATIENCE, Swarm, commit, swarm
 from benchmarks.usage import QUIET_BEFORE_IDLE, TrafficMeter, at_rest, peak_mib
-from swarmctl.model.attempt import Attempt
-from swarmctl.model.clock import covers
+from swarmctl.model.recording.attempt import Attempt
+from swarmctl.model.slots.clock import covers
 from swarmctl.ops.inspect.contention import report_on_swarm
 from swarmctl.ops.keys.rollup import roll_up
 from swarmctl.ops.sync import sync_swarm

@@ -12,8 +12,8 @@ from benchmarks.results import Row, Target
 from benchmarks.session import Sample, Session
 from benchmarks.systems.swarm import QUEUE, Swarm, swarm
 from benchmarks.usage import peak_mib
-from swarmctl.model.clock import replica_of
-from swarmctl.model.status import ReplicaStatus
+from swarmctl.model.slots.clock import replica_of
+from swarmctl.model.swarm.status import ReplicaStatus
 
 QUEUED = 1_000_000
 TTL = 4.0

@@ -15,9 +15,9 @@ from benchmarks.processes import SWARMCTL, run, until
 from benchmarks.session import Session
 from swarmctl.fleet.access import SwarmAccess, open_swarm
 from swarmctl.fleet.inventory import load_inventory
-from swarmctl.model.status import ReplicaStatus
-from swarmctl.model.tasks import NewTask
-from swarmctl.model.values import encode
+from swarmctl.model.encoding.values import encode
+from swarmctl.model.keys.tasks import NewTask
+from swarmctl.model.swarm.status import ReplicaStatus
 from swarmctl.ops import queues
 
 COUNTER = "counter"

@@ -5,10 +5,10 @@ from __future__ import annotations
 from swarmctl.api.plan import Agent, Plan
 from swarmctl.api.reads import key_page
 from swarmctl.api.receipts import send_batch
-from swarmctl.model.config import QuorumSize
-from swarmctl.model.frozen import frozen
-from swarmctl.model.values import check_text
-from swarmctl.model.write import check_quorum, delete
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.encoding.values import check_text
+from swarmctl.model.keys.write import check_quorum, delete
+from swarmctl.model.swarm.config import QuorumSize
 from swarmctl.protocol.keyspace.queries import KEYS_PER_PAGE
 
 

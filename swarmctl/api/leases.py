@@ -13,10 +13,10 @@ from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 from swarmctl.api.plan import Agent, Pause, Plan, ask, operation
+from swarmctl.model.encoding.values import check_text
 from swarmctl.model.errors import InvalidInput, LeaseLost, OutcomeUnknown, StorageFailed, SwarmError, Unavailable
-from swarmctl.model.leases import CLOCK_MARGIN, Resource
-from swarmctl.model.values import check_text
-from swarmctl.model.write import check_ttl, check_wait
+from swarmctl.model.keys.write import check_ttl, check_wait
+from swarmctl.model.slots.leases import CLOCK_MARGIN, Resource
 from swarmctl.protocol.wire.queues import Assigned
 from swarmctl.protocol.wire.requests import Claim, Granted, Release, Renew, Request
 

@@ -8,11 +8,11 @@ from dataclasses import replace
 from functools import cached_property
 
 from swarmctl.api.plan import Plan, ask
-from swarmctl.model import kinds, retirement
-from swarmctl.model.clock import Clock
-from swarmctl.model.read import Read, fold
-from swarmctl.model.slot import Slot, Version, age_order
-from swarmctl.model.values import decode
+from swarmctl.model.encoding.values import decode
+from swarmctl.model.keys.read import Read, fold
+from swarmctl.model.slots import kinds, retirement
+from swarmctl.model.slots.clock import Clock
+from swarmctl.model.slots.slot import Slot, Version, age_order
 from swarmctl.protocol.keyspace.queries import ReadLogTail
 
 WORTH_KEEPING = 32

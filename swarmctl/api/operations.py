@@ -11,8 +11,8 @@ from swarmctl.api.plan import Agent, Plan, operation
 from swarmctl.api.reads import Reads, whom_to_ask
 from swarmctl.api.receipts import Written, send_batch, send_write
 from swarmctl.api.writes import Writes
-from swarmctl.model.config import QuorumSize
-from swarmctl.model.write import Write, plain
+from swarmctl.model.keys.write import Write, plain
+from swarmctl.model.swarm.config import QuorumSize
 
 W = TypeVar("W", bound=Written)
 H = TypeVar("H", bound=HeldLease)

@@ -15,10 +15,10 @@ from contextlib import suppress
 from functools import wraps
 from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, TypeVar, cast, get_args, overload
 
-from swarmctl.model.clock import Clock
 from swarmctl.model.errors import InvalidInput
-from swarmctl.model.read import Read
-from swarmctl.model.write import Ticket, Write, check_wait
+from swarmctl.model.keys.read import Read
+from swarmctl.model.keys.write import Ticket, Write, check_wait
+from swarmctl.model.slots.clock import Clock
 from swarmctl.protocol.wire.requests import Request
 
 _GETS_REMEMBERED = 1024

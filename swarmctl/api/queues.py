@@ -10,13 +10,13 @@ from typing import Any, Generic, TypeVar
 from swarmctl.api.leases import HeldLease, Tenure, acquire
 from swarmctl.api.plan import Agent, Emit, Pause, Plan, ask, operation, stream
 from swarmctl.api.receipts import Written
-from swarmctl.model import tasks
-from swarmctl.model.config import QuorumSize
+from swarmctl.model.encoding.values import decode, encode, shown
 from swarmctl.model.errors import Overloaded, StorageFailed, SwarmError, Unavailable
-from swarmctl.model.leases import Ending, Resource
-from swarmctl.model.tasks import Counts, NewTask, TaskInfo
-from swarmctl.model.values import decode, encode, shown
-from swarmctl.model.write import check_quorum, check_ttl, check_wait
+from swarmctl.model.keys import tasks
+from swarmctl.model.keys.tasks import Counts, NewTask, TaskInfo
+from swarmctl.model.keys.write import check_quorum, check_ttl, check_wait
+from swarmctl.model.slots.leases import Ending, Resource
+from swarmctl.model.swarm.config import QuorumSize
 from swarmctl.protocol.wire import queues as wire
 from swarmctl.protocol.wire.queues import Assigned
 

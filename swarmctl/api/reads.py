@@ -12,18 +12,18 @@ from typing import Any
 from swarmctl.api.log_copy import LogCopy
 from swarmctl.api.plan import Agent, Apply, Call, Emit, Pause, Plan, ask, operation, stream
 from swarmctl.api.watching import Follower, countdown, follow
-from swarmctl.model.clock import Clock, checked_clock
-from swarmctl.model.config import QuorumSize
-from swarmctl.model.context import seal, unseal
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.encoding.records import Malformed
+from swarmctl.model.encoding.values import check_text, decode, shown
 from swarmctl.model.errors import InvalidInput, LimitExceeded, SwarmError, Unavailable
-from swarmctl.model.frozen import frozen
-from swarmctl.model.read import KeyInfo, Read, fold
-from swarmctl.model.records import Malformed
-from swarmctl.model.rollup import SummaryRow, summary_rows
-from swarmctl.model.slot import Slot, Version
-from swarmctl.model.status import MemberState
-from swarmctl.model.values import check_text, decode, shown
-from swarmctl.model.write import check_quorum
+from swarmctl.model.keys.context import seal, unseal
+from swarmctl.model.keys.read import KeyInfo, Read, fold
+from swarmctl.model.keys.rollup import SummaryRow, summary_rows
+from swarmctl.model.keys.write import check_quorum
+from swarmctl.model.slots.clock import Clock, checked_clock
+from swarmctl.model.slots.slot import Slot, Version
+from swarmctl.model.swarm.config import QuorumSize
+from swarmctl.model.swarm.status import MemberState
 from swarmctl.protocol.keyspace import queries
 from swarmctl.protocol.keyspace.queries import AS_IT_IS, FRESH, KEYS_PER_PAGE, KeyPage, SlotPage
 from swarmctl.protocol.wire.requests import ListMembers

@@ -9,9 +9,9 @@ from typing import Any
 
 from swarmctl.api.plan import Agent, Call, Pause, Plan, ask, operation
 from swarmctl.model import limits
-from swarmctl.model.config import QuorumSize
 from swarmctl.model.errors import Conflict, LimitExceeded, OutcomeUnknown, SwarmError, Unavailable
-from swarmctl.model.write import Outcome, Write, check_wait
+from swarmctl.model.keys.write import Outcome, Write, check_wait
+from swarmctl.model.swarm.config import QuorumSize
 from swarmctl.protocol.wire.requests import Confirm, MakeBatch, MakeWrite
 
 

@@ -11,7 +11,7 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from swarmctl.model.config import SwarmConfig
+from swarmctl.model.swarm.config import SwarmConfig
 from swarmctl.protocol.wire.requests import Reconcile
 
 WAVE = 64

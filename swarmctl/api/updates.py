@@ -9,15 +9,15 @@ from typing import Any
 from swarmctl.api.plan import Agent, Apply, Call, Plan, ask
 from swarmctl.api.reads import read_key, read_on
 from swarmctl.api.receipts import send_write
-from swarmctl.model import kinds
-from swarmctl.model.bookkeeping import marker_in
-from swarmctl.model.config import QuorumSize
+from swarmctl.model.encoding.values import check_size, decode, encode, encode_any_size
 from swarmctl.model.errors import Conflict, InvalidInput
-from swarmctl.model.read import Read, fold
-from swarmctl.model.sharding import ABSENT, COMMUTING, Change, basis_of, change_from
-from swarmctl.model.slot import Slot
-from swarmctl.model.values import check_size, decode, encode, encode_any_size
-from swarmctl.model.write import Outcome, Write, check_wait
+from swarmctl.model.keys.read import Read, fold
+from swarmctl.model.keys.sharding import ABSENT, COMMUTING, Change, basis_of, change_from
+from swarmctl.model.keys.write import Outcome, Write, check_wait
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.bookkeeping import marker_in
+from swarmctl.model.slots.slot import Slot
+from swarmctl.model.swarm.config import QuorumSize
 from swarmctl.protocol.keyspace.queries import FRESH, ReadKey
 from swarmctl.protocol.wire.requests import Attempted, FindWrite, TryUpdate
 

@@ -7,8 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from swarmctl.api.plan import Plan, ask
-from swarmctl.model.values import check_text
-from swarmctl.model.write import check_wait
+from swarmctl.model.encoding.values import check_text
+from swarmctl.model.keys.write import check_wait
 from swarmctl.protocol.keyspace.queries import KEYS_PER_PAGE, ListKeys
 from swarmctl.protocol.wire.requests import AwaitChanges
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import Any, Generic, TypeVar
 
-from swarmctl.model import write as writes
-from swarmctl.model.config import QuorumSize
-from swarmctl.model.values import check_text, encode
-from swarmctl.model.write import Write
+from swarmctl.model.encoding.values import check_text, encode
+from swarmctl.model.keys import write as writes
+from swarmctl.model.keys.write import Write
+from swarmctl.model.swarm.config import QuorumSize
 
 R = TypeVar("R")
 

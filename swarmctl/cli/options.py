@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from swarmctl.cli.terminal.completion import complete_agents_and_servers
-from swarmctl.model.text import unspelt
+from swarmctl.model.encoding.text import unspelt
 
 
 def as_key(typed: str | None) -> str | None:

@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
-from swarmctl.model.config import QuorumSize
+from swarmctl.model.encoding.json_values import unmarked
+from swarmctl.model.encoding.text import encoding_of, unspelt
 from swarmctl.model.errors import InvalidInput, LimitExceeded
-from swarmctl.model.json_values import unmarked
 from swarmctl.model.limits import VALUE_BYTES
-from swarmctl.model.text import encoding_of, unspelt
+from swarmctl.model.swarm.config import QuorumSize
 
 ValueArgument = Annotated[
     str | None, typer.Argument(metavar="[VALUE]", help="JSON, or else a plain word or sentence, kept as a string.")

@@ -14,12 +14,12 @@ from swarmctl.api.reads import all_slots, read_summary, slots_of_keys
 from swarmctl.client.asynchronous import run_plan
 from swarmctl.client.transport.asynchronous import Channel
 from swarmctl.client.transport.endpoint import Connect, Endpoint
-from swarmctl.model.contention import Ranking, RankingQuestion, Tallies, TalliesQuestion
+from swarmctl.model.encoding.values import check_text
 from swarmctl.model.errors import StorageFailed, Unavailable
-from swarmctl.model.rollup import SummaryRow
-from swarmctl.model.slot import Slot
-from swarmctl.model.status import PendingWrites, ReplicaStatus
-from swarmctl.model.values import check_text
+from swarmctl.model.keys.rollup import SummaryRow
+from swarmctl.model.recording.contention import Ranking, RankingQuestion, Tallies, TalliesQuestion
+from swarmctl.model.slots.slot import Slot
+from swarmctl.model.swarm.status import PendingWrites, ReplicaStatus
 from swarmctl.protocol.keyspace.queries import AS_IT_IS, ReadSlots
 from swarmctl.protocol.wire import requests
 from swarmctl.protocol.wire.requests import Request

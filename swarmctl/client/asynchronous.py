@@ -17,7 +17,7 @@ from swarmctl.client.signatures import returning
 from swarmctl.client.transport.asynchronous import Channel
 from swarmctl.client.transport.endpoint import Endpoint, Locate
 from swarmctl.model.errors import Conflict, SwarmError
-from swarmctl.model.write import Outcome, Write
+from swarmctl.model.keys.write import Outcome, Write
 from swarmctl.protocol.wire.requests import MakeWrite
 
 

@@ -18,7 +18,7 @@ from swarmctl.client.signatures import returning
 from swarmctl.client.transport.blocking import Pool
 from swarmctl.client.transport.endpoint import Locate
 from swarmctl.model.errors import SwarmError
-from swarmctl.model.write import Write
+from swarmctl.model.keys.write import Write
 
 
 class _OfSwarm(Blocking):

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import field
 from typing import Literal
 
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import InvalidInput
-from swarmctl.model.frozen import frozen
 
 Advice = Literal[
     "counter", "log", "map", "per-agent", "shard", "update", "own-key", "queue", "lock-order", "narrow-reads", "none"

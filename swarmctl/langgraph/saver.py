@@ -34,8 +34,8 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from swarmctl.client.blocking import Swarm
 from swarmctl.langgraph.keys import checked, delete_all, folder, put_all
 from swarmctl.langgraph.thread import Saved, Thread, Typed
+from swarmctl.model.encoding.records import decode_as
 from swarmctl.model.errors import InvalidInput
-from swarmctl.model.records import decode_as
 
 
 class _Write(NamedTuple):

@@ -33,7 +33,7 @@ from langgraph.store.base import (
 from swarmctl.client.blocking import Swarm
 from swarmctl.langgraph.keys import PATIENCE, checked, folder
 from swarmctl.model.errors import AccessDenied, Conflict, InvalidInput
-from swarmctl.model.read import Read
+from swarmctl.model.keys.read import Read
 
 _ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 

@@ -11,7 +11,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from swarmctl.client.blocking import Swarm
 from swarmctl.langgraph.keys import delete_keys, folder, put_all
-from swarmctl.model.records import decode_as
+from swarmctl.model.encoding.records import decode_as
 
 _COPIED_AT_ONCE = 100
 

@@ -18,9 +18,9 @@ from swarmctl.fleet.hosts.home import state_home
 from swarmctl.fleet.inventory.records import Agents, Inventory, Server
 from swarmctl.fleet.local.daemons import stop_holders
 from swarmctl.fleet.local.site import LocalSite
-from swarmctl.model.config import RollupRule
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import Unavailable
-from swarmctl.model.frozen import frozen
+from swarmctl.model.swarm.config import RollupRule
 from swarmctl.ops.inspect.key import KeyReport, inspect_key
 from swarmctl.ops.lifecycle import drill
 from swarmctl.ops.lifecycle.down import down

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from swarmctl.client.admin import ReplicaAdmin
-from swarmctl.model.clock import Clock
 from swarmctl.model.errors import Unavailable
-from swarmctl.model.slot import Record
+from swarmctl.model.slots.clock import Clock
+from swarmctl.model.slots.slot import Record
 from swarmctl.protocol.wire.messages import Dump
 from swarmctl.protocol.wire.requests import Load
 

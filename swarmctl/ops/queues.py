@@ -12,12 +12,13 @@ from typing import Any, Literal
 from swarmctl.client.admin import ReplicaAdmin
 from swarmctl.fleet.access import SwarmAccess
 from swarmctl.fleet.inventory.spelling import suggest
-from swarmctl.model import limits, tasks
+from swarmctl.model import limits
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.encoding.json_values import from_json
+from swarmctl.model.encoding.values import encode
 from swarmctl.model.errors import InvalidInput, SwarmError
-from swarmctl.model.frozen import frozen
-from swarmctl.model.json_values import from_json
-from swarmctl.model.tasks import Counts, NewTask, TaskInfo, UnfinishedState
-from swarmctl.model.values import encode
+from swarmctl.model.keys import tasks
+from swarmctl.model.keys.tasks import Counts, NewTask, TaskInfo, UnfinishedState
 from swarmctl.ops.sync import Step
 from swarmctl.ops.targets import best_connected
 from swarmctl.ops.transfer.spool import lines_of, name_of

@@ -9,9 +9,9 @@ from swarmctl.fleet.access import SwarmAccess
 from swarmctl.fleet.hosts.site import Site
 from swarmctl.fleet.inventory.records import Inventory
 from swarmctl.fleet.observe.config_snapshot import take_snapshot
-from swarmctl.model.config import SwarmConfig
-from swarmctl.model.contention import combine
 from swarmctl.model.errors import NewerFormat, NotShardable, Unavailable
+from swarmctl.model.recording.contention import combine
+from swarmctl.model.swarm.config import SwarmConfig
 from swarmctl.ops.inspect.contention import ContentionLogs, never_shard_glob
 
 _KEYS_NAMED = 5

@@ -8,9 +8,9 @@ from swarmctl.api.sync import Pulled, Side, SyncPlan, gather, sync
 from swarmctl.client.admin import ReplicaAdmin
 from swarmctl.fleet.access import SwarmAccess
 from swarmctl.fleet.hosts.concurrency import attempt_each
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import Unavailable
-from swarmctl.model.frozen import frozen
-from swarmctl.model.status import ReplicaStatus
+from swarmctl.model.swarm.status import ReplicaStatus
 from swarmctl.ops.targets import require_some, roll_call
 
 Step = Callable[[str], None]

@@ -9,11 +9,11 @@ from swarmctl.fleet.access import SwarmAccess
 from swarmctl.fleet.hosts.concurrency import first_success
 from swarmctl.fleet.hosts.replicas import Answers
 from swarmctl.fleet.inventory.spelling import suggest
-from swarmctl.model.config import SwarmConfig
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import InvalidInput, Unavailable
-from swarmctl.model.frozen import frozen
-from swarmctl.model.groups import group_of
-from swarmctl.model.status import ReplicaStatus
+from swarmctl.model.swarm.config import SwarmConfig
+from swarmctl.model.swarm.groups import group_of
+from swarmctl.model.swarm.status import ReplicaStatus
 from swarmctl.protocol.keyspace.queries import FRESH, ListKeys
 
 

@@ -11,8 +11,8 @@ import zlib
 from collections.abc import Mapping
 from typing import Final
 
-from swarmctl.model.packing import pack
-from swarmctl.model.status import MemberState
+from swarmctl.model.encoding.packing import pack
+from swarmctl.model.swarm.status import MemberState
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
 from swarmctl.protocol.wire.messages import Ping, PingFor, Rumour, View

@@ -12,14 +12,15 @@ from collections.abc import Callable, Sequence
 from random import Random
 from typing import NamedTuple
 
-from swarmctl.model.attempt import Attempt
-from swarmctl.model.config import SwarmConfig
 from swarmctl.model.errors import SwarmError
-from swarmctl.model.status import ReplicaStatus
+from swarmctl.model.recording.attempt import Attempt
+from swarmctl.model.swarm.config import SwarmConfig
+from swarmctl.model.swarm.status import ReplicaStatus
 from swarmctl.protocol.consensus.acceptor import Acceptor
-from swarmctl.protocol.consensus.deciders import Deciders
+from swarmctl.protocol.consensus.client import ConsensusClient
 from swarmctl.protocol.consensus.proposer import Proposer
 from swarmctl.protocol.consensus.recovery import Recovery
+from swarmctl.protocol.decided.rulings import Rulings
 from swarmctl.protocol.decided.wiring import LeasesAndQueues
 from swarmctl.protocol.keyspace.changes import ChangeFeed
 from swarmctl.protocol.keyspace.clearing import Clearing
@@ -30,13 +31,7 @@ from swarmctl.protocol.keyspace.merge import Merger
 from swarmctl.protocol.keyspace.pruning import Pruner
 from swarmctl.protocol.keyspace.queries import ReadKey, SlotPage
 from swarmctl.protocol.membership import Membership
-from swarmctl.protocol.operations.conditional import Conditional
-from swarmctl.protocol.operations.edits import Edits
-from swarmctl.protocol.operations.quorum_reads import QuorumReads
-from swarmctl.protocol.operations.requests import Requests
-from swarmctl.protocol.operations.rollups import Rollups
-from swarmctl.protocol.operations.rulings import Rulings
-from swarmctl.protocol.operations.writes import Writer
+from swarmctl.protocol.reads.quorum_reads import QuorumReads
 from swarmctl.protocol.replication.anti_entropy import AntiEntropy
 from swarmctl.protocol.replication.catchup import CatchUp
 from swarmctl.protocol.replication.collecting import CollectionRounds
@@ -46,6 +41,8 @@ from swarmctl.protocol.replication.pull import Pulls
 from swarmctl.protocol.replication.push import Push
 from swarmctl.protocol.replication.quorum import Quorum
 from swarmctl.protocol.replication.sync_state import SyncTracker
+from swarmctl.protocol.requests import Requests
+from swarmctl.protocol.rollups.rollups import Rollups
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.network import Network, Outgoing
 from swarmctl.protocol.runtime.scheduler import Confirmation, Promise, Scheduler, Timer
@@ -53,6 +50,9 @@ from swarmctl.protocol.runtime.storage import Storage
 from swarmctl.protocol.swarm_time import Timekeeper
 from swarmctl.protocol.wire.messages import Behind, Message, Progress, Span
 from swarmctl.protocol.wire.requests import Request
+from swarmctl.protocol.writes.conditional import Conditional
+from swarmctl.protocol.writes.edits import Edits
+from swarmctl.protocol.writes.writer import Writer
 
 
 class Answered(NamedTuple):
@@ -112,7 +112,7 @@ class Node:
         acceptor = Acceptor(env, merger, pulls)
         self._recovery = Recovery(env, membership, pulls, acceptor)
         self._proposer = proposer = Proposer(env, pulls, collector, acceptor)
-        self._deciders = deciders = Deciders(env, membership, pulls, acceptor, proposer)
+        self._deciders = deciders = ConsensusClient(env, membership, pulls, acceptor, proposer)
         sync.describe_voter = deciders.voter
         self._rulings = Rulings(env, membership, quorum, clearing, proposer, deciders)
         self._conditional = conditional = Conditional(env, merger, clearing, quorum, deciders)

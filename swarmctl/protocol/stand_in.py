@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from random import Random
 
-from swarmctl.model.config import SwarmConfig
 from swarmctl.model.errors import StorageFailed
-from swarmctl.model.status import ReplicaStatus
+from swarmctl.model.swarm.config import SwarmConfig
+from swarmctl.model.swarm.status import ReplicaStatus
 from swarmctl.protocol.membership import Membership
 from swarmctl.protocol.node import Outputs
 from swarmctl.protocol.runtime.environment import Environment

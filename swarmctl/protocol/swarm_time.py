@@ -14,7 +14,7 @@ from functools import partial
 from statistics import median_low
 from typing import NamedTuple
 
-from swarmctl.model.status import CLOCK_TOLERANCE, TimeState
+from swarmctl.model.swarm.status import CLOCK_TOLERANCE, TimeState
 from swarmctl.protocol.membership import Membership
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise

@@ -14,11 +14,11 @@ from functools import partial
 from random import Random
 from typing import TypeVar, cast
 
-from swarmctl.model.attempt import Attempt
+from swarmctl.model.encoding.records import UnknownTag
 from swarmctl.model.errors import AccessDenied, ProtocolError, StorageFailed, SwarmError
-from swarmctl.model.groups import group_of
-from swarmctl.model.records import UnknownTag
-from swarmctl.model.status import ReplicaStatus
+from swarmctl.model.recording.attempt import Attempt
+from swarmctl.model.swarm.groups import group_of
+from swarmctl.model.swarm.status import ReplicaStatus
 from swarmctl.protocol.keyspace.queries import ReadKey
 from swarmctl.protocol.node import Answered, Node
 from swarmctl.protocol.runtime.network import Outgoing

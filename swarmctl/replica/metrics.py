@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from pathlib import Path
 
-from swarmctl.model.config import SwarmConfig
-from swarmctl.model.groups import group_of
-from swarmctl.model.status import ReplicaStatus, Sample
-from swarmctl.model.tasks import Counts
+from swarmctl.model.keys.tasks import Counts
+from swarmctl.model.swarm.config import SwarmConfig
+from swarmctl.model.swarm.groups import group_of
+from swarmctl.model.swarm.status import ReplicaStatus, Sample
 from swarmctl.replica.server_files import UNFINISHED_FILE, current_report, launched_agents
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"

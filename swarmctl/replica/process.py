@@ -16,12 +16,12 @@ from pathlib import Path
 from random import Random
 from typing import TypeVar, cast
 
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.encoding.packing import IS_NATIVE
 from swarmctl.model.errors import InvalidInput, StorageFailed, SwarmError, Unavailable
-from swarmctl.model.frozen import frozen
-from swarmctl.model.packing import IS_NATIVE
 from swarmctl.model.release import VERSION
-from swarmctl.model.removal import REMOVED_MARK
-from swarmctl.model.status import ReplicaStatus, Sample
+from swarmctl.model.swarm.removal import REMOVED_MARK
+from swarmctl.model.swarm.status import ReplicaStatus, Sample
 from swarmctl.protocol.wire import requests
 from swarmctl.protocol.wire.queues import CountTasks
 from swarmctl.protocol.wire.requests import Request

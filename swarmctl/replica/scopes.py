@@ -14,8 +14,8 @@ from dataclasses import fields, replace
 from typing import NamedTuple, TypeVar, cast
 
 from swarmctl.model.errors import AccessDenied
-from swarmctl.model.scopes import Scope
-from swarmctl.model.write import Write
+from swarmctl.model.keys.write import Write
+from swarmctl.model.swarm.scopes import Scope
 from swarmctl.protocol.keyspace import queries
 from swarmctl.protocol.wire import queues, requests
 from swarmctl.protocol.wire.requests import Request

@@ -13,8 +13,8 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from swarmctl.model.frozen import frozen
-from swarmctl.model.records import decode_as
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.encoding.records import decode_as
 
 UNFINISHED_FILE = "unfinished"
 """There while a change is under way. Left behind, it means that replicas may lag their files, or still be draining."""

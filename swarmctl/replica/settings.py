@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from dataclasses import field
 from pathlib import Path
 
-from swarmctl.model.config import SwarmConfig
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import InvalidInput
-from swarmctl.model.frozen import frozen
-from swarmctl.model.removal import REMOVED_FILE, Removal, removals_in
+from swarmctl.model.swarm.config import SwarmConfig
+from swarmctl.model.swarm.removal import REMOVED_FILE, Removal, removals_in
 
 
 @frozen

@@ -14,9 +14,9 @@ import swarmctl
 from swarmctl.api.reads import Reads
 from swarmctl.client.asynchronous import AsyncSwarm
 from swarmctl.client.blocking import Swarm
-from swarmctl.model.read import Read
-from swarmctl.model.records import decode_as
-from swarmctl.model.status import ReplicaStatus
+from swarmctl.model.encoding.records import decode_as
+from swarmctl.model.keys.read import Read
+from swarmctl.model.swarm.status import ReplicaStatus
 from swarmctl.replica.http.service import OPERATIONS
 
 PROGRAM = """

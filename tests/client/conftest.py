@@ -1,6 +1,6 @@
 import pytest
 
-from swarmctl.model.config import RollupRule
+from swarmctl.model.swarm.config import RollupRule
 from tests.support.replicas import Replicas
 
 RULES = (

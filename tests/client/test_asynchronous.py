@@ -5,7 +5,7 @@ import time
 import pytest
 
 import swarmctl
-from swarmctl.model.contention import TalliesQuestion
+from swarmctl.model.recording.contention import TalliesQuestion
 
 
 def public_methods(cls):

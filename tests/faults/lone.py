@@ -7,11 +7,11 @@ from contextlib import suppress
 from random import Random
 from types import SimpleNamespace
 
-from swarmctl.model.config import Member, Quorum, RollupRule, SwarmConfig
+from swarmctl.model.encoding.packing import pack, unpack
 from swarmctl.model.errors import SwarmError
-from swarmctl.model.packing import pack, unpack
-from swarmctl.model.read import fold
-from swarmctl.model.write import Ticket
+from swarmctl.model.keys.read import fold
+from swarmctl.model.keys.write import Ticket
+from swarmctl.model.swarm.config import Member, Quorum, RollupRule, SwarmConfig
 from swarmctl.protocol.keyspace.queries import ReadKey
 from swarmctl.protocol.node import Node
 from swarmctl.protocol.wire.requests import decode_request

@@ -9,9 +9,9 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_typ
 import msgpack
 from hypothesis import strategies as st
 
-from swarmctl.model.context import Context, Seen
-from swarmctl.model.records import Tagged
-from swarmctl.model.slot import Slot, Version
+from swarmctl.model.encoding.records import Tagged
+from swarmctl.model.keys.context import Context, Seen
+from swarmctl.model.slots.slot import Slot, Version
 
 EDGES = [None, True, 0, -1, 2**63 - 1, 2**63, 2**64 - 1, -(2**63), 0.5, float("nan"), float("inf"), "", "x", "\0"]
 EDGES += [b"", b"x", (), (None,), ((),), {}, {"x": -1}, {"x": None}, msgpack.ExtType(5, b""), msgpack.Timestamp(1)]

@@ -6,10 +6,10 @@ import sys
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from swarmctl.model.history import lasting
+from swarmctl.model.encoding.packing import unpack
 from swarmctl.model.limits import KIB
-from swarmctl.model.packing import unpack
-from swarmctl.model.slot import slot_from_wire
+from swarmctl.model.slots.history import lasting
+from swarmctl.model.slots.slot import slot_from_wire
 from swarmctl.ops.sync import sync_swarm
 from tests.support.waiting import wait_for
 

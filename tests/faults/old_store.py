@@ -11,8 +11,8 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from swarmctl.model.config import RollupRule, SwarmConfig
 from swarmctl.model.release import STORE_FORMAT
+from swarmctl.model.swarm.config import RollupRule, SwarmConfig
 from tests.support.replicas import Replicas
 from tests.support.waiting import wait_for
 

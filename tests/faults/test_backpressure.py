@@ -9,7 +9,7 @@ import pytest
 from swarmctl.client.asynchronous import AsyncSwarm
 from swarmctl.model import limits
 from swarmctl.model.errors import Overloaded, StorageFailed, Unavailable
-from swarmctl.model.write import Ticket, Write
+from swarmctl.model.keys.write import Ticket, Write
 from swarmctl.protocol.keyspace.queries import ReadKey
 from swarmctl.protocol.wire.frames import frame
 from swarmctl.protocol.wire.requests import AwaitChanges, Confirm, ListMembers, MakeBatch

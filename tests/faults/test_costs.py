@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from swarmctl.model.values import encode
-from swarmctl.model.write import Write, delete, put
+from swarmctl.model.encoding.values import encode
+from swarmctl.model.keys.write import Write, delete, put
 from swarmctl.protocol.wire.requests import Load, MakeBatch
 from tests.faults.lone import AGENT, Lone
 

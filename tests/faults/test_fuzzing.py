@@ -14,11 +14,11 @@ from hypothesis import strategies as st
 from swarmctl.fleet.machine.machine import Machine
 from swarmctl.fleet.remote.helper.lock import LockHolder
 from swarmctl.fleet.remote.helper.wire import HelperCall, HelperReply, types_of
-from swarmctl.model.config import Member, Quorum, SwarmConfig
-from swarmctl.model.context import seal, unseal
+from swarmctl.model.encoding.packing import pack, unpack
+from swarmctl.model.encoding.records import Malformed, UnknownTag, decode_as, decoder
 from swarmctl.model.errors import ProtocolError, SwarmError
-from swarmctl.model.packing import pack, unpack
-from swarmctl.model.records import Malformed, UnknownTag, decode_as, decoder
+from swarmctl.model.keys.context import seal, unseal
+from swarmctl.model.swarm.config import Member, Quorum, SwarmConfig
 from swarmctl.protocol.wire import requests
 from swarmctl.protocol.wire.frames import FrameReader, checked, frame
 from swarmctl.protocol.wire.handshake import Caller, Gatekeeper

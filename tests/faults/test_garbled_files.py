@@ -7,9 +7,9 @@ import re
 from contextlib import closing
 from random import Random
 
-from swarmctl.model import kinds
 from swarmctl.model.release import STORE_FORMAT
-from swarmctl.model.slot import EMPTY, Version, written
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.slot import EMPTY, Version, written
 from swarmctl.protocol.runtime.storage import Operation
 from swarmctl.replica.storage import checksums
 from swarmctl.replica.storage.recovery import STORE_TROUBLE, StoreFile

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from swarmctl.model import limits
+from swarmctl.model.encoding.values import encode
 from swarmctl.model.errors import InvalidInput, LimitExceeded, Overloaded, SwarmError
-from swarmctl.model.values import encode
-from swarmctl.model.write import Ticket, Write
+from swarmctl.model.keys.write import Ticket, Write
 from swarmctl.protocol.wire.requests import MakeWrite
 from swarmctl.replica.askers import WRITES_PER_AGENT
 from tests.faults.raw import Raw

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from swarmctl.model.config import RollupRule
+from swarmctl.model.swarm.config import RollupRule
 from tests.support.replicas import Replicas
 from tests.support.waiting import wait_for
 

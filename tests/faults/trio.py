@@ -9,14 +9,14 @@ import tempfile
 from contextlib import closing, suppress
 from pathlib import Path
 
-from swarmctl.model.config import RollupRule
-from swarmctl.model.contention import RankingQuestion
+from swarmctl.model.encoding.packing import pack, unpack
+from swarmctl.model.encoding.values import encode
 from swarmctl.model.errors import SwarmError
-from swarmctl.model.leases import Ending, Resource
-from swarmctl.model.packing import pack, unpack
-from swarmctl.model.tasks import NewTask
-from swarmctl.model.values import encode
-from swarmctl.model.write import Ticket, Write, delete, put
+from swarmctl.model.keys.tasks import NewTask
+from swarmctl.model.keys.write import Ticket, Write, delete, put
+from swarmctl.model.recording.contention import RankingQuestion
+from swarmctl.model.slots.leases import Ending, Resource
+from swarmctl.model.swarm.config import RollupRule
 from swarmctl.protocol.keyspace import queries
 from swarmctl.protocol.keyspace.queries import FRESH
 from swarmctl.protocol.wire import queues, requests

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from swarmctl.model.config import ShardRule
 from swarmctl.model.errors import NotShardable
+from swarmctl.model.swarm.config import ShardRule
 from swarmctl.ops.shard_checks import check_new_rules
 from tests.contention.agents import add_one, in_rounds
 

@@ -1,8 +1,8 @@
 import pytest
 
-from swarmctl.model.config import Member, Quorum, SwarmConfig
+from swarmctl.model.encoding.packing import pack, unpack
 from swarmctl.model.errors import AccessDenied
-from swarmctl.model.packing import pack, unpack
+from swarmctl.model.swarm.config import Member, Quorum, SwarmConfig
 from swarmctl.protocol.wire.handshake import AGENT, DEPUTY, OPERATOR, PEER, Caller, Gatekeeper, http_token
 
 CONFIG = SwarmConfig("id", "n", 1, tuple(Member(n, n, "127.0.0.1", 1, (f"{n}1",)) for n in "ab"), Quorum(2))

@@ -7,8 +7,8 @@ from unittest.mock import patch
 
 import pytest
 
+from swarmctl.model.encoding.packing import pack, unpack
 from swarmctl.model.errors import ProtocolError
-from swarmctl.model.packing import pack, unpack
 from swarmctl.protocol.keyspace.queries import AS_IT_IS, ListKeys
 from swarmctl.protocol.node import Node
 from swarmctl.protocol.wire.messages import Answer, Ask, Ping, Pull

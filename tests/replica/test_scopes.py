@@ -10,10 +10,10 @@ import pytest
 from swarmctl import AccessDenied, Swarm
 from swarmctl.api.plan import ask
 from swarmctl.client.admin import ReplicaAdmin
-from swarmctl.model.config import Quorum
-from swarmctl.model.frozen import frozen
-from swarmctl.model.scopes import Scope
-from swarmctl.model.write import Ticket, Write
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.keys.write import Ticket, Write
+from swarmctl.model.swarm.config import Quorum
+from swarmctl.model.swarm.scopes import Scope
 from swarmctl.protocol.keyspace.queries import ListKeys, ReadKey
 from swarmctl.protocol.wire.handshake import http_token
 from swarmctl.protocol.wire.requests import MakeWrite, Request

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from swarmctl.model import kinds
 from swarmctl.model.errors import InvalidInput
 from swarmctl.model.limits import MIB
-from swarmctl.model.slot import EMPTY, Version, written
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.slot import EMPTY, Version, written
 from swarmctl.protocol.runtime.storage import Operation
 from swarmctl.replica.storage import checksums, schema
 from swarmctl.replica.storage.recovery import StoreFile

@@ -7,9 +7,9 @@ from swarmctl.api.operations import Operations
 from swarmctl.api.plan import Apply, Call, Emit, Finished, Pause, Planning, advance, ask
 from swarmctl.api.receipts import Written
 from swarmctl.api.writes import Writes
+from swarmctl.model.encoding.packing import pack, unpack
+from swarmctl.model.encoding.records import decode_as
 from swarmctl.model.errors import SwarmError, Unavailable
-from swarmctl.model.packing import pack, unpack
-from swarmctl.model.records import decode_as
 from swarmctl.protocol.wire.frames import Failure
 from swarmctl.protocol.wire.requests import Reply, writes_in
 

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from swarmctl.model.clock import is_provisional
-from swarmctl.model.status import CLOCK_TOLERANCE
+from swarmctl.model.slots.clock import is_provisional
+from swarmctl.model.swarm.status import CLOCK_TOLERANCE
 from swarmctl.protocol.swarm_time import ANSWER_TIMEOUT, LONGEST_BELIEVED_GAP
 from tests.sim.ledger import Violation
 from tests.sim.replica import EPOCH

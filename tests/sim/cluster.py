@@ -6,8 +6,8 @@ from collections import Counter
 from dataclasses import dataclass
 from random import Random
 
-from swarmctl.model.config import Member, Quorum, SwarmConfig
-from swarmctl.model.packing import pack
+from swarmctl.model.encoding.packing import pack
+from swarmctl.model.swarm.config import Member, Quorum, SwarmConfig
 from swarmctl.protocol.wire.messages import Ask, Span
 from tests.sim.clients import Client
 from tests.sim.replica import Replica, decoded

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from swarmctl.model import kinds
-from swarmctl.model.slot import as_of
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.slot import as_of
 from tests.sim.ledger import DATA_TAGS, Violation
 from tests.sim.meaning import showing
 

@@ -2,8 +2,8 @@
 
 import msgpack
 
-from swarmctl.model import kinds
-from swarmctl.model.clock import covers
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.clock import covers
 from tests.sim.ledger import Violation
 
 

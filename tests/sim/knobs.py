@@ -3,11 +3,14 @@
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
-from swarmctl.model import context, limits, retirement
+from swarmctl.model import limits
+from swarmctl.model.keys import context
+from swarmctl.model.slots import retirement
 from swarmctl.protocol.consensus import proposer, recovery
 from swarmctl.protocol.keyspace import collection, deletes, expiry, key_view, pruning
-from swarmctl.protocol.operations import rollups, writes
 from swarmctl.protocol.replication import collecting, pull, purge, quorum, sync_state
+from swarmctl.protocol.rollups import rollups
+from swarmctl.protocol.writes import writer
 from swarmctl.replica.storage import schema, store, tables
 
 KNOBS = {
@@ -17,7 +20,7 @@ KNOBS = {
         (key_view, "FEW_MEMBERS", 4),
         (rollups, "_ENTRIES_AT_ONCE", 2),
         (pruning, "_ENTRIES_AT_ONCE", 2),
-        (writes, "_WRITES_AT_ONCE", 2),
+        (writer, "_WRITES_AT_ONCE", 2),
         (quorum, "_MOST_RUNS", 2),
         (collection, "_SLOTS_AT_ONCE", 2),
         (purge, "_SLOTS_AT_ONCE", 2),

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import msgpack
 
-from swarmctl.model import kinds
+from swarmctl.model.slots import kinds
 from swarmctl.protocol.keyspace.key_view import kind_of, marker_of
 
 DATA_TAGS = (kinds.REGISTER, kinds.FIELD, kinds.ELEMENT, kinds.ROW)

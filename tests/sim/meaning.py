@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 import msgpack
 
-from swarmctl.model import kinds
+from swarmctl.model.slots import kinds
 from tests.sim.ledger import DATA_TAGS, Violation
 
 _KIND_OF = {tags[0]: kind for kind, tags in kinds.TAGS.items()}

@@ -4,14 +4,15 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from swarmctl.api import updates
-from swarmctl.model import bookkeeping, cleared, context, history, read, sharding, slot, tasks
-from swarmctl.model.leases import Grant
-from swarmctl.model.rollup import Summary
-from swarmctl.model.tasks import StoredTask
-from swarmctl.model.write import Write
+from swarmctl.model.keys import context, read, sharding, tasks
+from swarmctl.model.keys.rollup import Summary
+from swarmctl.model.keys.tasks import StoredTask
+from swarmctl.model.keys.write import Write
+from swarmctl.model.slots import bookkeeping, cleared, history, slot
+from swarmctl.model.slots.leases import Grant
 from swarmctl.protocol import swarm_time
 from swarmctl.protocol.consensus.acceptor import Acceptor
-from swarmctl.protocol.consensus.deciders import Deciders
+from swarmctl.protocol.consensus.client import ConsensusClient
 from swarmctl.protocol.consensus.proposer import Proposer
 from swarmctl.protocol.consensus.recovery import Recovery
 from swarmctl.protocol.decided.leases.proposer import LeaseProposer
@@ -20,6 +21,7 @@ from swarmctl.protocol.decided.leases.table import LeaseTable
 from swarmctl.protocol.decided.queues.backlog import Backlog
 from swarmctl.protocol.decided.queues.proposer import QueueProposer
 from swarmctl.protocol.decided.queues.puts import PutService
+from swarmctl.protocol.decided.rulings import Rulings
 from swarmctl.protocol.keyspace import counters, generations, key_view, logs, queries, sharded_slots
 from swarmctl.protocol.keyspace.collection import Collector
 from swarmctl.protocol.keyspace.deletes import Deletes
@@ -31,13 +33,7 @@ from swarmctl.protocol.keyspace.pruning import Pruner
 from swarmctl.protocol.keyspace.shedding import Shedding
 from swarmctl.protocol.membership import Membership
 from swarmctl.protocol.node import Node
-from swarmctl.protocol.operations import conditions
-from swarmctl.protocol.operations.edits import Edits, becomes_plain
-from swarmctl.protocol.operations.increments import Increments
-from swarmctl.protocol.operations.quorum_reads import QuorumReads
-from swarmctl.protocol.operations.rollups import Rollups
-from swarmctl.protocol.operations.rulings import Rulings
-from swarmctl.protocol.operations.writes import Writer
+from swarmctl.protocol.reads.quorum_reads import QuorumReads
 from swarmctl.protocol.replication import pull
 from swarmctl.protocol.replication.collecting import CollectionRounds
 from swarmctl.protocol.replication.gossip import Gossip
@@ -46,8 +42,13 @@ from swarmctl.protocol.replication.purge import Purge
 from swarmctl.protocol.replication.push import Push
 from swarmctl.protocol.replication.quorum import Quorum
 from swarmctl.protocol.replication.sync_state import SyncTracker
+from swarmctl.protocol.rollups.rollups import Rollups
 from swarmctl.protocol.runtime.memos import Memos
 from swarmctl.protocol.swarm_time import Timekeeper
+from swarmctl.protocol.writes import conditions
+from swarmctl.protocol.writes.edits import Edits, becomes_plain
+from swarmctl.protocol.writes.increments import Increments
+from swarmctl.protocol.writes.writer import Writer
 from swarmctl.replica.storage.store import Store
 from swarmctl.replica.storage.witness import provenance_of
 
@@ -138,7 +139,7 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "in group.tickets:", "in group.tickets[-1:]:", (), "test_increments_that_arrive_together"),
     ("increments: a later write overtakes them", Writer.write,
      "self._increments.make()", "pass", (), "test_a_delete_does_not_overtake"),
-    ("consensus: the deciders forget a write before its answer is on the disk", Deciders._take_stored,
+    ("consensus: the deciders forget a write before its answer is on the disk", ConsensusClient._take_stored,
      "self._env.store.require_commit()", "pass", (), "test_the_deciders_keep_a_write_until"),
     ("sharding: two who find the key absent each count the default", becomes_plain,
      "write.change == _CREATE", "write.if_absent", (), "test_a_default_counts_once"),
@@ -178,7 +179,7 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "slot.live or slot.clock != seen.clock", "slot.live", (), "test_a_committed_delete_does_not_rest"),
     ("deletes: a long one takes other writes for its own", Edits._delete,
      "issued += self", "_ = self", (), "test_a_long_delete_writes"),
-    ("deciders: a replica's own stall counts as the others' silence", Deciders._until_found,
+    ("deciders: a replica's own stall counts as the others' silence", ConsensusClient._until_found,
      "majority_at += ", "_ = ", (), "test_a_replica_that_was_not_running"),
     ("collection: it waits for no replica", CollectionRounds._ask_all,
      "is_everywhere &=", "_ =", ("tasks", "eager collection")),
@@ -359,7 +360,7 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "serial_seen > state.serial", "False", (), "test_a_decider_whose_disk"),
     ("consensus: a lost decider does not wait out its votes", Recovery._try_to_join,
      "(are_all_here or is_late)", "True", (), "test_a_lost_decider_of_five"),
-    ("conditions: a proposer answers although it is deposed", Deciders._proposer_among,
+    ("conditions: a proposer answers although it is deposed", ConsensusClient._proposer_among,
      "voters.values()) >= self._majority", "voters.values()) >= 1", (), "test_the_minority_is_told"),
     ("conditions: plain writes that the proposer lacks are not seen", Rulings._rule,
      "await self._deciders.get_first(dots)", "True", (), "test_a_condition_sees_a_plain"),
@@ -373,7 +374,7 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "return all(", "return True or all(", (), "test_a_batch_that_is_kept_open"),
     ("conditions: a late copy is judged again", Rulings._on_write,
      "desk.rulings.get(ticket) or ", "", (), "test_a_late_copy_of_a_refused"),
-    ("conditions: a write in doubt is called refused", Deciders.decide,
+    ("conditions: a write in doubt is called refused", ConsensusClient.decide,
      "if gives_up_at is None or command.is_harmless_unseen:", "if True:", ("atomic", "depose")),
     ("conditions: a write in doubt becomes a plain one", Writer.write,
      "write) and not is_resent and", "write) and", (), "test_a_write_in_doubt"),
@@ -391,7 +392,7 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "if write.is_patch and", "if False and", (), "test_a_patch_is_refused"),
     ("conditions: an expired value's tombstone is a change", conditions._were_all_seen,
      "slot.live", "slot.versions", ("cache",)),
-    ("conditions: a proposal is sent again for ever", Deciders.decide,
+    ("conditions: a proposal is sent again for ever", ConsensusClient.decide,
      "gives_up_at = gives_up_at or", "gives_up_at =", (), "test_a_proposal_that_is_never_answered"),
     ("large keys: one is looked at in one step", Rulings._make,
      " or large_keys.is_large(draft, write, command.agent)", "", ("bulk",)),
@@ -402,7 +403,7 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "join(through,", "join(self._store.progress,", (), "test_a_member_that_arrives"),
     ("large keys: reads wait for the tombstones", cleared.without_cleared,
      "in kinds.MEMBERS:", "in ():", (), "test_a_large_delete_takes_effect"),
-    ("conditions: a fresh read passes over an undecided batch", Deciders.read,
+    ("conditions: a fresh read passes over an undecided batch", ConsensusClient.read,
      "(are_decided or", "(True or", (), "test_a_fresh_read_finishes"),
     ("conditions: a receipt claims a majority that it lacks", Quorum._deciders_through,
      "(len(held) - 1) // 2", "-1", (), "test_the_default_w_waits"),

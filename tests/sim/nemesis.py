@@ -114,7 +114,7 @@ class Nemesis:
                 "decided",
                 "propose",
                 "stored",
-                "recall",
+                "recoveryrequest",
             )
         )
         self._cluster.intercept = lambda sender, receiver, message: kind == kind_of(message)

@@ -7,12 +7,12 @@ from types import SimpleNamespace
 
 import msgpack
 
-from swarmctl.model import kinds
-from swarmctl.model.context import from_token
+from swarmctl.model.encoding.packing import pack
 from swarmctl.model.errors import Conflict, OutcomeUnknown, SwarmError
-from swarmctl.model.packing import pack
-from swarmctl.model.read import fold
-from swarmctl.model.rollup import summary_rows
+from swarmctl.model.keys.context import from_token
+from swarmctl.model.keys.read import fold
+from swarmctl.model.keys.rollup import summary_rows
+from swarmctl.model.slots import kinds
 from swarmctl.protocol.keyspace.queries import FRESH, ReadKey, ReadKeys
 from swarmctl.protocol.wire.requests import Confirm, MakeBatch, MakeWrite, TryUpdate
 from tests.sim import meaning

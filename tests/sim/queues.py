@@ -4,8 +4,8 @@ import math
 from collections import defaultdict
 
 from swarmctl.api.plan import Pause, ask
-from swarmctl.model import tasks
-from swarmctl.model.leases import Ending
+from swarmctl.model.keys import tasks
+from swarmctl.model.slots.leases import Ending
 from swarmctl.protocol.wire.queues import FinishTask, PutTasks, TakeTask
 from tests.sim.ledger import Violation
 

@@ -7,9 +7,9 @@ from functools import cache
 from itertools import islice
 from random import Random
 
-from swarmctl.model import kinds
-from swarmctl.model.packing import unpack
-from swarmctl.model.slot import EMPTY, slot_from_wire
+from swarmctl.model.encoding.packing import unpack
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.slot import EMPTY, slot_from_wire
 from swarmctl.protocol.keyspace.queries import ReadKey
 from swarmctl.protocol.node import Node
 from swarmctl.protocol.wire.messages import Message, Progress

@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import msgpack
 
-from swarmctl.model import kinds
-from swarmctl.model.packing import pack
-from swarmctl.model.read import fold
-from swarmctl.model.retirement import is_generation
-from swarmctl.model.slot import age_order, as_of
+from swarmctl.model.encoding.packing import pack
+from swarmctl.model.keys.read import fold
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.retirement import is_generation
+from swarmctl.model.slots.slot import age_order, as_of
 from swarmctl.protocol.keyspace import log_base
 from swarmctl.protocol.keyspace.queries import ReadEntries, ReadKey, ReadKeys, ReadLastEntries
 from tests.sim.ledger import Violation, visible

@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass, replace
 from random import Random
 
-from swarmctl.model import kinds
-from swarmctl.model.config import RollupRule, ShardRule, SwarmConfig
 from swarmctl.model.errors import SwarmError
-from swarmctl.model.rollup import summary_rows
+from swarmctl.model.keys.rollup import summary_rows
+from swarmctl.model.slots import kinds
+from swarmctl.model.swarm.config import RollupRule, ShardRule, SwarmConfig
 from swarmctl.protocol.wire.requests import RollUp
 from tests.sim import meaning
 from tests.sim.clocks import DRIFT, JITTER

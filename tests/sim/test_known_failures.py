@@ -2,7 +2,7 @@
 
 import pytest
 
-from swarmctl.model.config import RollupRule
+from swarmctl.model.swarm.config import RollupRule
 from swarmctl.protocol.wire.requests import RollUp
 from tests.sim import knobs
 

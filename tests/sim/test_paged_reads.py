@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from swarmctl.api.plan import Call, Emit
-from swarmctl.model import kinds
-from swarmctl.model.config import RollupRule
 from swarmctl.model.errors import Unavailable
+from swarmctl.model.slots import kinds
+from swarmctl.model.swarm.config import RollupRule
 from swarmctl.protocol.keyspace import key_view
 from swarmctl.protocol.keyspace.queries import ReadKey, ReadKeys
 from swarmctl.protocol.wire.requests import RollUp

@@ -8,8 +8,7 @@ from operator import or_
 from swarmctl.api.plan import Pause
 from swarmctl.api.receipts import send_batch
 from swarmctl.api.updates import latest
-from swarmctl.model import kinds
-from swarmctl.model import write as writes
+from swarmctl.model.encoding.values import encode
 from swarmctl.model.errors import (
     Conflict,
     LeaseLost,
@@ -20,7 +19,8 @@ from swarmctl.model.errors import (
     Unavailable,
     WrongKind,
 )
-from swarmctl.model.values import encode
+from swarmctl.model.keys import write as writes
+from swarmctl.model.slots import kinds
 from swarmctl.protocol.wire.queues import ChangeTasks
 from swarmctl.protocol.wire.requests import Revoke, RollUp
 from tests.sim.exact import Exact

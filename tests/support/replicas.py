@@ -14,8 +14,8 @@ from swarmctl.client.admin import ReplicaAdmin
 from swarmctl.client.asynchronous import AsyncSwarm
 from swarmctl.client.blocking import Swarm
 from swarmctl.client.transport.endpoint import Endpoint
-from swarmctl.model.config import Member, Quorum, SwarmConfig
 from swarmctl.model.errors import Unavailable
+from swarmctl.model.swarm.config import Member, Quorum, SwarmConfig
 from swarmctl.replica.settings import read_settings
 from tests.support.waiting import wait_for
 

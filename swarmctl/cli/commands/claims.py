@@ -9,7 +9,7 @@ from swarmctl.cli.terminal import output
 from swarmctl.cli.terminal.running import run_on_swarm
 from swarmctl.cli.terminal.wording import duration, safe
 from swarmctl.fleet.access import SwarmAccess
-from swarmctl.model.status import Claimed
+from swarmctl.model.swarm.status import Claimed
 from swarmctl.ops.keys import claims as leases
 
 

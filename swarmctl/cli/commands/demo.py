@@ -17,7 +17,7 @@ from swarmctl.cli.views.contention_text import contended_table, other_tables
 from swarmctl.cli.views.contention_view import show_conditions, show_finding, show_section
 from swarmctl.contention.findings import ContendedKey, Figures, Gain
 from swarmctl.fleet.access import SwarmAccess
-from swarmctl.model.frozen import frozen
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.ops import demo as stage
 from swarmctl.ops.demo import COUNTER, LOG
 from swarmctl.ops.inspect.contention import report_on_swarm

@@ -13,9 +13,9 @@ from swarmctl.cli.terminal.wording import brief, count, duration, grouped, momen
 from swarmctl.cli.views.clocks import actor_labels
 from swarmctl.cli.views.contention_text import recent_line
 from swarmctl.cli.views.siblings import value_room
-from swarmctl.model.clock import replica_of
-from swarmctl.model.read import LeaseState
-from swarmctl.model.text import key_command
+from swarmctl.model.encoding.text import key_command
+from swarmctl.model.keys.read import LeaseState
+from swarmctl.model.slots.clock import replica_of
 from swarmctl.ops.inspect.key import KeyReport, inspect_key
 from swarmctl.ops.inspect.key_versions import KeyVersion
 

@@ -16,8 +16,8 @@ from swarmctl.cli.terminal.running import run
 from swarmctl.cli.terminal.wording import command, count, duration, safe
 from swarmctl.cli.tree import check_command
 from swarmctl.fleet.inventory import load_inventory
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import InvalidInput
-from swarmctl.model.frozen import frozen
 from swarmctl.ops.playbook.bundled import bundled_playbooks, find_playbook
 from swarmctl.ops.playbook.reader import read_playbook
 from swarmctl.ops.playbook.records import Playbook, Step

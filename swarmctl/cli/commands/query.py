@@ -14,8 +14,8 @@ from swarmctl.cli.options import InventoryOption, JsonOption, as_key
 from swarmctl.cli.terminal import interrupts, output
 from swarmctl.cli.terminal.running import run_on_swarm
 from swarmctl.cli.terminal.wording import safe_lines
+from swarmctl.model.encoding.json_values import marked
 from swarmctl.model.errors import InvalidInput
-from swarmctl.model.json_values import marked
 from swarmctl.ops.query.copying import copy_tables
 from swarmctl.ops.query.database import Cell, Result, Scratch
 

@@ -15,9 +15,9 @@ from swarmctl.cli.terminal.wording import brief, command, count, duration, safe,
 from swarmctl.cli.values import StringOption, ValueArgument, read_value
 from swarmctl.cli.views.queues import counts_table
 from swarmctl.fleet.inventory.durations import parse_duration
+from swarmctl.model.encoding.values import encode
 from swarmctl.model.errors import InvalidInput
-from swarmctl.model.tasks import Counts, NewTask, TaskInfo, UnfinishedState, check_new
-from swarmctl.model.values import encode
+from swarmctl.model.keys.tasks import Counts, NewTask, TaskInfo, UnfinishedState, check_new
 from swarmctl.ops import queues
 
 

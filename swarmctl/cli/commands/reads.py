@@ -14,10 +14,10 @@ from swarmctl.cli.terminal.running import run_on_swarm
 from swarmctl.cli.terminal.wording import brief, count, moment, safe, safe_json, safe_lines
 from swarmctl.cli.values import quorum
 from swarmctl.fleet.access import SwarmAccess
+from swarmctl.model.encoding.json_values import marked
+from swarmctl.model.encoding.text import key_command, spelt
 from swarmctl.model.errors import InvalidInput
-from swarmctl.model.json_values import marked
-from swarmctl.model.read import Read
-from swarmctl.model.text import key_command, spelt
+from swarmctl.model.keys.read import Read
 from swarmctl.ops.inspect.listing import list_conflicted, list_keys, read_key, rivals
 from swarmctl.ops.targets import client_as
 

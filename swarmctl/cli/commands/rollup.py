@@ -10,7 +10,7 @@ from swarmctl.cli.terminal import output
 from swarmctl.cli.terminal.running import run_on_swarm
 from swarmctl.cli.terminal.wording import brief, count, duration, grouped, moment, safe
 from swarmctl.fleet.inventory.durations import parse_duration
-from swarmctl.model.rollup import SummaryRow
+from swarmctl.model.keys.rollup import SummaryRow
 from swarmctl.ops.keys.rollup import RollupReport, roll_up
 
 

@@ -11,7 +11,7 @@ from swarmctl.cli.terminal.running import run_on_swarm
 from swarmctl.cli.terminal.wording import brief, count, names, safe
 from swarmctl.fleet.access import SwarmAccess
 from swarmctl.model.errors import InvalidInput
-from swarmctl.model.kinds import SHARDED_KINDS
+from swarmctl.model.slots.kinds import SHARDED_KINDS
 from swarmctl.ops.keys.sharding import Sharding, apply_sharding, plan_sharding
 from swarmctl.ops.shard_checks import check_not_forbidden
 

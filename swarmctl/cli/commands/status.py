@@ -11,9 +11,9 @@ from swarmctl.cli.terminal import output
 from swarmctl.cli.terminal.completion import complete_agents_and_servers
 from swarmctl.cli.terminal.running import run_on_swarm
 from swarmctl.cli.terminal.wording import count, duration, grouped, names, size, some
-from swarmctl.model.groups import DEFAULT_GROUP, group_of
-from swarmctl.model.records import fields_of
-from swarmctl.model.text import spelt
+from swarmctl.model.encoding.records import fields_of
+from swarmctl.model.encoding.text import spelt
+from swarmctl.model.swarm.groups import DEFAULT_GROUP, group_of
 from swarmctl.ops.inspect.health import ReplicaHealth
 from swarmctl.ops.inspect.problems import Problem
 from swarmctl.ops.inspect.status import SwarmHealth, swarm_status

@@ -17,8 +17,8 @@ from swarmctl.cli.views.siblings import sibling_table
 from swarmctl.client.asynchronous import AsyncReceipt, AsyncSwarm
 from swarmctl.fleet.access import SwarmAccess
 from swarmctl.fleet.inventory.durations import parse_duration
+from swarmctl.model.encoding.text import spelt, unspelt
 from swarmctl.model.errors import InvalidInput
-from swarmctl.model.text import spelt, unspelt
 from swarmctl.ops.inspect.listing import kind_of, no_such_key
 from swarmctl.ops.keys.deletion import Deletion, apply_deletion, plan_deletion
 from swarmctl.ops.keys.resolution import Resolution, find_dispute, settle

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from swarmctl.model.errors import SwarmError
-from swarmctl.model.groups import DEFAULT_GROUP
+from swarmctl.model.swarm.groups import DEFAULT_GROUP
 
 if TYPE_CHECKING:
     from swarmctl.fleet.inventory import Inventory

@@ -17,9 +17,9 @@ import typer
 from swarmctl.cli.terminal import interrupts
 from swarmctl.cli.terminal.exits import UNSETTLED
 from swarmctl.cli.terminal.wording import natural, safe, safe_lines, wrapped
+from swarmctl.model.encoding.json_values import marked
+from swarmctl.model.encoding.records import fields_of
 from swarmctl.model.errors import InvalidInput, SwarmError
-from swarmctl.model.json_values import marked
-from swarmctl.model.records import fields_of
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
-from swarmctl.model.text import UNSAFE
+from swarmctl.model.encoding.text import UNSAFE
 
 T = TypeVar("T")
 K = TypeVar("K")

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from swarmctl.cli.terminal.wording import natural, some
-from swarmctl.model.clock import replica_of
+from swarmctl.model.slots.clock import replica_of
 
 
 def actor_labels(actors: Iterable[str]) -> dict[str, str]:

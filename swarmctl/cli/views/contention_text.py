@@ -15,7 +15,7 @@ from swarmctl.contention.findings import (
     RecentContention,
     ReplicaCost,
 )
-from swarmctl.model.frozen import frozen
+from swarmctl.model.encoding.frozen import frozen
 
 DIALECTS = {"sqlite": "SQLite and D1", "postgresql": "PostgreSQL"}
 SQLITE_NOTE = (

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from swarmctl.cli.terminal import output
 from swarmctl.cli.terminal.wording import brief, moment
-from swarmctl.model.read import Sibling
+from swarmctl.model.keys.read import Sibling
 
 if TYPE_CHECKING:
     from rich.table import Table

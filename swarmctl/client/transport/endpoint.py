@@ -6,14 +6,14 @@ from collections.abc import Awaitable, Callable
 from dataclasses import field
 from typing import TYPE_CHECKING
 
-from swarmctl.model.frozen import frozen
+from swarmctl.model.encoding.frozen import frozen
 
 if TYPE_CHECKING:
     import asyncio
 
 from swarmctl.model import limits
+from swarmctl.model.encoding.records import decoder
 from swarmctl.model.errors import AccessDenied, LimitExceeded, Unavailable
-from swarmctl.model.records import decoder
 from swarmctl.protocol.wire.frames import Frame, checked, frame
 from swarmctl.protocol.wire.handshake import AGENT, DEPUTY, NONCE_BYTES, OPERATOR, Caller, http_token, raise_if_refused
 from swarmctl.protocol.wire.requests import Reply, Request

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import cast
 
+from swarmctl.model.encoding.text import encoding_of
 from swarmctl.model.errors import InvalidInput, LimitExceeded
-from swarmctl.model.text import encoding_of
 
 STDIN = "-"
 MAX_LINE = 16 * 1024 * 1024

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from swarmctl.contention.findings import Recommendation
-from swarmctl.model.contention import KeyTally
-from swarmctl.model.sharding import SHAPES
+from swarmctl.model.keys.sharding import SHAPES
+from swarmctl.model.recording.contention import KeyTally
 
 RARE = 0.1
 """Plain puts up to this share of the writes are taken for seeding, and are pointed out."""

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from swarmctl.contention.findings import Gain
 from swarmctl.contention.live.advice import field_overlap
-from swarmctl.model.contention import KeyTally, combine
+from swarmctl.model.recording.contention import KeyTally, combine
 
 SHORTEST_TIMED = 0.1
 """Seconds of writing that it takes to tell a rate."""

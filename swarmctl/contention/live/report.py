@@ -30,10 +30,10 @@ from swarmctl.contention.live.advice import doubt_about, judge, lost_update_cure
 from swarmctl.contention.live.gain import gain_of
 from swarmctl.contention.live.survey import ContentionSurvey
 from swarmctl.contention.live.timeline import Cell, Timeline, add_up
-from swarmctl.model.contention import KeyTally, combine
-from swarmctl.model.frozen import frozen
-from swarmctl.model.kinds import SHARDED_KINDS
-from swarmctl.model.text import key_command
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.encoding.text import key_command
+from swarmctl.model.recording.contention import KeyTally, combine
+from swarmctl.model.slots.kinds import SHARDED_KINDS
 
 _SHARDED_SHOWN = 3
 SPREAD_SECONDS = 10.0

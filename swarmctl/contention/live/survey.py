@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from heapq import nlargest
 
 from swarmctl.contention.findings import Columns, Period, columns_for
-from swarmctl.model.contention import Ranking, Weight
+from swarmctl.model.recording.contention import Ranking, Weight
 
 RANKED = 5000
 """Keys asked of each replica."""

@@ -11,7 +11,7 @@ from functools import cached_property
 
 from swarmctl.contention.findings import Columns, Figures
 from swarmctl.contention.live.survey import NOTICE
-from swarmctl.model.contention import KeyTally, Tallies, add_tally, combine
+from swarmctl.model.recording.contention import KeyTally, Tallies, add_tally, combine
 
 CLOCK_SKEW = 60.0
 """Seconds by which a write may be filed later than its successor, on a server whose clock is ahead."""

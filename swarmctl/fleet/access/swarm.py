@@ -22,7 +22,7 @@ from swarmctl.fleet.observe.agent_states import AgentState, agent_states
 from swarmctl.fleet.observe.config_snapshot import ConfigSnapshot, take_snapshot
 from swarmctl.fleet.observe.deployment import CUT_FILE, names_text
 from swarmctl.model.errors import InvalidInput, NewerFormat, Unavailable
-from swarmctl.model.groups import agent_order
+from swarmctl.model.swarm.groups import agent_order
 from swarmctl.replica.server_files import LAUNCH_FILE
 
 

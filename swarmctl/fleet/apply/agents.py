@@ -25,7 +25,7 @@ from swarmctl.fleet.machine.machine import Machine
 from swarmctl.fleet.plan.steps import AgentActions, AgentRollout, Build
 from swarmctl.fleet.supervisor.launch import Launch
 from swarmctl.model.errors import SwarmError
-from swarmctl.model.groups import DEFAULT_GROUP, group_of
+from swarmctl.model.swarm.groups import DEFAULT_GROUP, group_of
 from swarmctl.replica.server_files import LAUNCH_FILE, AgentReport
 
 PATIENCE = 30.0

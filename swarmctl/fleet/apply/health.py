@@ -22,7 +22,7 @@ from swarmctl.fleet.hosts.replicas import Answers, Replicas
 from swarmctl.fleet.machine.machine import Machine
 from swarmctl.fleet.plan.steps import ExpectedState
 from swarmctl.model.errors import SwarmError
-from swarmctl.model.status import ReplicaStatus
+from swarmctl.model.swarm.status import ReplicaStatus
 
 PATIENCE = 45.0
 """Seconds without progress, before a change counts as failed."""

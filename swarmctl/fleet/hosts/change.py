@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import field
 from typing import Literal
 
-from swarmctl.model.frozen import frozen
+from swarmctl.model.encoding.frozen import frozen
 
 Kind = Literal["replica", "agent", "server"]
 

@@ -20,7 +20,7 @@ _SERVER_SIDE = ("api", "client", "fleet/supervisor", "langgraph", "model", "prot
 
 
 def server_side_files() -> dict[str, Path]:
-    """By their path within a release, such as "swarmctl/model/slot.py"."""
+    """By their path within a release, such as "swarmctl/model/slots/slot.py"."""
     names = ["__init__.py", "fleet/__init__.py"]
     for folder in _SERVER_SIDE:
         for parent, folders, files in os.walk(PACKAGE / folder):

@@ -17,8 +17,8 @@ from swarmctl.client.transport.endpoint import Connect
 from swarmctl.fleet.inventory.records import Server
 from swarmctl.fleet.machine.facts import Facts
 from swarmctl.fleet.machine.machine import Machine
-from swarmctl.model.config import Member
 from swarmctl.model.errors import SwarmError
+from swarmctl.model.swarm.config import Member
 
 P = ParamSpec("P")
 R = TypeVar("R")

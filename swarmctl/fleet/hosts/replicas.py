@@ -10,9 +10,9 @@ from swarmctl.client.transport.endpoint import Endpoint
 from swarmctl.fleet.hosts.concurrency import attempt_each
 from swarmctl.fleet.hosts.host import Host
 from swarmctl.fleet.inventory.spelling import suggest
-from swarmctl.model.config import Member, SwarmConfig
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import InvalidInput, NewerFormat, Unavailable
-from swarmctl.model.frozen import frozen
+from swarmctl.model.swarm.config import Member, SwarmConfig
 
 T = TypeVar("T")
 

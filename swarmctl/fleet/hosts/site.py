@@ -9,7 +9,7 @@ from swarmctl.fleet.hosts.change import PlannedChange, Progress
 from swarmctl.fleet.hosts.host import Host
 from swarmctl.fleet.inventory.records import Server
 from swarmctl.fleet.machine.facts import Facts
-from swarmctl.model.frozen import frozen
+from swarmctl.model.encoding.frozen import frozen
 
 Trust = Callable[[str], bool]
 """Shown a server's unknown host key, in words; says whether to pin it. It may block on the user."""

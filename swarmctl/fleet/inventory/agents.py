@@ -10,8 +10,8 @@ from swarmctl.fleet.inventory.document import Field
 from swarmctl.fleet.inventory.environment import read_variables
 from swarmctl.fleet.inventory.records import MAX_AGENTS, MAX_GRACE, Agents, Group
 from swarmctl.fleet.inventory.spelling import suggest
-from swarmctl.model.groups import DEFAULT_GROUP, ResourceLimits
-from swarmctl.model.scopes import EVERYTHING, Scope
+from swarmctl.model.swarm.groups import DEFAULT_GROUP, ResourceLimits
+from swarmctl.model.swarm.scopes import EVERYTHING, Scope
 
 MAX_GROUPS = 100
 MAX_GLOBS = 100

@@ -13,8 +13,8 @@ import yaml
 from swarmctl.fleet.inventory.durations import format_duration, parse_duration
 from swarmctl.fleet.inventory.spelling import suggest
 from swarmctl.fleet.inventory.text_file import read_text_file
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import InvalidInput
-from swarmctl.model.frozen import frozen
 
 _MAX_MERGES = 64
 

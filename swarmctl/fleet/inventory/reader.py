@@ -19,9 +19,9 @@ from swarmctl.fleet.inventory.records import (
     Server,
     SshAddress,
 )
-from swarmctl.model.config import NEVER_SHARD, BackupSchedule, QuorumSize, RollupRule, ShardRule
-from swarmctl.model.groups import DEFAULT_GROUP
-from swarmctl.model.kinds import SHARDED_KINDS
+from swarmctl.model.slots.kinds import SHARDED_KINDS
+from swarmctl.model.swarm.config import NEVER_SHARD, BackupSchedule, QuorumSize, RollupRule, ShardRule
+from swarmctl.model.swarm.groups import DEFAULT_GROUP
 
 MAX_SERVERS = 100
 MAX_RULES = 100

@@ -7,10 +7,10 @@ from dataclasses import field
 from ipaddress import IPv4Network
 from pathlib import Path
 
-from swarmctl.model.config import BackupSchedule, QuorumSize, RollupRule, ShardRule
-from swarmctl.model.frozen import frozen
-from swarmctl.model.groups import DEFAULT_GROUP, ResourceLimits
-from swarmctl.model.scopes import Scope
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.swarm.config import BackupSchedule, QuorumSize, RollupRule, ShardRule
+from swarmctl.model.swarm.groups import DEFAULT_GROUP, ResourceLimits
+from swarmctl.model.swarm.scopes import Scope
 
 MAX_AGENTS = 1000
 MAX_GRACE = 300.0

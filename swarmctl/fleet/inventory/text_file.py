@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from swarmctl.model.encoding.text import encoding_of
 from swarmctl.model.errors import InvalidInput, LimitExceeded
-from swarmctl.model.text import encoding_of
 
 MAX_BYTES = 256 * 1024
 

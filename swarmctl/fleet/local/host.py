@@ -15,8 +15,8 @@ from swarmctl.fleet.local.machine import LocalMachine
 from swarmctl.fleet.machine.calls import CallFailed, OpenStream, bind
 from swarmctl.fleet.machine.facts import Facts
 from swarmctl.fleet.machine.machine import Machine
-from swarmctl.model.config import Member
 from swarmctl.model.errors import SwarmError
+from swarmctl.model.swarm.config import Member
 
 
 class LocalHost(Host):

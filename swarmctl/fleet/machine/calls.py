@@ -1,8 +1,8 @@
 """How a function is run on a server, for the operator: the part that local and real servers share.
 
 Such a function is a method of `Machine`, or is defined at the top of a module and takes the machine first. It blocks,
-and has a thread to itself. Its annotations are its wire format: arguments and results are what `model/records.py` can
-decode, and the result and one argument may be `bytes`.
+and has a thread to itself. Its annotations are its wire format: arguments and results are what
+`model/encoding/records.py` can decode, and the result and one argument may be `bytes`.
 
 A generator is a *stream*. The operator asks for each item, so nothing is read ahead and nothing piles up; an item that
 holds many lines spares round trips. A thread can't be interrupted, so a stream never waits longer than `POLL_SECONDS`:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import field
 
-from swarmctl.model.frozen import frozen
+from swarmctl.model.encoding.frozen import frozen
 
 
 @frozen

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from swarmctl.fleet.machine.calls import CallFailed
 from swarmctl.fleet.machine.machine import Machine
-from swarmctl.model.removal import REMOVED_MARK
+from swarmctl.model.swarm.removal import REMOVED_MARK
 from swarmctl.replica.fsync import full_fsync
 
 _COPY, _DRAFT = "before-upgrade", ".before-upgrade"

@@ -8,7 +8,7 @@ from swarmctl.fleet.machine import builds
 from swarmctl.fleet.machine.machine import Machine
 from swarmctl.fleet.observe.survey import FleetSurvey
 from swarmctl.fleet.supervisor.launch import Launch
-from swarmctl.model.frozen import frozen
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.replica.server_files import LAUNCH_FILE
 
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 from swarmctl.fleet.machine.facts import Facts
 from swarmctl.fleet.supervisor.launch import Launch
-from swarmctl.model.config import SwarmConfig
-from swarmctl.model.frozen import frozen
-from swarmctl.model.groups import agent_order, group_of
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.swarm.config import SwarmConfig
+from swarmctl.model.swarm.groups import agent_order, group_of
 from swarmctl.replica.server_files import LAUNCH_FILE, AgentReport, SupervisorReport
 
 

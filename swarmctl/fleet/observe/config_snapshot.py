@@ -13,9 +13,9 @@ from swarmctl.fleet.hosts.site import Site
 from swarmctl.fleet.inventory.records import Inventory, Server
 from swarmctl.fleet.observe.deployment import Files, read_deployment
 from swarmctl.fleet.observe.survey import never_started, unlisted_servers
-from swarmctl.model.config import SwarmConfig
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import SwarmError, Unavailable
-from swarmctl.model.frozen import frozen
+from swarmctl.model.swarm.config import SwarmConfig
 
 GRACE_SECONDS = 0.5
 """Once enough servers have answered, the others get as long again, and at least this."""

@@ -13,11 +13,11 @@ from dataclasses import asdict, field
 from functools import lru_cache
 
 from swarmctl.fleet.inventory.records import Server, SshAddress
-from swarmctl.model.config import SwarmConfig
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.encoding.records import decode_as
 from swarmctl.model.errors import InvalidInput, SwarmError
-from swarmctl.model.frozen import frozen
-from swarmctl.model.records import decode_as
-from swarmctl.model.removal import REMOVED_FILE, Removal, removals_in
+from swarmctl.model.swarm.config import SwarmConfig
+from swarmctl.model.swarm.removal import REMOVED_FILE, Removal, removals_in
 
 CONFIG_FILE = "config.json"
 SECRET_FILE = "secret"

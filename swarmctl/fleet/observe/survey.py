@@ -11,8 +11,8 @@ from swarmctl.fleet.hosts.site import Site
 from swarmctl.fleet.inventory.records import Inventory, Server
 from swarmctl.fleet.machine.facts import Facts
 from swarmctl.fleet.observe.deployment import IDENTITY_FILE, Deployment, config_in, read_deployment
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import InvalidInput, SwarmError, Unavailable
-from swarmctl.model.frozen import frozen
 
 
 @frozen

@@ -19,8 +19,8 @@ from swarmctl.fleet.plan.builder import PlanBuilder
 from swarmctl.fleet.plan.steps import AgentActions, AgentRollout, Build
 from swarmctl.fleet.programs.source import Program
 from swarmctl.fleet.supervisor.launch import AgentLaunch, BuildRequest, GroupLaunch, Launch, ReplicaBinding
-from swarmctl.model.config import SwarmConfig
-from swarmctl.model.groups import DEFAULT_GROUP, agent_order, group_of
+from swarmctl.model.swarm.config import SwarmConfig
+from swarmctl.model.swarm.groups import DEFAULT_GROUP, agent_order, group_of
 from swarmctl.protocol.wire.handshake import http_token
 from swarmctl.replica.server_files import LAUNCH_FILE
 

@@ -34,9 +34,9 @@ from swarmctl.fleet.observe.survey import FleetSurvey
 from swarmctl.fleet.plan.placement import in_order
 from swarmctl.fleet.plan.steps import ExpectedState, Halt, Plan, Rollout, ServerActions, Step, Wave
 from swarmctl.fleet.supervisor.launch import Launch
-from swarmctl.model.config import Member, SwarmConfig
 from swarmctl.model.errors import SwarmError
-from swarmctl.model.removal import REMOVED_FILE, removals_text
+from swarmctl.model.swarm.config import Member, SwarmConfig
+from swarmctl.model.swarm.removal import REMOVED_FILE, removals_text
 from swarmctl.replica.server_files import LAUNCH_FILE
 
 

@@ -15,7 +15,7 @@ from dataclasses import replace
 
 from swarmctl.fleet.plan.builder import PlanBuilder
 from swarmctl.fleet.plan.steps import AwaitVotes
-from swarmctl.model.config import Member, SwarmConfig
+from swarmctl.model.swarm.config import Member, SwarmConfig
 
 
 def plan_deciders(builder: PlanBuilder, candidates: Sequence[Member], target: SwarmConfig) -> None:

@@ -19,8 +19,8 @@ from swarmctl.fleet.plan.agents import plan_dismissal
 from swarmctl.fleet.plan.builder import PlanBuilder
 from swarmctl.fleet.plan.deciders import await_votes, change_decider, plan_deciders, stays
 from swarmctl.fleet.plan.steps import Handover, MoveAgents
-from swarmctl.model.config import Member, SwarmConfig
 from swarmctl.model.errors import InvalidInput
+from swarmctl.model.swarm.config import Member, SwarmConfig
 
 
 def plan_arrivals(builder: PlanBuilder, target: SwarmConfig) -> None:

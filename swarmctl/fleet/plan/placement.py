@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from swarmctl.fleet.inventory.records import Inventory
-from swarmctl.model.config import Member, Quorum, SwarmConfig
 from swarmctl.model.errors import SwarmError
-from swarmctl.model.groups import agent_order, group_of
+from swarmctl.model.swarm.config import Member, Quorum, SwarmConfig
+from swarmctl.model.swarm.groups import agent_order, group_of
 
 DEFAULT_AGENTS = 6
 

@@ -11,7 +11,7 @@ from swarmctl.fleet.plan.builder import PlanBuilder
 from swarmctl.fleet.plan.deciders import note_outage
 from swarmctl.fleet.plan.steps import Rollout, ServerActions, Undrain, Wave
 from swarmctl.fleet.plan.switch import is_outdated
-from swarmctl.model.removal import REMOVED_FILE
+from swarmctl.model.swarm.removal import REMOVED_FILE
 from swarmctl.replica.server_files import UNFINISHED_FILE
 
 

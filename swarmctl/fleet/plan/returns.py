@@ -16,8 +16,8 @@ from swarmctl.fleet.observe.survey import FleetSurvey
 from swarmctl.fleet.plan.builder import PlanBuilder
 from swarmctl.fleet.plan.placement import Ports
 from swarmctl.fleet.plan.steps import Erase, ExpectedState, Handover, Rollout, Salvage, ServerActions, Wave
-from swarmctl.model.config import Member, Quorum
-from swarmctl.model.removal import Removal
+from swarmctl.model.swarm.config import Member, Quorum
+from swarmctl.model.swarm.removal import Removal
 
 
 def removals(inventory: Inventory, survey: FleetSurvey, abandon: Collection[str]) -> dict[str, Removal]:

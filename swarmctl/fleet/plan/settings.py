@@ -9,9 +9,9 @@ from swarmctl.fleet.inventory.durations import format_duration
 from swarmctl.fleet.observe.deployment import CONFIG_FILE
 from swarmctl.fleet.plan.builder import PlanBuilder
 from swarmctl.fleet.plan.steps import Rollout, ServerActions, Wave
-from swarmctl.model.config import BackupSchedule, Quorum, RollupRule, ShardRule, SwarmConfig
-from swarmctl.model.groups import group_of
-from swarmctl.model.scopes import Scope
+from swarmctl.model.swarm.config import BackupSchedule, Quorum, RollupRule, ShardRule, SwarmConfig
+from swarmctl.model.swarm.groups import group_of
+from swarmctl.model.swarm.scopes import Scope
 
 
 def plan_settings(builder: PlanBuilder, target: SwarmConfig) -> None:

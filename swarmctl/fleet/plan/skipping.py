@@ -7,8 +7,8 @@ from swarmctl.fleet.observe.deployment import SKIPPED_FILE, names_text
 from swarmctl.fleet.plan.builder import PlanBuilder
 from swarmctl.fleet.plan.deciders import stays
 from swarmctl.fleet.plan.steps import WriteConfigFiles
-from swarmctl.model.config import SwarmConfig
 from swarmctl.model.errors import InvalidInput
+from swarmctl.model.swarm.config import SwarmConfig
 
 
 def check_can_skip(builder: PlanBuilder, inventory: Inventory, target: SwarmConfig) -> None:

@@ -10,9 +10,9 @@ from swarmctl.fleet.hosts.site import AbsentServers, Provisioning
 from swarmctl.fleet.observe.deployment import RollbackPoint
 from swarmctl.fleet.programs.source import Program
 from swarmctl.fleet.supervisor.launch import BuildRequest, Launch
-from swarmctl.model.config import SwarmConfig
-from swarmctl.model.frozen import frozen
-from swarmctl.model.groups import group_of
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.swarm.config import SwarmConfig
+from swarmctl.model.swarm.groups import group_of
 
 
 @frozen

@@ -39,10 +39,10 @@ from swarmctl.fleet.plan.steps import Erase, Handover, Plan, Prune, PurgeServers
 from swarmctl.fleet.plan.switch import plan_switch
 from swarmctl.fleet.programs.source import Program
 from swarmctl.fleet.supervisor.launch import Launch
-from swarmctl.model.config import Member, SwarmConfig
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import SwarmError
-from swarmctl.model.frozen import frozen
-from swarmctl.model.removal import Removal
+from swarmctl.model.swarm.config import Member, SwarmConfig
+from swarmctl.model.swarm.removal import Removal
 from swarmctl.replica.server_files import LAUNCH_FILE
 
 

@@ -16,8 +16,8 @@ from swarmctl.fleet.hosts.home import state_home
 from swarmctl.fleet.inventory.environment import read_env_file
 from swarmctl.fleet.inventory.records import Group, Inventory
 from swarmctl.fleet.programs.own_outputs import kind_of_output
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import InvalidInput, LimitExceeded
-from swarmctl.model.frozen import frozen
 
 MAX_BYTES = 100 * 1024 * 1024
 MAX_FILES = 20_000

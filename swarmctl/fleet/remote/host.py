@@ -24,8 +24,8 @@ from swarmctl.fleet.remote.helper import lock, releases, survey
 from swarmctl.fleet.remote.helper.machine import SystemdMachine
 from swarmctl.fleet.remote.release.bundle import Bundles
 from swarmctl.fleet.remote.ssh.config import resolve
-from swarmctl.model.config import Member
 from swarmctl.model.errors import Unavailable
+from swarmctl.model.swarm.config import Member
 
 
 class SwarmLock:

@@ -12,8 +12,8 @@ from swarmctl.fleet.remote.host import RemoteHost
 from swarmctl.fleet.remote.mesh.plan import MeshDesign, design_mesh, live_peer
 from swarmctl.fleet.remote.site import RemoteSite
 from swarmctl.fleet.remote.ssh.config import resolve
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import SwarmError
-from swarmctl.model.frozen import frozen
 
 
 @frozen

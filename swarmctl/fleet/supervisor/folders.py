@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from swarmctl.model.frozen import frozen
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.replica.fsync import full_fsync
 from swarmctl.replica.server_files import REPORT_FILE
 

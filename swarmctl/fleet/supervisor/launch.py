@@ -9,9 +9,9 @@ from functools import cached_property
 from hashlib import blake2b
 
 from swarmctl.fleet.supervisor.process_spec import ProcessSpec
-from swarmctl.model.frozen import frozen
-from swarmctl.model.groups import ResourceLimits, group_of
-from swarmctl.model.records import decode_as
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.encoding.records import decode_as
+from swarmctl.model.swarm.groups import ResourceLimits, group_of
 from swarmctl.replica.server_files import AGENTS_KEY
 
 SHORTEST_SECRET = 8

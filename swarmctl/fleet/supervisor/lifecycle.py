@@ -18,7 +18,7 @@ from dataclasses import replace
 from typing import Literal, NamedTuple, get_args
 
 from swarmctl.fleet.supervisor.process_spec import ProcessSpec
-from swarmctl.model.frozen import frozen
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.replica.server_files import AgentReport
 
 FIRST_DELAY, LONGEST_DELAY = 0.25, 60.0

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import InvalidInput
-from swarmctl.model.frozen import frozen
 from swarmctl.ops.sync import Step
 from swarmctl.replica.backup.archive import ArchiveReader, Manifest, check_archive
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from swarmctl.fleet.access import SwarmAccess
 from swarmctl.fleet.hosts.concurrency import attempt_each
 from swarmctl.fleet.machine import kept_files
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import InvalidInput, SwarmError
-from swarmctl.model.frozen import frozen
 from swarmctl.ops.backup.checking import BackupReport
 from swarmctl.ops.new_file import new_file
 from swarmctl.ops.sync import Step

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from swarmctl.client.admin import ReplicaAdmin
 from swarmctl.fleet.access import SwarmAccess
-from swarmctl.model.clock import actor_name
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import InvalidInput, SwarmError, Unavailable
-from swarmctl.model.frozen import frozen
-from swarmctl.model.status import ReplicaStatus
+from swarmctl.model.slots.clock import actor_name
+from swarmctl.model.swarm.status import ReplicaStatus
 from swarmctl.ops.backup.checking import open_backup
 from swarmctl.ops.loading import Loader
 from swarmctl.ops.sync import Step, sync_swarm

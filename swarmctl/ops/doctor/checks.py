@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterator, Mapping
 from typing import Literal
 
-from swarmctl.model.frozen import frozen
+from swarmctl.model.encoding.frozen import frozen
 
 ORDER = (
     "ssh",

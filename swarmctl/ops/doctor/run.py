@@ -6,7 +6,7 @@ import shutil
 from swarmctl.fleet.hosts.home import state_home
 from swarmctl.fleet.hosts.site import Trust
 from swarmctl.fleet.inventory import Inventory
-from swarmctl.model.frozen import frozen
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.ops.doctor.checks import ORDER, Check, check_disk
 
 

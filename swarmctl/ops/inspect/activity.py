@@ -8,11 +8,11 @@ from contextlib import suppress
 
 from swarmctl.contention.live.timeline import add_up
 from swarmctl.fleet.access import SwarmAccess
-from swarmctl.model.config import Member
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import SwarmError, Unavailable
-from swarmctl.model.frozen import frozen
-from swarmctl.model.status import ReplicaStatus
-from swarmctl.model.tasks import Counts
+from swarmctl.model.keys.tasks import Counts
+from swarmctl.model.swarm.config import Member
+from swarmctl.model.swarm.status import ReplicaStatus
 from swarmctl.ops.inspect.contention import ContentionLogs
 from swarmctl.ops.targets import require_some
 from swarmctl.protocol.wire.queues import CountTasks

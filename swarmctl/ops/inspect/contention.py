@@ -15,11 +15,11 @@ from swarmctl.contention.live.survey import RANKED, ContentionSurvey
 from swarmctl.contention.live.timeline import Cell, Timeline, add_up, timelines
 from swarmctl.fleet.access import SwarmAccess
 from swarmctl.fleet.inventory.spelling import suggest
-from swarmctl.model.contention import RankingQuestion, TalliesQuestion
+from swarmctl.model.encoding.text import key_command
 from swarmctl.model.errors import InvalidInput, SwarmError
-from swarmctl.model.groups import group_of
-from swarmctl.model.kinds import SHARDED_KINDS
-from swarmctl.model.text import key_command
+from swarmctl.model.recording.contention import RankingQuestion, TalliesQuestion
+from swarmctl.model.slots.kinds import SHARDED_KINDS
+from swarmctl.model.swarm.groups import group_of
 from swarmctl.ops.inspect.listing import kind_of
 from swarmctl.ops.targets import any_client, require_some
 

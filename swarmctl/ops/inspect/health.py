@@ -10,10 +10,10 @@ from swarmctl.fleet.access import SwarmAccess
 from swarmctl.fleet.machine.facts import Facts
 from swarmctl.fleet.observe.agent_states import AgentState
 from swarmctl.fleet.observe.deployment import HOLD_FILE, read_deployment
-from swarmctl.model.config import Member
-from swarmctl.model.frozen import frozen
-from swarmctl.model.groups import group_of
-from swarmctl.model.status import ReplicaStatus
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.swarm.config import Member
+from swarmctl.model.swarm.groups import group_of
+from swarmctl.model.swarm.status import ReplicaStatus
 from swarmctl.replica.server_files import UNFINISHED_FILE
 
 STALL_SECONDS = 5.0

@@ -4,11 +4,11 @@ from typing import Any, Literal
 
 from swarmctl.contention.findings import RecentContention
 from swarmctl.fleet.access import SwarmAccess
-from swarmctl.model import kinds
-from swarmctl.model.clock import Clock, replica_of
-from swarmctl.model.frozen import frozen
-from swarmctl.model.read import LeaseState, fold
-from swarmctl.model.values import check_text, decode
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.encoding.values import check_text, decode
+from swarmctl.model.keys.read import LeaseState, fold
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.clock import Clock, replica_of
 from swarmctl.ops.inspect.contention import recent_contention
 from swarmctl.ops.inspect.key_versions import KeyCopy, KeyVersion, Slots, clock_of, compare, merged
 from swarmctl.ops.inspect.listing import explain_absence

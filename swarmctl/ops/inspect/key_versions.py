@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from swarmctl.model import kinds
-from swarmctl.model.bookkeeping import floor_in
-from swarmctl.model.clock import Clock, covers
-from swarmctl.model.frozen import frozen
-from swarmctl.model.slot import EMPTY, Slot, merge
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.bookkeeping import floor_in
+from swarmctl.model.slots.clock import Clock, covers
+from swarmctl.model.slots.slot import EMPTY, Slot, merge
 
 Slots = Mapping[bytes, Slot]
 SAMPLE = 5

@@ -5,9 +5,9 @@ from difflib import get_close_matches
 
 from swarmctl.client.asynchronous import AsyncSwarm
 from swarmctl.fleet.access import SwarmAccess
-from swarmctl.model.config import QuorumSize
 from swarmctl.model.errors import SwarmError, Unavailable
-from swarmctl.model.read import KeyInfo, Read, Sibling
+from swarmctl.model.keys.read import KeyInfo, Read, Sibling
+from swarmctl.model.swarm.config import QuorumSize
 from swarmctl.ops.targets import any_client
 
 PAGE = 1000

@@ -12,8 +12,8 @@ from datetime import datetime
 from swarmctl.fleet.access import SwarmAccess
 from swarmctl.fleet.hosts.host import Host
 from swarmctl.fleet.machine.machine import LogEntry, Machine
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import InvalidInput, SwarmError
-from swarmctl.model.frozen import frozen
 from swarmctl.ops.targets import Selection
 
 SEARCHED_LINES = 5000

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from swarmctl.fleet.access import SwarmAccess
 from swarmctl.fleet.machine.facts import Facts
 from swarmctl.fleet.observe.agent_states import AgentState
-from swarmctl.model.frozen import frozen
-from swarmctl.model.status import CLOCK_TOLERANCE
-from swarmctl.model.text import key_command
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.encoding.text import key_command
+from swarmctl.model.swarm.status import CLOCK_TOLERANCE
 from swarmctl.ops.inspect.health import ReplicaHealth, ServerHealth
 
 LOW_DISK_BYTES = 1 << 30

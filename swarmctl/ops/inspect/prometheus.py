@@ -5,9 +5,9 @@ from pathlib import Path
 import yaml
 
 from swarmctl.fleet.access import SwarmAccess
-from swarmctl.model.config import SwarmConfig
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import InvalidInput
-from swarmctl.model.frozen import frozen
+from swarmctl.model.swarm.config import SwarmConfig
 from swarmctl.ops.new_file import new_file
 from swarmctl.ops.targets import roll_call
 from swarmctl.protocol.wire.handshake import http_token

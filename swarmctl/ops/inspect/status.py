@@ -8,7 +8,7 @@ from swarmctl.fleet.access import SwarmAccess
 from swarmctl.fleet.hosts.concurrency import attempt_each
 from swarmctl.fleet.machine.facts import Facts
 from swarmctl.fleet.observe.agent_states import AgentState, agent_states
-from swarmctl.model.frozen import frozen
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.ops.inspect.health import ReplicaHealth, ServerHealth, Statuses, replica_health, server_health, tolerance
 from swarmctl.ops.inspect.problems import Problem, agent_problems, find_problems, find_warnings, refusal_warnings
 from swarmctl.ops.targets import Selection, select

@@ -1,7 +1,7 @@
 """Membership, progress and pending writes, as each replica reports them. Nothing here changes anything."""
 
 from swarmctl.fleet.access import SwarmAccess
-from swarmctl.model.frozen import frozen
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.ops.targets import placement, require_some, roll_call
 
 

@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Callable
 
 from swarmctl.fleet.access import SwarmAccess
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.encoding.values import check_text
 from swarmctl.model.errors import SwarmError
-from swarmctl.model.frozen import frozen
-from swarmctl.model.status import Claimed
-from swarmctl.model.values import check_text
+from swarmctl.model.swarm.status import Claimed
 from swarmctl.ops.targets import best_connected
 from swarmctl.protocol.wire.requests import ListClaims, Revoke
 

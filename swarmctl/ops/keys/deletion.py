@@ -5,8 +5,8 @@ from dataclasses import field, replace
 
 from swarmctl.client.asynchronous import AsyncSwarm
 from swarmctl.fleet.access import SwarmAccess
-from swarmctl.model.config import QuorumSize
-from swarmctl.model.frozen import frozen
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.swarm.config import QuorumSize
 from swarmctl.ops.inspect.listing import kind_of, list_keys
 from swarmctl.ops.keys.writing import WriteOptions
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from swarmctl.client.asynchronous import AsyncSwarm
 from swarmctl.fleet.access import SwarmAccess
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.encoding.text import key_command
 from swarmctl.model.errors import InvalidInput, Unavailable, WrongKind
-from swarmctl.model.frozen import frozen
-from swarmctl.model.read import Read, Sibling
-from swarmctl.model.text import key_command
+from swarmctl.model.keys.read import Read, Sibling
 from swarmctl.ops.inspect.listing import no_such_key, rivals
 from swarmctl.ops.keys.writing import WriteOptions, WriteReport
 

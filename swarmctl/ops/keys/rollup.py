@@ -3,10 +3,10 @@
 import time
 
 from swarmctl.fleet.access import SwarmAccess
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import InvalidInput, WrongKind
-from swarmctl.model.frozen import frozen
-from swarmctl.model.read import fold
-from swarmctl.model.rollup import SummaryRow
+from swarmctl.model.keys.read import fold
+from swarmctl.model.keys.rollup import SummaryRow
 from swarmctl.ops.inspect.listing import explain_absence
 from swarmctl.ops.sync import Step, collect_on
 from swarmctl.ops.targets import roll_call

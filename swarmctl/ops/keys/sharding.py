@@ -10,12 +10,11 @@ from swarmctl.contention.findings import WEEK
 from swarmctl.contention.live.advice import assumptions, objection, untranslatable
 from swarmctl.contention.live.report import SPREAD_SECONDS
 from swarmctl.fleet.access import SwarmAccess
-from swarmctl.model.contention import combine
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.encoding.values import check_text
 from swarmctl.model.errors import InvalidInput, NotShardable
-from swarmctl.model.frozen import frozen
-from swarmctl.model.read import Read, fold
-from swarmctl.model.sharding import preview
-from swarmctl.model.values import check_text
+from swarmctl.model.keys.read import Read, fold, value_once_sharded
+from swarmctl.model.recording.contention import combine
 from swarmctl.ops.inspect.contention import ContentionLogs
 from swarmctl.ops.inspect.key_versions import KeyCopy, merged
 from swarmctl.ops.inspect.listing import explain_absence
@@ -58,7 +57,9 @@ async def plan_sharding(swarm: SwarmAccess, key: str, kind: str | None, since: f
     if kind is None:
         after, changed = "register" if read.sharded else read.kind, bool(read.sharded)
         return Sharding(key, after, read.value, read.kind, 1, changed, True, unreachable=list(causes), causes=causes)
-    plan = Sharding(key, kind, preview(read, kind), read.kind, len(read.siblings), not read.sharded, undo=False)
+    plan = Sharding(
+        key, kind, value_once_sharded(read, kind), read.kind, len(read.siblings), not read.sharded, undo=False
+    )
     logs = ContentionLogs(swarm, causes)
     line = await logs.timeline(key, time.time() - WEEK if since is None else since)
     seen = combine(line.of_kind("register") if line else ())

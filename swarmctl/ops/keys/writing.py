@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable
 
 from swarmctl.client.asynchronous import AsyncReceipt, AsyncSwarm
 from swarmctl.fleet.access import SwarmAccess
-from swarmctl.model.config import QuorumSize
-from swarmctl.model.frozen import frozen
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.swarm.config import QuorumSize
 from swarmctl.ops.targets import client_as
 
 

@@ -15,8 +15,8 @@ from swarmctl.fleet.machine.machine import Machine
 from swarmctl.fleet.observe.agent_states import reports_in
 from swarmctl.fleet.observe.survey import FleetSurvey, take_survey
 from swarmctl.fleet.supervisor.launch import Launch
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import InvalidInput
-from swarmctl.model.frozen import frozen
 from swarmctl.ops.lifecycle.consent import Confirm, require_consent, summary
 from swarmctl.replica.server_files import LAUNCH_FILE
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from swarmctl.fleet.access import SwarmAccess
 from swarmctl.fleet.inventory import Inventory
 from swarmctl.fleet.inventory.spelling import suggest
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import InvalidInput
-from swarmctl.model.frozen import frozen
 
 REUNION_SECONDS = 20.0
 

@@ -21,8 +21,8 @@ from swarmctl.fleet.remote.mesh.plan import (
 )
 from swarmctl.fleet.remote.overview import Overview, take_overview, unseen_system
 from swarmctl.fleet.remote.site import RemoteSite
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import InvalidInput, SwarmError, Unavailable
-from swarmctl.model.frozen import frozen
 
 
 @frozen

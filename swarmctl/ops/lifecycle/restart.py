@@ -17,8 +17,8 @@ from swarmctl.fleet.plan.restart import plan_restart
 from swarmctl.fleet.plan.rotation import plan_rotation
 from swarmctl.fleet.plan.steps import Plan
 from swarmctl.fleet.plan.switch import require_switched
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import InvalidInput, Unavailable
-from swarmctl.model.frozen import frozen
 from swarmctl.ops.lifecycle.consent import Confirm, audited, require_consent
 from swarmctl.ops.targets import Part, select
 

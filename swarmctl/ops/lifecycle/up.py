@@ -21,9 +21,9 @@ from swarmctl.fleet.plan.returns import removals
 from swarmctl.fleet.plan.steps import Plan, Rollout
 from swarmctl.fleet.plan.up import PlanInputs, plan_up
 from swarmctl.fleet.programs.source import Program, load_programs
-from swarmctl.model.config import SwarmConfig
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import InvalidInput, Unavailable
-from swarmctl.model.frozen import frozen
+from swarmctl.model.swarm.config import SwarmConfig
 from swarmctl.ops.lifecycle.consent import Confirm, audited, require_consent
 from swarmctl.ops.lifecycle.notes import notes_on
 from swarmctl.ops.shard_checks import check_new_rules

@@ -5,8 +5,8 @@ from pathlib import Path
 import swarmctl
 from swarmctl.fleet.inventory.document import read_document
 from swarmctl.fleet.inventory.spelling import suggest
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import InvalidInput
-from swarmctl.model.frozen import frozen
 
 FOLDER = Path(swarmctl.__file__).with_name("playbooks").resolve()
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from swarmctl.model.frozen import frozen
+from swarmctl.model.encoding.frozen import frozen
 
 
 @frozen

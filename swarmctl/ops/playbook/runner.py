@@ -14,7 +14,7 @@ from typing import Protocol
 from swarmctl.fleet.access.sites import shared_connections
 from swarmctl.fleet.inventory.durations import format_duration
 from swarmctl.fleet.inventory.records import Inventory
-from swarmctl.model.frozen import frozen
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.ops.playbook.records import Playbook, Step
 
 RETRY_SECONDS = 0.5

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 from swarmctl.client.admin import ReplicaAdmin
 from swarmctl.fleet.access import SwarmAccess
-from swarmctl.model import kinds
-from swarmctl.model.json_values import to_json
-from swarmctl.model.read import KeyInfo, fold
-from swarmctl.model.slot import Slot, Version, age_order
-from swarmctl.model.values import check_text, decode
+from swarmctl.model.encoding.json_values import to_json
+from swarmctl.model.encoding.values import check_text, decode
+from swarmctl.model.keys.read import KeyInfo, fold
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.slot import Slot, Version, age_order
 from swarmctl.ops.keys.claims import list_claims
 from swarmctl.ops.query.database import TABLES, Scratch
 from swarmctl.ops.queues import queue_names, tasks_of

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from swarmctl.model import limits
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import InvalidInput, LimitExceeded, SwarmError
-from swarmctl.model.frozen import frozen
 
 Cell = str | int | float | bytes | None
 _TIMES = ("created", "due", "taken")

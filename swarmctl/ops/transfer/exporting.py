@@ -3,10 +3,10 @@
 from typing import IO
 
 from swarmctl.fleet.access import SwarmAccess
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.encoding.json_values import to_json
+from swarmctl.model.encoding.values import check_text
 from swarmctl.model.errors import LimitExceeded
-from swarmctl.model.frozen import frozen
-from swarmctl.model.json_values import to_json
-from swarmctl.model.values import check_text
 from swarmctl.ops.queues import queue_names, tasks_of
 from swarmctl.ops.sync import Step, filled_pivot
 from swarmctl.ops.transfer.lines import LONGEST_LINE, line_of

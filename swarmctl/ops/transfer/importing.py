@@ -5,12 +5,13 @@ from typing import Literal
 
 from swarmctl.client.admin import ReplicaAdmin
 from swarmctl.fleet.access import SwarmAccess
-from swarmctl.model import kinds, tasks
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.encoding.json_values import to_json
 from swarmctl.model.errors import InvalidInput, SwarmError
-from swarmctl.model.frozen import frozen
-from swarmctl.model.json_values import to_json
-from swarmctl.model.read import fold
-from swarmctl.model.slot import Record
+from swarmctl.model.keys import tasks
+from swarmctl.model.keys.read import fold
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.slot import Record
 from swarmctl.ops.keys.deletion import delete_keys
 from swarmctl.ops.loading import Loader
 from swarmctl.ops.queues import tasks_of

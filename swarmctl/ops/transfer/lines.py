@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from swarmctl.model import kinds, limits
-from swarmctl.model.bookkeeping import marker_in
-from swarmctl.model.read import Read, fold
-from swarmctl.model.sharding import fits
-from swarmctl.model.slot import EMPTY, Slot, age_order
-from swarmctl.model.values import decode
+from swarmctl.model import limits
+from swarmctl.model.encoding.values import decode
+from swarmctl.model.keys.read import Read, fold
+from swarmctl.model.keys.sharding import fits
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.bookkeeping import marker_in
+from swarmctl.model.slots.slot import EMPTY, Slot, age_order
 
 LONGEST_LINE = 256 * limits.MIB
 """Characters."""

@@ -6,14 +6,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from swarmctl.fleet.inventory.spelling import suggest
-from swarmctl.model import kinds, limits
-from swarmctl.model.bookkeeping import Marker
-from swarmctl.model.clock import Clock, actor_name
+from swarmctl.model import limits
+from swarmctl.model.encoding.packing import pack
+from swarmctl.model.encoding.values import INTEGERS, check_text, encode
 from swarmctl.model.errors import InvalidInput
-from swarmctl.model.packing import pack
-from swarmctl.model.slot import EMPTY, Slot, Version, written
-from swarmctl.model.values import INTEGERS, check_text, encode
-from swarmctl.model.write import check_step
+from swarmctl.model.keys.write import check_step
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.bookkeeping import Marker
+from swarmctl.model.slots.clock import Clock, actor_name
+from swarmctl.model.slots.slot import EMPTY, Slot, Version, written
 from swarmctl.ops.transfer.lines import Line, Slots
 
 WRITER = "import"

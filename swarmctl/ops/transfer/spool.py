@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import IO
 
 from swarmctl.model import limits
+from swarmctl.model.encoding.json_values import from_json
+from swarmctl.model.encoding.packing import pack, unpack
+from swarmctl.model.encoding.text import encoding_of
 from swarmctl.model.errors import InvalidInput, LimitExceeded
-from swarmctl.model.json_values import from_json
-from swarmctl.model.packing import pack, unpack
-from swarmctl.model.text import encoding_of
 from swarmctl.ops.sync import Step
 from swarmctl.ops.transfer.lines import LONGEST_LINE
 from swarmctl.ops.transfer.pieces import Piece, pieces_of

@@ -4,10 +4,10 @@ import time
 from typing import Any
 
 from swarmctl.fleet.inventory.spelling import suggest
-from swarmctl.model import tasks
+from swarmctl.model.encoding.values import encode
 from swarmctl.model.errors import InvalidInput
-from swarmctl.model.tasks import NewTask, StoredTask, TaskInfo
-from swarmctl.model.values import encode
+from swarmctl.model.keys import tasks
+from swarmctl.model.keys.tasks import NewTask, StoredTask, TaskInfo
 from swarmctl.ops.transfer.lines import Line
 from swarmctl.ops.transfer.pieces import YEAR_3000, Piece
 

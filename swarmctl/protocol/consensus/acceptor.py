@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from swarmctl.model.clock import Clock, covers, join
 from swarmctl.model.errors import Unavailable
+from swarmctl.model.slots.clock import Clock, covers, join
 from swarmctl.protocol.keyspace.merge import Merger
 from swarmctl.protocol.replication.pull import Pulled, Pulls
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
-from swarmctl.protocol.wire.messages import Accept, Accepted, Ballot, Decided, Memory, Prepare, Vote
+from swarmctl.protocol.wire.messages import Accept, Accepted, AcceptorState, Ballot, Decided, Prepare, Vote
 
 
 def majority_of(count: int) -> int:
@@ -49,10 +49,10 @@ class Acceptor:
     def seconds_since_accepting(self) -> float:
         return max(0.0, self._env.scheduler.now - (self._state.accepted_at or 0.0))
 
-    def memory(self) -> Memory:
+    def memory(self) -> AcceptorState:
         state, accepted = self._state, self._state.accepted
         accepted = accepted and accepted._replace(clock=accepted.clock + self.seconds_since_accepting)
-        return Memory(Vote(state.promised, state.serial), accepted, state.may_have_forgotten)
+        return AcceptorState(Vote(state.promised, state.serial), accepted, state.may_have_forgotten)
 
     def note_serial(self, peer: str, serial: int) -> None:
         if serial > self._state.serials_seen.get(peer, 0):
@@ -73,7 +73,7 @@ class Acceptor:
             self._state.accepted = accepted._replace(batch=batch)
             self._store.require_commit()
 
-    def adopt(self, memories: list[Memory], serial: int, *, may_have_forgotten: bool) -> None:
+    def adopt(self, memories: list[AcceptorState], serial: int, *, may_have_forgotten: bool) -> None:
         """Take over what others remember, in place of votes that were lost. The store must hold their bases."""
         state = self._state
         state.promised = max([state.promised, *(memory.vote.promised for memory in memories)])
@@ -83,7 +83,7 @@ class Acceptor:
         state.may_have_forgotten = may_have_forgotten or any(memory.may_have_forgotten for memory in memories)
         state.serial = max(state.serial, serial)
 
-    def _on_prepare(self, peer: str, prepare: Prepare) -> Memory:
+    def _on_prepare(self, peer: str, prepare: Prepare) -> AcceptorState:
         self.note_serial(peer, prepare.serial)
         self._check_votes(prepare.ballot)
         if prepare.ballot > self._state.promised:

@@ -9,11 +9,11 @@ from functools import partial
 from typing import NamedTuple, TypeVar, cast
 
 from swarmctl.model import limits
-from swarmctl.model.attempt import Attempt
-from swarmctl.model.clock import Clock, actor_name, covers, is_provisional, join
+from swarmctl.model.encoding.packing import pack, unpack
+from swarmctl.model.encoding.records import decode_as
 from swarmctl.model.errors import SwarmError, Unavailable
-from swarmctl.model.packing import pack, unpack
-from swarmctl.model.records import decode_as
+from swarmctl.model.recording.attempt import Attempt
+from swarmctl.model.slots.clock import Clock, actor_name, covers, is_provisional, join
 from swarmctl.protocol.consensus.acceptor import Acceptor, majority_of, order
 from swarmctl.protocol.consensus.recovery import VOTE_LIFETIME
 from swarmctl.protocol.keyspace.collection import Collector
@@ -24,7 +24,16 @@ from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise, Scheduler, Timer, detached
 from swarmctl.protocol.runtime.storage import Storage
 from swarmctl.protocol.wire import messages
-from swarmctl.protocol.wire.messages import Accepted, Ballot, Batch, Ledger, Made, Memory, Question, Vote
+from swarmctl.protocol.wire.messages import (
+    Accepted,
+    AcceptorState,
+    Applied,
+    Ballot,
+    Question,
+    RegisterState,
+    SlotBatch,
+    Vote,
+)
 
 _BATCH_BYTES = limits.MIB
 _BATCH_JOBS = 250
@@ -36,7 +45,7 @@ _ANNOUNCE_AFTER = 0.005
 """Under load, the next batch tells the others that this one was decided."""
 
 T = TypeVar("T")
-V = TypeVar("V", Vote, Memory)
+V = TypeVar("V", Vote, AcceptorState)
 
 
 class Deposed(Unavailable):
@@ -61,7 +70,7 @@ class Term:
     base: Clock
     era: int
     token: int
-    made: dict[bytes, Made]
+    made: dict[bytes, Applied]
     clock_offset: float
     scheduler: Scheduler
     ended: Promise[None]
@@ -152,7 +161,7 @@ class Proposer:
         if latest and not is_forced and len({*latest.deciders} - {*memories}) >= majority_of(len(latest.deciders)):
             raise Unavailable("The deciders were changed too far at once. Run `swarmctl up`.")
         if latest is None:
-            batch = Batch(0, {}, {}, (), pack(Ledger(env.random.getrandbits(62) + 1, 0, {})))
+            batch = SlotBatch(0, {}, {}, (), pack(RegisterState(env.random.getrandbits(62) + 1, 0, {})))
             clock = self._acceptor.seconds_since_accepting
         else:
             batch = latest.batch
@@ -160,7 +169,7 @@ class Proposer:
             clock = max(
                 m.accepted.clock for m in memories.values() if m.accepted and order(m.accepted) == order(latest)
             )
-        ledger = decode_as(Ledger, unpack(batch.ledger))
+        ledger = decode_as(RegisterState, unpack(batch.ledger))
         # A store from before there were deciders has had leases, and their slots go once they are released.
         is_inherited = latest is None and bool(env.store.progress)
         if is_forced or is_inherited or any(memory.may_have_forgotten for memory in memories.values()):
@@ -233,7 +242,7 @@ class Proposer:
         if last:
             self._state.proposed = last
         term.number, term.must_send = term.number + 1, False
-        batch = Batch(term.number, term.base, last, records, pack(Ledger(term.era, term.token, term.made)))
+        batch = SlotBatch(term.number, term.base, last, records, pack(RegisterState(term.era, term.token, term.made)))
         await self._get_accepted(Accepted(term.ballot, batch, self._env.config.voters, term.clock))
         everywhere = self._state.collected  # every replica has these, and one that loses them pulls before it votes
         term.base = {actor: n for actor, n in join(term.base, last).items() if n > everywhere.get(actor, 0)}
@@ -265,7 +274,7 @@ class Proposer:
         def count(name: str, answer: Promise[V]) -> None:
             nonlocal is_outbid
             if answer.succeeded:
-                vote = answer.value.vote if isinstance(answer.value, Memory) else answer.value
+                vote = answer.value.vote if isinstance(answer.value, AcceptorState) else answer.value
                 self._acceptor.note_serial(name, vote.serial)
                 is_outbid |= vote.promised != ballot
                 if vote.promised == ballot:

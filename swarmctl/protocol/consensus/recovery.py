@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from swarmctl.model.clock import covers
 from swarmctl.model.errors import Unavailable
+from swarmctl.model.slots.clock import covers
 from swarmctl.protocol.consensus.acceptor import Acceptor, majority_of
 from swarmctl.protocol.membership import Membership
 from swarmctl.protocol.replication.pull import Pulls
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
-from swarmctl.protocol.wire.messages import Recall, Recollection
+from swarmctl.protocol.wire.messages import RecoveryReply, RecoveryRequest
 
 VOTE_LIFETIME = 10.0
 """A proposer counts no vote that it asked for longer ago, so one from a lost store stops mattering."""
 _ANSWER_WITHIN = 1.0
 
-_Answers = dict[str, Recollection]
+_Answers = dict[str, RecoveryReply]
 
 
 class Recovery:
@@ -33,7 +33,7 @@ class Recovery:
             state.memory = "lost"
         elif env.store.provenance == "rebooted" and state.memory == "whole":
             state.memory = "rebooted"
-        env.network.serve(Recall, self._on_recall)
+        env.network.serve(RecoveryRequest, self._on_recall)
 
     def tick(self) -> None:
         env = self._env
@@ -42,16 +42,16 @@ class Recovery:
         if self._attempt is None or self._attempt.done:
             self._attempt = env.scheduler.spawn(self._try_to_join())
 
-    def _on_recall(self, peer: str, recall: Recall) -> Recollection:
+    def _on_recall(self, peer: str, recall: RecoveryRequest) -> RecoveryReply:
         if recall.epoch != self._env.config.epoch:
             raise Unavailable(f"{self._env.name} is in another epoch.")
-        return Recollection(self._acceptor.memory(), self._state.memory, self._state.serials_seen.get(peer, 0))
+        return RecoveryReply(self._acceptor.memory(), self._state.memory, self._state.serials_seen.get(peer, 0))
 
     async def _try_to_join(self) -> None:
         env, state, config = self._env, self._state, self._env.config
         is_late = env.scheduler.now > self._started + VOTE_LIFETIME * 1.02
         others = [name for name in config.voters if name != env.name]
-        asked = {name: env.network.ask(name, Recall(config.epoch), _ANSWER_WITHIN) for name in others}
+        asked = {name: env.network.ask(name, RecoveryRequest(config.epoch), _ANSWER_WITHIN) for name in others}
         await env.scheduler.until(lambda: False, asked.values(), _ANSWER_WITHIN)
         answers = {name: answer.value for name, answer in asked.items() if answer.succeeded}
         serial_seen = max([answer.serial_seen for answer in answers.values()], default=0)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from swarmctl.protocol.consensus.deciders import Deciders
+from swarmctl.protocol.consensus.client import ConsensusClient
 from swarmctl.protocol.consensus.proposer import Proposer
 from swarmctl.protocol.decided.leases.claim_slots import ClaimSlots
 from swarmctl.protocol.decided.leases.claims import ClaimService
@@ -16,11 +16,11 @@ from swarmctl.protocol.keyspace.changes import ChangeFeed
 from swarmctl.protocol.keyspace.dots import Author
 from swarmctl.protocol.keyspace.merge import Merger
 from swarmctl.protocol.membership import Membership
-from swarmctl.protocol.operations.quorum_reads import QuorumReads
-from swarmctl.protocol.operations.requests import Requests
-from swarmctl.protocol.operations.writes import Writer
+from swarmctl.protocol.reads.quorum_reads import QuorumReads
 from swarmctl.protocol.replication.quorum import Quorum
+from swarmctl.protocol.requests import Requests
 from swarmctl.protocol.runtime.environment import Environment
+from swarmctl.protocol.writes.writer import Writer
 
 
 class LeasesAndQueues:
@@ -35,7 +35,7 @@ class LeasesAndQueues:
         quorum_reads: QuorumReads,
         writer: Writer,
         proposer: Proposer,
-        deciders: Deciders,
+        deciders: ConsensusClient,
         requests: Requests,
     ) -> None:
         backlogs = Backlogs(env, feed)

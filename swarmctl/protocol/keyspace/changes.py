@@ -9,8 +9,9 @@ from collections import deque
 from collections.abc import Callable
 from itertools import islice
 
-from swarmctl.model import kinds, tasks
-from swarmctl.model.slot import Slot
+from swarmctl.model.keys import tasks
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.slot import Slot
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
 from swarmctl.protocol.wire.requests import Changed, Position

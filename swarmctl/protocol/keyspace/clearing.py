@@ -1,4 +1,4 @@
-"""Writing the tombstones of members that were cleared at once (see `model/cleared.py`), so that they can be collected.
+"""Writing the tombstones of members that were cleared at once (`model/slots/cleared.py`), so they can be collected.
 
 Any replica may do it, and two that both do harm nothing. The one that was asked for the delete starts at once. The
 others wait their turn, and usually find nothing left.
@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from itertools import islice
 
-from swarmctl.model import kinds
+from swarmctl.model.slots import kinds
 from swarmctl.protocol.keyspace import expiry, key_view
 from swarmctl.protocol.keyspace.dots import Author
 from swarmctl.protocol.runtime.environment import Environment

@@ -10,9 +10,9 @@ from __future__ import annotations
 import math
 from itertools import islice
 
-from swarmctl.model.clock import Clock, covers, join
-from swarmctl.model.history import tidied
-from swarmctl.model.slot import Slot
+from swarmctl.model.slots.clock import Clock, covers, join
+from swarmctl.model.slots.history import tidied
+from swarmctl.model.slots.slot import Slot
 from swarmctl.protocol.keyspace.generations import newest_generation
 from swarmctl.protocol.keyspace.key_view import page_of
 from swarmctl.protocol.keyspace.shedding import Shedding

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple, cast
 
-from swarmctl.model import kinds, retirement
-from swarmctl.model.bookkeeping import NO_TALLY, Tally, deleted_tally, shard_gain, shard_tally
 from swarmctl.model.errors import Unavailable
-from swarmctl.model.slot import Slot, Version, age_order
+from swarmctl.model.slots import kinds, retirement
+from swarmctl.model.slots.bookkeeping import NO_TALLY, Tally, deleted_tally, shard_gain, shard_tally
+from swarmctl.model.slots.slot import Slot, Version, age_order
 from swarmctl.protocol.keyspace.generations import Generation, generation_named, newest_generation
 from swarmctl.protocol.keyspace.key_view import tagged
 from swarmctl.protocol.runtime.memos import Memo

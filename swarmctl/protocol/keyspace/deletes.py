@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from itertools import islice
 
-from swarmctl.model import kinds
-from swarmctl.model.bookkeeping import Floor, deleted_tally, floor_in
-from swarmctl.model.clock import Clock, covers, join, meet
-from swarmctl.model.context import NOTHING, Context, Extent, Seen, context_of
-from swarmctl.model.packing import pack
+from swarmctl.model.encoding.packing import pack
+from swarmctl.model.keys.context import NOTHING, Context, Extent, Seen, context_of
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.bookkeeping import Floor, deleted_tally, floor_in
+from swarmctl.model.slots.clock import Clock, covers, join, meet
 from swarmctl.protocol.keyspace import counters, key_view, logs
 from swarmctl.protocol.keyspace.dots import Author
 from swarmctl.protocol.runtime.environment import Environment

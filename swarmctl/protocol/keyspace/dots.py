@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from swarmctl.model import kinds, limits
-from swarmctl.model.clock import Clock, actor_name, is_provisional
-from swarmctl.model.context import Seen
+from swarmctl.model import limits
 from swarmctl.model.errors import InvalidInput, LimitExceeded
-from swarmctl.model.slot import Slot, Version, survivors, written
-from swarmctl.model.status import CLOCK_TOLERANCE
+from swarmctl.model.keys.context import Seen
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.clock import Clock, actor_name, is_provisional
+from swarmctl.model.slots.slot import Slot, Version, survivors, written
+from swarmctl.model.swarm.status import CLOCK_TOLERANCE
 from swarmctl.protocol.keyspace.changes import ChangeFeed
 from swarmctl.protocol.keyspace.collection import Collector
 from swarmctl.protocol.keyspace.pruning import Pruner

@@ -6,9 +6,9 @@ import heapq
 from collections.abc import Iterator
 from operator import itemgetter
 
-from swarmctl.model import kinds
-from swarmctl.model.clock import Clock, join
-from swarmctl.model.slot import Record, Slot
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.clock import Clock, join
+from swarmctl.model.slots.slot import Record, Slot
 from swarmctl.protocol.keyspace.dots import Author
 from swarmctl.protocol.runtime.memos import Memos
 from swarmctl.protocol.runtime.state import HardState

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from itertools import islice
 
-from swarmctl.model import kinds, tasks
+from swarmctl.model.keys import tasks
+from swarmctl.model.slots import kinds
 from swarmctl.protocol.keyspace.changes import REMEMBERED_CHANGES, ChangeFeed
 from swarmctl.protocol.keyspace.dots import Author
 from swarmctl.protocol.runtime.environment import Environment

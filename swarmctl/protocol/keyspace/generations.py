@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple, cast
 
-from swarmctl.model import kinds, retirement
-from swarmctl.model.clock import Clock, covers, join
-from swarmctl.model.context import Context, Others
+from swarmctl.model.encoding.packing import pack, unpack
 from swarmctl.model.errors import Unavailable
-from swarmctl.model.packing import pack, unpack
-from swarmctl.model.slot import Slot
+from swarmctl.model.keys.context import Context, Others
+from swarmctl.model.slots import kinds, retirement
+from swarmctl.model.slots.clock import Clock, covers, join
+from swarmctl.model.slots.slot import Slot
 from swarmctl.protocol.keyspace.key_view import tagged
 from swarmctl.protocol.runtime.memos import Memo
 

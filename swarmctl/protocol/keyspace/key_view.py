@@ -6,13 +6,13 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
 
-from swarmctl.model import kinds
-from swarmctl.model.bookkeeping import Marker, deleted_tally, floor_in, marker_in, shard_tally
-from swarmctl.model.cleared import cleared_in, masked
-from swarmctl.model.clock import Clock
+from swarmctl.model.keys.sharding import fits
 from swarmctl.model.limits import KIB
-from swarmctl.model.sharding import fits
-from swarmctl.model.slot import Slot, as_of
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.bookkeeping import Marker, deleted_tally, floor_in, marker_in, shard_tally
+from swarmctl.model.slots.cleared import cleared_in, masked
+from swarmctl.model.slots.clock import Clock
+from swarmctl.model.slots.slot import Slot, as_of
 
 if TYPE_CHECKING:  # every agent loads this module, and needs none of a replica's parts
     from swarmctl.protocol.runtime.storage import Storage

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from swarmctl.model import kinds
-from swarmctl.model.bookkeeping import Marker
-from swarmctl.model.clock import Clock
-from swarmctl.model.rollup import BASE
-from swarmctl.model.sharding import base_of
-from swarmctl.model.slot import Slot, Version
-from swarmctl.model.values import decode, encode
+from swarmctl.model.encoding.values import decode, encode
+from swarmctl.model.keys.rollup import BASE
+from swarmctl.model.keys.sharding import base_of
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.bookkeeping import Marker
+from swarmctl.model.slots.clock import Clock
+from swarmctl.model.slots.slot import Slot, Version
 from swarmctl.protocol.keyspace.key_view import marker_of
 
 if TYPE_CHECKING:  # every agent loads this module, and needs none of a replica's parts

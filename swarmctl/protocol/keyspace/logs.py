@@ -13,9 +13,9 @@ from functools import partial
 from itertools import islice, takewhile
 from typing import TYPE_CHECKING, NamedTuple, cast
 
-from swarmctl.model import kinds, retirement
-from swarmctl.model.clock import Clock, join
-from swarmctl.model.slot import Slot, Version, age_order
+from swarmctl.model.slots import kinds, retirement
+from swarmctl.model.slots.clock import Clock, join
+from swarmctl.model.slots.slot import Slot, Version, age_order
 from swarmctl.protocol.keyspace.generations import Generation, generation_named, newest_generation
 from swarmctl.protocol.keyspace.key_view import entries_of, hidden_through, log_actors, page_of, shown_entries, tagged
 from swarmctl.protocol.runtime.memos import Memo

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from swarmctl.model import kinds
-from swarmctl.model.clock import Clock, covers
-from swarmctl.model.history import lasting, tidied, without_collected
-from swarmctl.model.packing import unpack
-from swarmctl.model.slot import EMPTY, NewRow, Record, Slot, is_lone_value, merge, slot_from_wire
+from swarmctl.model.encoding.packing import unpack
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.clock import Clock, covers
+from swarmctl.model.slots.history import lasting, tidied, without_collected
+from swarmctl.model.slots.slot import EMPTY, NewRow, Record, Slot, is_lone_value, merge, slot_from_wire
 from swarmctl.protocol.keyspace.changes import ChangeFeed
 from swarmctl.protocol.keyspace.collection import Collector
 from swarmctl.protocol.keyspace.dots import Author

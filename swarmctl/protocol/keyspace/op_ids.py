@@ -7,9 +7,10 @@ from __future__ import annotations
 
 from hashlib import blake2b
 
-from swarmctl.model import kinds, limits
-from swarmctl.model.packing import pack
-from swarmctl.model.write import Write
+from swarmctl.model import limits
+from swarmctl.model.encoding.packing import pack
+from swarmctl.model.keys.write import Write
+from swarmctl.model.slots import kinds
 from swarmctl.protocol.keyspace.dots import Author
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.storage import Operation

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from swarmctl.model import kinds
-from swarmctl.model.bookkeeping import Floor, floor_in
-from swarmctl.model.clock import Clock, covers, join
-from swarmctl.model.packing import unpack
-from swarmctl.model.slot import Slot
+from swarmctl.model.encoding.packing import unpack
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.bookkeeping import Floor, floor_in
+from swarmctl.model.slots.clock import Clock, covers, join
+from swarmctl.model.slots.slot import Slot
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
 

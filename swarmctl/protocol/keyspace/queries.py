@@ -10,15 +10,17 @@ from hashlib import blake2b
 from itertools import chain, islice, takewhile
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from swarmctl.model import context, kinds, limits
-from swarmctl.model.clock import CheckedClock, CheckedCounter, CheckedTime, join
-from swarmctl.model.config import HOURLY_COUNT, QuorumSize
+from swarmctl.model import limits
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.encoding.packing import pack
+from swarmctl.model.encoding.values import Key
 from swarmctl.model.errors import Unavailable, WrongKind
-from swarmctl.model.frozen import frozen
-from swarmctl.model.packing import pack
-from swarmctl.model.read import KeyInfo
-from swarmctl.model.slot import Slot, Version, as_of
-from swarmctl.model.values import Key
+from swarmctl.model.keys import context
+from swarmctl.model.keys.read import KeyInfo
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.clock import CheckedClock, CheckedCounter, CheckedTime, join
+from swarmctl.model.slots.slot import Slot, Version, as_of
+from swarmctl.model.swarm.config import HOURLY_COUNT, QuorumSize
 from swarmctl.protocol.keyspace import counters, key_view, log_base, logs
 from swarmctl.protocol.keyspace.generations import stand_in_for
 from swarmctl.protocol.keyspace.sharded_slots import both_halves, has_marker

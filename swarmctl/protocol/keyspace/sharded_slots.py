@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from swarmctl.model import kinds
-from swarmctl.model.slot import Record, Slot
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.slot import Record, Slot
 from swarmctl.protocol.keyspace import key_view
 from swarmctl.protocol.keyspace.key_view import tagged
 

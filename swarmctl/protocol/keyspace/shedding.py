@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from swarmctl.model.clock import Clock, covers
-from swarmctl.model.slot import Record, Slot
+from swarmctl.model.slots.clock import Clock, covers
+from swarmctl.model.slots.slot import Record, Slot
 
 _MOST_SLOTS = 10_000
 _SWEEPS_REMEMBERED = 6

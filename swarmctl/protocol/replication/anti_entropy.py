@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from swarmctl.model.slot import Record
+from swarmctl.model.slots.slot import Record
 from swarmctl.protocol.keyspace.key_view import page_of
 from swarmctl.protocol.keyspace.merge import Merger
 from swarmctl.protocol.keyspace.pruning import Pruner

@@ -8,17 +8,17 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from swarmctl.model import kinds
-from swarmctl.model.clock import Clock, covers, join
 from swarmctl.model.errors import Unavailable
-from swarmctl.model.retirement import generation_name
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.clock import Clock, covers, join
+from swarmctl.model.slots.retirement import generation_name
 from swarmctl.protocol.keyspace.collection import Collector
 from swarmctl.protocol.keyspace.dots import Author
 from swarmctl.protocol.keyspace.generations import next_generation
 from swarmctl.protocol.membership import Membership
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
-from swarmctl.protocol.wire.messages import Collect, ShowProgress, Standing
+from swarmctl.protocol.wire.messages import Collect, ProgressReport, ShowProgress
 
 COLLECT_EVERY = 10.0
 """Each round goes as far as progress was at the one before, so history is there to inspect for this long at least."""
@@ -78,10 +78,10 @@ class CollectionRounds:
             for actor in at_work:
                 self._finished.pop(actor, None)
 
-    def _standing(self) -> Standing:
+    def _standing(self) -> ProgressReport:
         self._env.check_storage()
         if self._store.state.mending or self._env.is_held:
             raise Unavailable(f"{self._env.name} is refilling damaged rows, or being upgraded.")
         self._store.require_commit()
         state = self._store.state
-        return Standing(dict(self._store.progress), [*state.proposed, *filter(None, [state.actor])])
+        return ProgressReport(dict(self._store.progress), [*state.proposed, *filter(None, [state.actor])])

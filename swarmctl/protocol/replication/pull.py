@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from swarmctl.model import kinds
-from swarmctl.model.clock import Clock, covers, join
 from swarmctl.model.errors import Unavailable
-from swarmctl.model.slot import PackedRecord, Record
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.clock import Clock, covers, join
+from swarmctl.model.slots.slot import PackedRecord, Record
 from swarmctl.protocol.keyspace.changes import ChangeFeed
 from swarmctl.protocol.keyspace.collection import Collector
 from swarmctl.protocol.keyspace.key_view import PAGE_BYTES, PAGE_SLOTS

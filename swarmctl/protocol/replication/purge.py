@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import islice
 
-from swarmctl.model import kinds
-from swarmctl.model.clock import Clock, join
 from swarmctl.model.errors import Unavailable
-from swarmctl.model.slot import Slot
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.clock import Clock, join
+from swarmctl.model.slots.slot import Slot
 from swarmctl.protocol.keyspace.key_view import just_after, page_of
 from swarmctl.protocol.keyspace.merge import Merger
 from swarmctl.protocol.runtime.environment import Environment

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
-from swarmctl.model.clock import Clock
+from swarmctl.model.slots.clock import Clock
 from swarmctl.protocol.keyspace.merge import Merger
 from swarmctl.protocol.keyspace.pruning import Pruner
 from swarmctl.protocol.membership import Membership

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from itertools import islice, takewhile
 from typing import NamedTuple
 
-from swarmctl.model.status import PendingWrites
-from swarmctl.model.write import Outcome
+from swarmctl.model.keys.write import Outcome
+from swarmctl.model.swarm.status import PendingWrites
 from swarmctl.protocol.replication.partners import Partners
 from swarmctl.protocol.replication.push import Push
 from swarmctl.protocol.replication.sync_state import ACK_LIFETIME

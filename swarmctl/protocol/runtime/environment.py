@@ -8,9 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from random import Random
 
-from swarmctl.model.attempt import Attempt
-from swarmctl.model.config import SwarmConfig
 from swarmctl.model.errors import StorageFailed
+from swarmctl.model.recording.attempt import Attempt
+from swarmctl.model.swarm.config import SwarmConfig
 from swarmctl.protocol.runtime.network import Network
 from swarmctl.protocol.runtime.scheduler import Scheduler
 from swarmctl.protocol.runtime.storage import Storage

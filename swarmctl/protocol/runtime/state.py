@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from swarmctl.model.clock import Clock
-from swarmctl.model.write import Write
+from swarmctl.model.keys.write import Write
+from swarmctl.model.slots.clock import Clock
 from swarmctl.protocol.wire.messages import Accepted, Ballot
 
 

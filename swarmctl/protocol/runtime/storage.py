@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple, Protocol
 
-from swarmctl.model.clock import Clock
-from swarmctl.model.slot import NewRow, PackedRecord, Record, Slot
+from swarmctl.model.slots.clock import Clock
+from swarmctl.model.slots.slot import NewRow, PackedRecord, Record, Slot
 from swarmctl.protocol.runtime.memos import Memos
 from swarmctl.protocol.runtime.state import HardState
 

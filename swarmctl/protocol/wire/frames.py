@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple, TypeVar
 
 from swarmctl.model import errors
+from swarmctl.model.encoding.packing import UNREADABLE, pack, unpack
+from swarmctl.model.encoding.records import Decoder, UnknownTag
 from swarmctl.model.errors import ProtocolError, SwarmError
-from swarmctl.model.packing import UNREADABLE, pack, unpack
-from swarmctl.model.records import Decoder, UnknownTag
 
 T = TypeVar("T")
 

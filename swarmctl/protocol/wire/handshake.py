@@ -15,13 +15,13 @@ import hmac
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
-from swarmctl.model.config import SwarmConfig
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.encoding.packing import pack
+from swarmctl.model.encoding.records import Malformed, Tagged, decode_as, decoder
 from swarmctl.model.errors import AccessDenied, NewerFormat, ProtocolError
-from swarmctl.model.frozen import frozen
-from swarmctl.model.packing import pack
-from swarmctl.model.records import Malformed, Tagged, decode_as, decoder
 from swarmctl.model.release import FRAME_FORMAT
-from swarmctl.model.removal import Removal
+from swarmctl.model.swarm.config import SwarmConfig
+from swarmctl.model.swarm.removal import Removal
 from swarmctl.protocol.wire.frames import Failure, Frame, checked
 
 NONCE_BYTES = 16

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from swarmctl.model.clock import CheckedClock
-from swarmctl.model.frozen import frozen
-from swarmctl.model.leases import Ending, Resource
-from swarmctl.model.slot import Record
-from swarmctl.model.status import Claimed
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.slots.clock import CheckedClock
+from swarmctl.model.slots.leases import Ending, Resource
+from swarmctl.model.slots.slot import Record
+from swarmctl.model.swarm.status import Claimed
 from swarmctl.protocol.wire.messages import Command
 
 BACKLOG_LOADS_WITHIN = 300.0

@@ -8,11 +8,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar, Literal, NamedTuple, TypeVar
 
-from swarmctl.model.clock import CheckedClock, CheckedCounter, CheckedTime
-from swarmctl.model.frozen import frozen
-from swarmctl.model.records import Tagged
-from swarmctl.model.slot import Record, Slot
-from swarmctl.model.write import Outcome, Ticket, Write
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.encoding.records import Tagged
+from swarmctl.model.keys.write import Outcome, Ticket, Write
+from swarmctl.model.slots.clock import CheckedClock, CheckedCounter, CheckedTime
+from swarmctl.model.slots.slot import Record, Slot
 from swarmctl.protocol.wire.frames import Failure
 from swarmctl.protocol.wire.requests import Answerable, OperatorRequest
 
@@ -123,7 +123,7 @@ class Ballot(NamedTuple):
     """Tells apart two runs of a proposer that forgot its rounds."""
 
 
-class Batch(NamedTuple):
+class SlotBatch(NamedTuple):
     """The value of the deciders' register."""
 
     number: CheckedCounter
@@ -136,7 +136,7 @@ class Batch(NamedTuple):
     """A packed Ledger, which only a proposer reads."""
 
 
-class Made(NamedTuple):
+class Applied(NamedTuple):
     """A write that was decided, and whose replica may not know that."""
 
     sequence: int
@@ -145,17 +145,17 @@ class Made(NamedTuple):
     clock: float
 
 
-class Ledger(NamedTuple):
+class RegisterState(NamedTuple):
     era: int
     """Names the clock. It changes only if every decider has lost it."""
     token: int
     """The last that was granted."""
-    made: dict[bytes, Made]
+    made: dict[bytes, Applied]
 
 
 class Accepted(NamedTuple):
     ballot: Ballot
-    batch: Batch
+    batch: SlotBatch
     deciders: tuple[str, ...]
     clock: float
     """The register's own, on which leases run."""
@@ -177,7 +177,7 @@ class Vote(NamedTuple):
     serial: CheckedCounter
 
 
-class Memory(NamedTuple):
+class AcceptorState(NamedTuple):
     """All that a decider remembers."""
 
     vote: Vote
@@ -187,7 +187,7 @@ class Memory(NamedTuple):
 
 
 @frozen
-class Prepare(Question[Memory]):
+class Prepare(Question[AcceptorState]):
     ballot: Ballot
     serial: CheckedCounter
 
@@ -203,15 +203,15 @@ class Decided(Message):
     last: CheckedClock
 
 
-class Recollection(NamedTuple):
-    memory: Memory
+class RecoveryReply(NamedTuple):
+    memory: AcceptorState
     state: Literal["lost", "rebooted", "whole"]
     serial_seen: CheckedCounter
     """The asker's greatest."""
 
 
 @frozen
-class Recall(Question[Recollection]):
+class RecoveryRequest(Question[RecoveryReply]):
     """From a decider that may not vote yet."""
 
     epoch: int
@@ -220,14 +220,14 @@ class Recall(Question[Recollection]):
 # Consensus: having something decided
 
 
-class Sight(NamedTuple):
+class QuorumCheckReply(NamedTuple):
     voter: Voter | None
     dots: CheckedClock
     """Progress that covers all that it holds of the key."""
 
 
 @frozen
-class Look(Question[Sight]):
+class QuorumCheck(Question[QuorumCheckReply]):
     key: str | None
 
 
@@ -248,7 +248,7 @@ class Command(Tagged, Answerable[R]):
         return 0.0
 
 
-class Verdict(NamedTuple):
+class ProposeReply(NamedTuple):
     failure: Failure | None
     """Nothing was done, under this ballot or any before it."""
     result: object
@@ -257,7 +257,7 @@ class Verdict(NamedTuple):
 
 
 @frozen
-class Propose(Question[Verdict]):
+class Propose(Question[ProposeReply]):
     """It is void under any other ballot."""
 
     ballot: Ballot
@@ -398,7 +398,7 @@ class Dump(OperatorRequest[Page]):
 # Collecting
 
 
-class Standing(NamedTuple):
+class ProgressReport(NamedTuple):
     progress: CheckedClock
     """As far as it is on disk."""
     actors: list[str]
@@ -406,7 +406,7 @@ class Standing(NamedTuple):
 
 
 @frozen
-class ShowProgress(Question[Standing]):
+class ShowProgress(Question[ProgressReport]):
     """From the replica that moves the collected point on."""
 
 

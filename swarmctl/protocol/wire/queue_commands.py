@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal, TypeVar
 
-from swarmctl.model.frozen import frozen
-from swarmctl.model.tasks import Counts, UnfinishedState
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.keys.tasks import Counts, UnfinishedState
 from swarmctl.protocol.wire.lease_commands import BACKLOG_LOADS_WITHIN
 from swarmctl.protocol.wire.messages import Command
 from swarmctl.protocol.wire.queues import Mended, Rank, RankedPage

@@ -6,13 +6,13 @@ import math
 from collections.abc import Sequence
 from typing import Annotated, Literal, NamedTuple
 
-from swarmctl.model import tasks
-from swarmctl.model.config import QuorumSize
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import InvalidInput
-from swarmctl.model.frozen import frozen
-from swarmctl.model.leases import Ending
-from swarmctl.model.tasks import Counts, NewTask, QueueName, TaskId, TaskInfo, UnfinishedState
-from swarmctl.model.write import Outcome, check_ttl, check_wait
+from swarmctl.model.keys import tasks
+from swarmctl.model.keys.tasks import Counts, NewTask, QueueName, TaskId, TaskInfo, UnfinishedState
+from swarmctl.model.keys.write import Outcome, check_ttl, check_wait
+from swarmctl.model.slots.leases import Ending
+from swarmctl.model.swarm.config import QuorumSize
 from swarmctl.protocol.wire.requests import AgentRequest, LeaseId, OperatorRequest, Request
 
 LONGEST_HOLD = 20.0

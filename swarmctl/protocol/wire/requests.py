@@ -11,17 +11,17 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, get_args
 
-from swarmctl.model.clock import CheckedClock, CheckedCounter
-from swarmctl.model.config import QuorumSize
-from swarmctl.model.contention import Ranking, RankingQuestion, Tallies, TalliesQuestion
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.encoding.records import Decoder, Tagged, UnknownTag, decoder
+from swarmctl.model.encoding.values import Key
 from swarmctl.model.errors import InvalidInput, ProtocolError
-from swarmctl.model.frozen import frozen
-from swarmctl.model.leases import Resource
-from swarmctl.model.records import Decoder, Tagged, UnknownTag, decoder
-from swarmctl.model.slot import Record, Slot
-from swarmctl.model.status import Claimed, MemberState, PendingWrites, ReplicaStatus, Sample
-from swarmctl.model.values import Key
-from swarmctl.model.write import Outcome, Ticket, Write, check_id, check_ttl, check_wait
+from swarmctl.model.keys.write import Outcome, Ticket, Write, check_id, check_ttl, check_wait
+from swarmctl.model.recording.contention import Ranking, RankingQuestion, Tallies, TalliesQuestion
+from swarmctl.model.slots.clock import CheckedClock, CheckedCounter
+from swarmctl.model.slots.leases import Resource
+from swarmctl.model.slots.slot import Record, Slot
+from swarmctl.model.swarm.config import QuorumSize
+from swarmctl.model.swarm.status import Claimed, MemberState, PendingWrites, ReplicaStatus, Sample
 from swarmctl.protocol.wire.frames import Failure, checked
 
 R = TypeVar("R", covariant=True)

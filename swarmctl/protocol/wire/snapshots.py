@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from swarmctl.model.clock import CheckedClock
-from swarmctl.model.frozen import frozen
-from swarmctl.model.slot import Record
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.slots.clock import CheckedClock
+from swarmctl.model.slots.slot import Record
 from swarmctl.protocol.wire.requests import OperatorRequest
 
 

@@ -17,12 +17,12 @@ from dataclasses import asdict
 from typing import IO
 
 from swarmctl.model import limits
-from swarmctl.model.clock import CheckedClock
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.encoding.packing import UNREADABLE, pack, unpack
+from swarmctl.model.encoding.records import decode_as
 from swarmctl.model.errors import InvalidInput, NewerFormat, SwarmError
-from swarmctl.model.frozen import frozen
-from swarmctl.model.packing import UNREADABLE, pack, unpack
-from swarmctl.model.records import decode_as
-from swarmctl.model.slot import Record
+from swarmctl.model.slots.clock import CheckedClock
+from swarmctl.model.slots.slot import Record
 
 BACKUP_FORMAT = 3
 """Earlier ones read as they are. 1 lacks expiries and the slots of `op_id`s, and 2 has tasks as 0.2 stored them."""

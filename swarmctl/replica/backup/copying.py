@@ -6,9 +6,9 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import IO, Protocol, TypeVar
 
-from swarmctl.model.config import SwarmConfig
 from swarmctl.model.errors import Unavailable
 from swarmctl.model.release import VERSION
+from swarmctl.model.swarm.config import SwarmConfig
 from swarmctl.protocol.wire.requests import Request
 from swarmctl.protocol.wire.snapshots import ReadSnapshot, TakeSnapshot
 from swarmctl.replica.backup.archive import ArchiveReader, ArchiveWriter, Cut, Manifest, Origin, check_archive

@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from swarmctl.model.frozen import frozen
+from swarmctl.model.encoding.frozen import frozen
 
 FOLDER = "_backups"
 """Within the server's data folder."""

@@ -13,8 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from swarmctl.model import limits
-from swarmctl.model.config import BackupSchedule, SwarmConfig
 from swarmctl.model.errors import StorageFailed, SwarmError
+from swarmctl.model.swarm.config import BackupSchedule, SwarmConfig
 from swarmctl.replica.backup.copying import AskReplica, write_backup
 from swarmctl.replica.backup.folder import StoredBackup, stored_backups
 from swarmctl.replica.fsync import full_fsync

@@ -14,10 +14,10 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from itertools import chain
 
-from swarmctl.model.clock import covers
 from swarmctl.model.errors import Unavailable
 from swarmctl.model.limits import MIB
-from swarmctl.model.slot import Record
+from swarmctl.model.slots.clock import covers
+from swarmctl.model.slots.slot import Record
 from swarmctl.protocol.keyspace.key_view import page_of
 from swarmctl.protocol.wire.requests import CheckAlive
 from swarmctl.protocol.wire.snapshots import Instant

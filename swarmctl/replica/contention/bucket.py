@@ -12,8 +12,8 @@ from itertools import chain, zip_longest
 
 import msgpack
 
-from swarmctl.model.attempt import Attempt
-from swarmctl.model.contention import KeyTally, TallyRow, add_tally
+from swarmctl.model.recording.attempt import Attempt
+from swarmctl.model.recording.contention import KeyTally, TallyRow, add_tally
 
 HEAT_KEYS = 2000
 HEAT_HALF_LIFE = 3600.0

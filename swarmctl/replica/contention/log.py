@@ -16,8 +16,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from swarmctl.model.attempt import Attempt
-from swarmctl.model.contention import Ranking, RankingQuestion, Tallies, TalliesQuestion
+from swarmctl.model.recording.attempt import Attempt
+from swarmctl.model.recording.contention import Ranking, RankingQuestion, Tallies, TalliesQuestion
 
 if TYPE_CHECKING:
     from swarmctl.replica.contention.store import ContentionStore

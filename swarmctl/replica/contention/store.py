@@ -18,9 +18,17 @@ from typing import NamedTuple
 
 import msgpack
 
-from swarmctl.model.attempt import Attempt
-from swarmctl.model.contention import Bucket, CellTally, Ranking, RankingQuestion, Tallies, TalliesQuestion, Weight
 from swarmctl.model.errors import NewerFormat
+from swarmctl.model.recording.attempt import Attempt
+from swarmctl.model.recording.contention import (
+    Bucket,
+    CellTally,
+    Ranking,
+    RankingQuestion,
+    Tallies,
+    TalliesQuestion,
+    Weight,
+)
 from swarmctl.replica.contention.bucket import Entries, Heat, merge_entries, tally_attempts, unpack
 
 FORMAT = 3

@@ -10,8 +10,8 @@ from types import MethodType
 from typing import Any, cast
 from urllib.parse import parse_qsl
 
+from swarmctl.model.encoding.json_values import from_json
 from swarmctl.model.errors import InvalidInput
-from swarmctl.model.json_values import from_json
 
 
 def from_query(function: Callable[..., object], query: str) -> dict[str, Any]:

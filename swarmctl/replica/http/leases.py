@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from swarmctl.api.leases import HeldLease, Tenure
-from swarmctl.model.context import seal
+from swarmctl.model.keys.context import seal
 from swarmctl.replica.http.responses import Fields
 
 

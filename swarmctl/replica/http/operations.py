@@ -14,12 +14,12 @@ from swarmctl.api.receipts import Written, send_batch, send_write
 from swarmctl.api.watching import Follower, countdown, follow
 from swarmctl.api.writes import Writes
 from swarmctl.model import limits
-from swarmctl.model.config import QuorumSize
-from swarmctl.model.context import seal, unseal
+from swarmctl.model.encoding.values import check_text
 from swarmctl.model.errors import InvalidInput, LimitExceeded, SwarmError
-from swarmctl.model.read import Read
-from swarmctl.model.values import check_text
-from swarmctl.model.write import Outcome, Write, check_quorum
+from swarmctl.model.keys.context import seal, unseal
+from swarmctl.model.keys.read import Read
+from swarmctl.model.keys.write import Outcome, Write, check_quorum
+from swarmctl.model.swarm.config import QuorumSize
 from swarmctl.protocol.keyspace.queries import KEYS_PER_PAGE, ReadKeys
 from swarmctl.protocol.wire.requests import Release
 from swarmctl.replica.http.arguments import checked

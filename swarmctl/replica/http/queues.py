@@ -8,12 +8,12 @@ from typing import Any
 from swarmctl.api.plan import Agent, Plan, Planning, ask
 from swarmctl.api.queues import HeldTask, TaskQueue, failure
 from swarmctl.api.receipts import Written
-from swarmctl.model import tasks
-from swarmctl.model.config import QuorumSize
-from swarmctl.model.context import unseal
+from swarmctl.model.encoding.values import encode
 from swarmctl.model.errors import InvalidInput
-from swarmctl.model.leases import Ending
-from swarmctl.model.values import encode
+from swarmctl.model.keys import tasks
+from swarmctl.model.keys.context import unseal
+from swarmctl.model.slots.leases import Ending
+from swarmctl.model.swarm.config import QuorumSize
 from swarmctl.protocol.wire.queues import Assigned, FinishTask, ListTasks
 from swarmctl.replica.http.leases import lease_fields, tenure_in
 from swarmctl.replica.http.operations import receipt_fields, receipted

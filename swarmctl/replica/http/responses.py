@@ -6,9 +6,9 @@ from collections.abc import AsyncGenerator
 from dataclasses import is_dataclass
 
 from swarmctl.model import errors
-from swarmctl.model.frozen import frozen
-from swarmctl.model.json_values import to_json
-from swarmctl.model.read import Read
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.encoding.json_values import to_json
+from swarmctl.model.keys.read import Read
 
 Fields = dict[str, object]
 

@@ -8,8 +8,8 @@ from functools import partial
 
 from swarmctl.api.plan import Call, Emit, Finished, Pause, Plan, Step, advance
 from swarmctl.model import limits
+from swarmctl.model.encoding.packing import pack, unpack
 from swarmctl.model.errors import OutcomeUnknown, Overloaded, SwarmError, Unavailable
-from swarmctl.model.packing import pack, unpack
 from swarmctl.protocol.runtime.scheduler import detached
 from swarmctl.protocol.wire.requests import Request, writes_in
 from swarmctl.replica.askers import Share

@@ -8,7 +8,7 @@ from typing import cast
 
 from swarmctl.api.plan import Emit, Plan
 from swarmctl.model.errors import AccessDenied, InvalidInput, SwarmError
-from swarmctl.model.status import Sample
+from swarmctl.model.swarm.status import Sample
 from swarmctl.replica import metrics
 from swarmctl.replica.driver import Driver
 from swarmctl.replica.http.arguments import checked, from_body, from_query

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from swarmctl.model import limits
 from swarmctl.model.errors import AccessDenied, Overloaded, SwarmError
-from swarmctl.model.status import Sample
+from swarmctl.model.swarm.status import Sample
 from swarmctl.protocol.wire.frames import Failure, Frame, frame
 from swarmctl.protocol.wire.handshake import (
     AGENT,

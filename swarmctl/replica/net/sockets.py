@@ -7,8 +7,8 @@ import os
 import socket
 from pathlib import Path
 
-from swarmctl.model.config import Member
 from swarmctl.model.errors import Unavailable
+from swarmctl.model.swarm.config import Member
 
 BACKLOG = 1024
 

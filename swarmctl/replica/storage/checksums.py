@@ -10,9 +10,9 @@ from typing import Any
 
 import aiosqlite
 
-from swarmctl.model import kinds
-from swarmctl.model.packing import unpack
-from swarmctl.model.slot import slot_from_wire
+from swarmctl.model.encoding.packing import unpack
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.slot import slot_from_wire
 from swarmctl.replica.storage import schema
 from swarmctl.replica.storage.schema import RowsDamaged, StoreCorrupt, checksum
 from swarmctl.replica.storage.tables import Indexes, Row, shelve_shard

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from swarmctl.model.clock import Clock
-from swarmctl.model.slot import Slot
+from swarmctl.model.slots.clock import Clock
+from swarmctl.model.slots.slot import Slot
 from swarmctl.protocol.runtime.storage import Operation
 
 Place = tuple[str, bytes]

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Any
 
-from swarmctl.model.clock import Clock
+from swarmctl.model.encoding.packing import pack, unpack
+from swarmctl.model.encoding.records import decode_as
 from swarmctl.model.errors import InvalidInput, NewerFormat
-from swarmctl.model.packing import pack, unpack
-from swarmctl.model.records import decode_as
 from swarmctl.model.release import STORE_FORMAT
+from swarmctl.model.slots.clock import Clock
 from swarmctl.protocol.runtime.state import HardState
 
 APPLICATION_ID = 0x5357524D  # "SWRM"

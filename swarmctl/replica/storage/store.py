@@ -17,12 +17,12 @@ from itertools import groupby, islice
 from operator import itemgetter, xor
 from random import Random
 
-from swarmctl.model import kinds
-from swarmctl.model.clock import Clock, join
+from swarmctl.model.encoding.packing import pack, unpack
+from swarmctl.model.encoding.records import decode_as
 from swarmctl.model.limits import MIB
-from swarmctl.model.packing import pack, unpack
-from swarmctl.model.records import decode_as
-from swarmctl.model.slot import EMPTY, NewRow, PackedRecord, Record, Slot, as_stored
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.clock import Clock, join
+from swarmctl.model.slots.slot import EMPTY, NewRow, PackedRecord, Record, Slot, as_stored
 from swarmctl.protocol.runtime.memos import Memos
 from swarmctl.protocol.runtime.state import HardState
 from swarmctl.protocol.runtime.storage import Operation, Provenance

@@ -10,11 +10,12 @@ from functools import cache
 from itertools import chain
 from typing import NamedTuple
 
-from swarmctl.model import kinds, limits
-from swarmctl.model.clock import Clock
-from swarmctl.model.packing import pack, unpack
-from swarmctl.model.records import decode_as
-from swarmctl.model.slot import EMPTY, NewRow, PackedRecord, Record, Slot, as_stored, slot_from_wire
+from swarmctl.model import limits
+from swarmctl.model.encoding.packing import pack, unpack
+from swarmctl.model.encoding.records import decode_as
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.clock import Clock
+from swarmctl.model.slots.slot import EMPTY, NewRow, PackedRecord, Record, Slot, as_stored, slot_from_wire
 from swarmctl.protocol.runtime.storage import Operation
 from swarmctl.replica.storage import schema
 from swarmctl.replica.storage.journal import Commit

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from swarmctl.model import kinds
-from swarmctl.model.bookkeeping import deleted_tally, shard_tally
-from swarmctl.model.history import has_history, lasting
-from swarmctl.model.slot import Slot
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.bookkeeping import deleted_tally, shard_tally
+from swarmctl.model.slots.history import has_history, lasting
+from swarmctl.model.slots.slot import Slot
 
 BACK, DATA, LEASES = 0, 1, 2
 """The shelves: tombstones and bookkeeping; what makes a key exist; leases that were not released."""

@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from swarmctl.model import kinds
+from swarmctl.model.encoding.json_values import from_json, to_json
+from swarmctl.model.encoding.values import encode
 from swarmctl.model.errors import InvalidInput
-from swarmctl.model.json_values import from_json, to_json
-from swarmctl.model.values import encode
+from swarmctl.model.slots import kinds
 from swarmctl.ops.transfer.lines import line_of
 from swarmctl.ops.transfer.pieces import Mint, pieces_of
 from swarmctl.ops.transfer.spool import spooled

@@ -3,9 +3,9 @@ import random
 import pytest
 
 from swarmctl.contention.live.advice import judge, objection, untranslatable
-from swarmctl.model.attempt import Attempt
-from swarmctl.model.contention import KeyTally
-from swarmctl.model.kinds import SHARDED_KINDS
+from swarmctl.model.recording.attempt import Attempt
+from swarmctl.model.recording.contention import KeyTally
+from swarmctl.model.slots.kinds import SHARDED_KINDS
 
 NOW = 1_800_000_000
 CHANCE = random.Random(1)

@@ -12,9 +12,9 @@ from swarmctl.contention.findings import Figures
 from swarmctl.contention.live.report import live_report
 from swarmctl.contention.live.survey import ContentionSurvey
 from swarmctl.contention.live.timeline import timelines
-from swarmctl.model.attempt import Attempt
-from swarmctl.model.contention import RankingQuestion, TalliesQuestion
-from swarmctl.model.text import unspelt
+from swarmctl.model.encoding.text import unspelt
+from swarmctl.model.recording.attempt import Attempt
+from swarmctl.model.recording.contention import RankingQuestion, TalliesQuestion
 from swarmctl.replica.contention.store import ContentionStore
 
 START = 1_800_000_000

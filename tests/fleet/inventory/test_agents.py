@@ -5,8 +5,8 @@ import pytest
 from swarmctl.fleet.inventory.document import parse_document
 from swarmctl.fleet.inventory.reader import inventory_from
 from swarmctl.model.errors import InvalidInput
-from swarmctl.model.groups import ResourceLimits
-from swarmctl.model.scopes import Scope
+from swarmctl.model.swarm.groups import ResourceLimits
+from swarmctl.model.swarm.scopes import Scope
 
 TEXT = """\
 name: rinet

@@ -9,8 +9,8 @@ from swarmctl.fleet.inventory import BUILT_IN, SshAddress, load_inventory
 from swarmctl.fleet.inventory.document import parse_document
 from swarmctl.fleet.inventory.durations import format_duration, parse_duration
 from swarmctl.fleet.inventory.reader import inventory_from
-from swarmctl.model.config import RollupRule, ShardRule
 from swarmctl.model.errors import InvalidInput
+from swarmctl.model.swarm.config import RollupRule, ShardRule
 
 ROOT = Path(__file__).parents[3]
 FULL = """\

@@ -12,8 +12,8 @@ from swarmctl.fleet.machine.facts import Facts
 from swarmctl.fleet.observe import dead_servers
 from swarmctl.fleet.observe.deployment import read_deployment, roster_text
 from swarmctl.fleet.observe.survey import check_replaced_servers, take_survey
-from swarmctl.model.config import Quorum, SwarmConfig
 from swarmctl.model.errors import AccessDenied, InvalidInput, SwarmError, Unavailable
+from swarmctl.model.swarm.config import Quorum, SwarmConfig
 from swarmctl.ops.lifecycle.down import servers_to_stop
 from tests.fleet.plan.imaginary import Servers, inventory
 

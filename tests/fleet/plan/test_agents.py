@@ -8,7 +8,7 @@ from swarmctl.fleet.observe.deployment import SECRET_FILE
 from swarmctl.fleet.plan import steps
 from swarmctl.fleet.plan.placement import place_agents
 from swarmctl.fleet.supervisor.launch import Launch
-from swarmctl.model.scopes import Scope
+from swarmctl.model.swarm.scopes import Scope
 from swarmctl.protocol.wire.handshake import http_token
 from swarmctl.replica.server_files import LAUNCH_FILE
 from tests.fleet.plan.imaginary import Servers

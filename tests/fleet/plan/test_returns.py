@@ -2,7 +2,7 @@ from dataclasses import replace
 
 from swarmctl.fleet.inventory import Server, SshAddress
 from swarmctl.fleet.plan.returns import removals
-from swarmctl.model.removal import REMOVED_FILE, removals_text
+from swarmctl.model.swarm.removal import REMOVED_FILE, removals_text
 from tests.fleet.plan.imaginary import Servers, inventory
 
 

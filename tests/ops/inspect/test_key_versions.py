@@ -1,7 +1,7 @@
-from swarmctl.model import kinds
-from swarmctl.model.packing import pack
-from swarmctl.model.slot import Slot, Version
-from swarmctl.model.values import encode
+from swarmctl.model.encoding.packing import pack
+from swarmctl.model.encoding.values import encode
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.slot import Slot, Version
 from swarmctl.ops.inspect.key_versions import KeyCopy, compare, merged
 
 

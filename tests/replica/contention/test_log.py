@@ -10,10 +10,18 @@ from contextlib import closing
 
 import pytest
 
-from swarmctl.model.attempt import Attempt
-from swarmctl.model.contention import IN_FLIGHT, MAX_SLOTS, KeyTally, Ranking, RankingQuestion, Tallies, TalliesQuestion
-from swarmctl.model.packing import pack, unpack
-from swarmctl.model.records import decode_as
+from swarmctl.model.encoding.packing import pack, unpack
+from swarmctl.model.encoding.records import decode_as
+from swarmctl.model.recording.attempt import Attempt
+from swarmctl.model.recording.contention import (
+    IN_FLIGHT,
+    MAX_SLOTS,
+    KeyTally,
+    Ranking,
+    RankingQuestion,
+    Tallies,
+    TalliesQuestion,
+)
 from swarmctl.replica.contention.log import ContentionLog
 from swarmctl.replica.contention.store import TIERS, ContentionStore
 

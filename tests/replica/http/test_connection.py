@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from swarmctl.model import limits
-from swarmctl.model.context import seal
+from swarmctl.model.keys.context import seal
 from swarmctl.protocol.wire.handshake import http_token
 from swarmctl.replica.http.service import OPERATIONS
 from tests.support.http import Api

@@ -7,11 +7,11 @@ from dataclasses import replace
 import pytest
 
 from swarmctl.api.updates import latest
-from swarmctl.model import kinds
-from swarmctl.model.clock import covers
+from swarmctl.model.encoding.values import decode
 from swarmctl.model.errors import Conflict, InvalidInput, NotShardable, OutcomeUnknown, Unavailable
-from swarmctl.model.values import decode
-from swarmctl.protocol.consensus import deciders
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.clock import covers
+from swarmctl.protocol.consensus import client as deciders
 from swarmctl.protocol.wire.messages import Accept, Ask, Prepare
 from tests.sim.cluster import kind_of, member, only
 from tests.sim.replica import Replica

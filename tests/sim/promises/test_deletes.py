@@ -2,7 +2,7 @@
 
 import pytest
 
-from swarmctl.model import kinds
+from swarmctl.model.slots import kinds
 from tests.sim import knobs
 from tests.sim.cluster import only, without_pulls
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import pytest
 
-from swarmctl.model import kinds
-from swarmctl.model.clock import covers
-from swarmctl.model.context import seal
+from swarmctl.model.encoding.packing import pack
 from swarmctl.model.errors import Conflict, InvalidInput, NotShardable, Unavailable
-from swarmctl.model.packing import pack
+from swarmctl.model.keys.context import seal
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.clock import covers
 from swarmctl.protocol.keyspace.queries import ListKeys, ReadKey
 from swarmctl.protocol.replication.collecting import COLLECT_EVERY
 from swarmctl.protocol.wire.messages import Dump

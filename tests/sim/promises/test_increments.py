@@ -3,9 +3,9 @@
 import pytest
 
 from swarmctl.api.plan import ask
-from swarmctl.model import write as writes
 from swarmctl.model.errors import WrongKind
-from swarmctl.model.write import Ticket
+from swarmctl.model.keys import write as writes
+from swarmctl.model.keys.write import Ticket
 from swarmctl.protocol.wire.requests import MakeWrite
 
 

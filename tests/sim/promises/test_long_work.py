@@ -3,10 +3,10 @@
 import pytest
 
 from swarmctl.api.receipts import send_batch
-from swarmctl.model import kinds
+from swarmctl.model.encoding.values import encode
 from swarmctl.model.errors import Conflict, WrongKind
-from swarmctl.model.values import encode
-from swarmctl.model.write import plain
+from swarmctl.model.keys.write import plain
+from swarmctl.model.slots import kinds
 from swarmctl.protocol.wire.requests import DigestKey, RollUp
 from tests.sim import knobs
 from tests.sim.cluster import kind_of

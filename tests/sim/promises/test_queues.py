@@ -4,9 +4,9 @@ from itertools import pairwise
 
 import pytest
 
-from swarmctl.model import tasks
 from swarmctl.model.errors import LeaseLost, Unavailable
-from swarmctl.model.leases import Ending
+from swarmctl.model.keys import tasks
+from swarmctl.model.slots.leases import Ending
 from swarmctl.protocol.runtime.scheduler import Scheduler
 from swarmctl.protocol.wire.queues import ChangeTasks, FinishTask, ListTasksInOrder, PutTasks
 from swarmctl.protocol.wire.requests import Renew
@@ -175,7 +175,7 @@ def test_idle_takers_cost_next_to_nothing_and_a_put_wakes_a_live_one(cluster, wo
     before = cluster.messages.copy()
     cluster.run(60)
     sent = cluster.messages - before
-    assert sent["accept"] == 0 and sent["propose"] + sent["look"] < 60 * 6
+    assert sent["accept"] == 0 and sent["propose"] + sent["quorumcheck"] < 60 * 6
     *dead, alive = waiting
     for task in dead:
         task.cancel()

@@ -3,10 +3,10 @@
 import pytest
 
 from swarmctl.api.plan import Pause
-from swarmctl.model import kinds
 from swarmctl.model.errors import Conflict, Unavailable
-from swarmctl.model.read import fold
-from swarmctl.model.slot import Record, Slot, Version
+from swarmctl.model.keys.read import fold
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.slot import Record, Slot, Version
 from swarmctl.protocol.keyspace.generations import newest_generation
 from swarmctl.protocol.keyspace.queries import ReadKey
 from swarmctl.protocol.keyspace.shedding import Shedding

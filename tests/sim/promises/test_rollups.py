@@ -6,10 +6,10 @@ from random import Random
 
 import pytest
 
-from swarmctl.model import kinds
-from swarmctl.model.config import RollupRule
+from swarmctl.model.encoding.packing import pack
 from swarmctl.model.errors import Unavailable, WrongKind
-from swarmctl.model.packing import pack
+from swarmctl.model.slots import kinds
+from swarmctl.model.swarm.config import RollupRule
 from swarmctl.protocol.replication.pull import collect
 from swarmctl.protocol.wire.messages import Span
 from swarmctl.protocol.wire.requests import Reconcile, RollUp

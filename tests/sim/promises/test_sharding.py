@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from swarmctl.api.updates import latest
-from swarmctl.model.config import ShardRule
 from swarmctl.model.errors import NotShardable
+from swarmctl.model.swarm.config import ShardRule
 from tests.sim import knobs
 from tests.sim.cluster import only
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from swarmctl.model.config import RollupRule
-from swarmctl.model.packing import pack
+from swarmctl.model.encoding.packing import pack
+from swarmctl.model.swarm.config import RollupRule
 from swarmctl.protocol.wire.messages import Span
 from swarmctl.protocol.wire.requests import RollUp
 

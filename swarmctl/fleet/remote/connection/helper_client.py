@@ -16,8 +16,8 @@ from swarmctl.fleet.remote.helper import streams
 from swarmctl.fleet.remote.helper.machine import SystemdMachine
 from swarmctl.fleet.remote.helper.wire import LENGTHS, HelperCall, HelperReply, frame, types_of
 from swarmctl.fleet.remote.ssh.config import SshTarget
+from swarmctl.model.encoding.records import decode_as
 from swarmctl.model.errors import SwarmError, Unavailable
-from swarmctl.model.records import decode_as
 
 
 class Pipe(Protocol):

@@ -21,9 +21,9 @@ from swarmctl.fleet.remote.ssh.config import resolve
 from swarmctl.fleet.remote.ssh.connection import Greeted
 from swarmctl.fleet.remote.ssh.host_keys import UnknownHostKey
 from swarmctl.fleet.remote.ssh.pool import ConnectionPool
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.encoding.records import decode_as
 from swarmctl.model.errors import AccessDenied, InvalidInput, SwarmError, Unavailable
-from swarmctl.model.frozen import frozen
-from swarmctl.model.records import decode_as
 
 SOCKET_VARIABLE = "SWARMCTL_SHARED_SSH"
 _ERRORS = {kind.__name__: kind for kind in (NoPython, OldPython, NoRoot, AccessDenied, InvalidInput, Unavailable)}

@@ -6,7 +6,7 @@ A unit outlasts a release, and runs whichever is active. So the hooks' module na
 
 from swarmctl.fleet.remote.helper.layout import RUN_MODULE, Layout
 from swarmctl.fleet.supervisor.launch import AgentLaunch, Launch
-from swarmctl.model.removal import REMOVED_MARK
+from swarmctl.model.swarm.removal import REMOVED_MARK
 
 _HOOKS = "swarmctl.fleet.supervisor.confined"
 SHORTEST_GRACE = 5.0

@@ -20,7 +20,7 @@ from swarmctl.fleet.remote.helper.system import flush, names_in, read, remove, r
 from swarmctl.fleet.supervisor.confined.history import AgentHistory
 from swarmctl.fleet.supervisor.launch import BuildRequest, Launch
 from swarmctl.fleet.supervisor.process_spec import ProcessSpec
-from swarmctl.model.groups import group_of
+from swarmctl.model.swarm.groups import group_of
 from swarmctl.replica.server_files import LAUNCH_FILE
 
 _DEVICE_GROUPS = ("video", "render")

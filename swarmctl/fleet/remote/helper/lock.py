@@ -14,8 +14,8 @@ import time
 from dataclasses import asdict, replace
 
 from swarmctl.fleet.remote.helper.layout import Layout
-from swarmctl.model.frozen import frozen
-from swarmctl.model.records import decode_as
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.encoding.records import decode_as
 
 PATIENCE_SECONDS = 1.0
 """A command that has just ended may still be hanging up."""

@@ -19,7 +19,7 @@ from swarmctl.fleet.remote.helper import lock, sockets, streams
 from swarmctl.fleet.remote.helper.machine import SystemdMachine
 from swarmctl.fleet.remote.helper.system import PATH
 from swarmctl.fleet.remote.helper.wire import LENGTHS, HelperCall, HelperReply, frame, types_of
-from swarmctl.model.records import decode_as
+from swarmctl.model.encoding.records import decode_as
 
 HEARTBEAT_SECONDS = 15
 

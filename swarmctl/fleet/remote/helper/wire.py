@@ -8,8 +8,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, get_type_hints
 
-from swarmctl.model.frozen import frozen
-from swarmctl.model.records import fields_of
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.encoding.records import fields_of
 
 LENGTHS = struct.Struct(">II")
 

@@ -9,7 +9,7 @@ from swarmctl.fleet.remote.helper import probes, sockets
 from swarmctl.fleet.remote.helper.layout import Layout
 from swarmctl.fleet.remote.host import RemoteHost
 from swarmctl.fleet.remote.mesh.plan import MeshDesign, has_session
-from swarmctl.model.frozen import frozen
+from swarmctl.model.encoding.frozen import frozen
 
 REPLICA_PORTS = range(7700, 8700)
 """Below the range from which Linux picks the ports of outgoing connections."""

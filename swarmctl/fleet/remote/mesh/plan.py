@@ -11,8 +11,8 @@ from swarmctl.fleet.hosts.site import AbsentServers
 from swarmctl.fleet.inventory.records import Mesh
 from swarmctl.fleet.machine.facts import Interface, Peer, SystemFacts
 from swarmctl.fleet.remote.helper.layout import MESH_HEADER, Layout
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import InvalidInput
-from swarmctl.model.frozen import frozen
 
 DEFAULT_MTU = 1370
 """Fits the 1450 bytes of many clouds' private networks, even over IPv6."""

@@ -12,8 +12,8 @@ from swarmctl.fleet.remote.mesh.plan import Drift, MeshDesign, design_mesh, find
 from swarmctl.fleet.remote.provisioning.drop_ins import render_drop_ins
 from swarmctl.fleet.remote.provisioning.preflight import find_obstacles
 from swarmctl.fleet.remote.provisioning.units import render_units
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import SwarmError
-from swarmctl.model.frozen import frozen
 
 
 @frozen

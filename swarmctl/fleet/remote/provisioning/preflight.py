@@ -7,7 +7,7 @@ from ipaddress import IPv4Network, ip_address
 from swarmctl.fleet.inventory.records import Mesh
 from swarmctl.fleet.machine.facts import SystemFacts
 from swarmctl.fleet.remote.helper.layout import Layout
-from swarmctl.model.frozen import frozen
+from swarmctl.model.encoding.frozen import frozen
 
 LEAST_FREE_BYTES = 100 * 2**20
 """To install on. A swarm that already runs is never refused: `up` may be how the user gets off a full disk."""

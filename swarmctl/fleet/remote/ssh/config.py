@@ -8,8 +8,8 @@ import re
 import socket
 from pathlib import Path
 
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import InvalidInput, Unavailable
-from swarmctl.model.frozen import frozen
 
 CONFIG_VARIABLE = "SWARMCTL_SSH_CONFIG"
 """Names a file to use as `ssh -F` would."""

@@ -10,8 +10,8 @@ from pathlib import Path
 import asyncssh
 
 from swarmctl.fleet.remote.ssh.config import SshTarget, openssh
+from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import AccessDenied
-from swarmctl.model.frozen import frozen
 
 
 @frozen

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from swarmctl.fleet.supervisor.confined.history import AgentHistory
 from swarmctl.fleet.supervisor.folders import ServerFolders
-from swarmctl.model.groups import agent_order
+from swarmctl.model.swarm.groups import agent_order
 
 MOST_RESERVE = 2 << 30
 """The reserve is this, or a quarter of a small disk."""

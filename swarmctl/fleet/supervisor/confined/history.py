@@ -25,7 +25,7 @@ from swarmctl.fleet.supervisor.confined import PRIORITIES
 from swarmctl.fleet.supervisor.folders import replace_file
 from swarmctl.fleet.supervisor.lifecycle import ClockPair, Life, ProcessExit
 from swarmctl.fleet.supervisor.process_spec import ProcessSpec
-from swarmctl.model.records import decode_as
+from swarmctl.model.encoding.records import decode_as
 from swarmctl.replica.server_files import AgentReport
 
 _RESTART_SECONDS = 5.0

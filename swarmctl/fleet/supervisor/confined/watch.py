@@ -10,7 +10,7 @@ from swarmctl.fleet.supervisor.confined.disk_guard import DiskGuard
 from swarmctl.fleet.supervisor.confined.history import AgentHistory
 from swarmctl.fleet.supervisor.folders import ServerFolders, replace_file
 from swarmctl.fleet.supervisor.process_spec import ProcessSpec
-from swarmctl.model.removal import REMOVED_MARK
+from swarmctl.model.swarm.removal import REMOVED_MARK
 from swarmctl.replica.server_files import AgentReport, SupervisorReport
 
 REPORT_SECONDS = 0.2

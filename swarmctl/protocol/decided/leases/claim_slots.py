@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Iterable
 from itertools import islice, takewhile
 
-from swarmctl.model import kinds
-from swarmctl.model.clock import replica_of
-from swarmctl.model.leases import Grant, Resource, grants_in
-from swarmctl.model.packing import pack
-from swarmctl.model.slot import Record, Slot
+from swarmctl.model.encoding.packing import pack
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.clock import replica_of
+from swarmctl.model.slots.leases import Grant, Resource, grants_in
+from swarmctl.model.slots.slot import Record, Slot
 from swarmctl.protocol.consensus.proposer import Proposer, Term
 from swarmctl.protocol.decided.leases.proposer import LeaseProposer
 from swarmctl.protocol.decided.leases.table import Leasable

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from swarmctl.model.attempt import Attempt
-from swarmctl.model.leases import Resource
-from swarmctl.model.status import Claimed
-from swarmctl.protocol.consensus.deciders import Deciders
+from swarmctl.model.recording.attempt import Attempt
+from swarmctl.model.slots.leases import Resource
+from swarmctl.model.swarm.status import Claimed
+from swarmctl.protocol.consensus.client import ConsensusClient
 from swarmctl.protocol.decided.leases.claim_slots import stored_claims
 from swarmctl.protocol.decided.leases.proposer import as_listed
 from swarmctl.protocol.decided.leases.replica import LeaseService
 from swarmctl.protocol.membership import Membership
-from swarmctl.protocol.operations.requests import Requests
+from swarmctl.protocol.requests import Requests
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.wire.lease_commands import AcquireLease, RevokeLease
 from swarmctl.protocol.wire.requests import Claim, Granted, ListClaims, Revoke
 
 
 class ClaimService:
-    def __init__(self, env: Environment, membership: Membership, deciders: Deciders, leases: LeaseService) -> None:
+    def __init__(
+        self, env: Environment, membership: Membership, deciders: ConsensusClient, leases: LeaseService
+    ) -> None:
         self._env = env
         self._membership = membership
         self._deciders = deciders

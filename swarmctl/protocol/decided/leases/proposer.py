@@ -15,16 +15,16 @@ from functools import partial
 from itertools import islice, takewhile
 
 from swarmctl.model import limits
-from swarmctl.model.clock import Clock
 from swarmctl.model.errors import Unavailable
-from swarmctl.model.leases import Grant, Resource, ResourceKind
-from swarmctl.model.slot import Record
-from swarmctl.model.status import Claimed
-from swarmctl.protocol.consensus.deciders import Deciders
+from swarmctl.model.slots.clock import Clock
+from swarmctl.model.slots.leases import Grant, Resource, ResourceKind
+from swarmctl.model.slots.slot import Record
+from swarmctl.model.swarm.status import Claimed
+from swarmctl.protocol.consensus.client import ConsensusClient
 from swarmctl.protocol.consensus.proposer import Deposed, Proposer, Term
 from swarmctl.protocol.decided.leases.table import Leasable, LeaseTable
 from swarmctl.protocol.decided.ordering import Alarm, SortedEntries
-from swarmctl.protocol.operations.turns import Turns
+from swarmctl.protocol.decided.turns import Turns
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise, Scheduler
 from swarmctl.protocol.wire.lease_commands import Acquired, AcquireLease, EndLease, RenewLease, RevokeLease
@@ -91,7 +91,7 @@ class _TermLeases:
 
 
 class LeaseProposer:
-    def __init__(self, env: Environment, proposer: Proposer, deciders: Deciders) -> None:
+    def __init__(self, env: Environment, proposer: Proposer, deciders: ConsensusClient) -> None:
         self._env = env
         self._scheduler = env.scheduler
         self._proposer = proposer

@@ -15,21 +15,21 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from swarmctl.model.clock import covers
 from swarmctl.model.errors import InvalidInput, LeaseLost, OutcomeUnknown, Unavailable
-from swarmctl.model.leases import RELEASED
-from swarmctl.model.slot import Record
-from swarmctl.protocol.consensus.deciders import IN_DOUBT_FOR, Deciders, Found
+from swarmctl.model.slots.clock import covers
+from swarmctl.model.slots.leases import RELEASED
+from swarmctl.model.slots.slot import Record
+from swarmctl.protocol.consensus.client import IN_DOUBT_FOR, ConsensusClient, Route
 from swarmctl.protocol.keyspace.merge import Merger
-from swarmctl.protocol.operations.quorum_reads import QuorumReads
-from swarmctl.protocol.operations.requests import Requests
-from swarmctl.protocol.operations.writes import Writer
+from swarmctl.protocol.reads.quorum_reads import QuorumReads
+from swarmctl.protocol.requests import Requests
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
 from swarmctl.protocol.runtime.timing import Recent
 from swarmctl.protocol.wire.lease_commands import Acquired, AcquireLease, EndLease, RenewLease
 from swarmctl.protocol.wire.messages import Ballot
 from swarmctl.protocol.wire.requests import Release, Renew
+from swarmctl.protocol.writes.writer import Writer
 
 _FETCH_WITHIN = 5.0
 _SET_ASIDE_FOR = 15.0
@@ -50,7 +50,7 @@ class _Acquisition:
 
 class LeaseService:
     def __init__(
-        self, env: Environment, merger: Merger, deciders: Deciders, quorum_reads: QuorumReads, writer: Writer
+        self, env: Environment, merger: Merger, deciders: ConsensusClient, quorum_reads: QuorumReads, writer: Writer
     ) -> None:
         self._env = env
         self._scheduler = env.scheduler
@@ -61,7 +61,7 @@ class LeaseService:
         self._acquisitions: Recent[tuple[str, bytes], _Acquisition] = Recent()
         self._under_way: dict[tuple[str, bytes], Promise[Acquired | None]] = {}
         """Both are by agent and lease id."""
-        self._next_search: dict[str | None, Promise[Found]] = {}
+        self._next_search: dict[str | None, Promise[Route]] = {}
 
     def serve(self, requests: Requests) -> None:
         requests.on(Renew, lambda agent, it: self._scheduler.spawn(self._renew(agent, it)))
@@ -123,7 +123,7 @@ class LeaseService:
         self._store(lease.record)
         return lease._replace(lasts=sent.sent_at + lease.lasts)
 
-    async def _fetch_writes(self, lease: Acquired, found: Found) -> bool:
+    async def _fetch_writes(self, lease: Acquired, found: Route) -> bool:
         store, scheduler = self._env.store, self._scheduler
         if not covers(store.progress, lease.inputs):
             pull = scheduler.spawn(self._deciders.catch_up_with(found))
@@ -174,10 +174,10 @@ class LeaseService:
         if record and not self._env.store.error:
             self._merger.take([record])
 
-    def _find_proposer(self, key: str | None) -> Promise[Found]:
+    def _find_proposer(self, key: str | None) -> Promise[Route]:
         """Requests that arrive together share one search, which starts after the last of them."""
 
-        async def search() -> Found:
+        async def search() -> Route:
             all_arrived: Promise[None] = self._scheduler.promise()
             self._scheduler.soon(lambda: all_arrived.resolve(None))
             await all_arrived

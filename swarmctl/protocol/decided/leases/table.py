@@ -18,10 +18,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from typing import ClassVar, Literal
 
-from swarmctl.model.clock import Clock
 from swarmctl.model.errors import LeaseLost
-from swarmctl.model.leases import EXPIRED, Ending, Grant, Resource, ResourceKind
-from swarmctl.model.slot import Record
+from swarmctl.model.slots.clock import Clock
+from swarmctl.model.slots.leases import EXPIRED, Ending, Grant, Resource, ResourceKind
+from swarmctl.model.slots.slot import Record
 from swarmctl.protocol.consensus.proposer import Term
 from swarmctl.protocol.runtime.timing import Recent
 from swarmctl.protocol.wire.lease_commands import AcquireLease, EndLease, RenewLease

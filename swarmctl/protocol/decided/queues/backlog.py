@@ -16,10 +16,11 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import islice, takewhile
 
-from swarmctl.model import kinds, tasks
-from swarmctl.model.leases import Grant
-from swarmctl.model.slot import Slot
-from swarmctl.model.tasks import Counts, StoredTask, UnfinishedState
+from swarmctl.model.keys import tasks
+from swarmctl.model.keys.tasks import Counts, StoredTask, UnfinishedState
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.leases import Grant
+from swarmctl.model.slots.slot import Slot
 from swarmctl.protocol.decided.ordering import SortedEntries
 from swarmctl.protocol.keyspace import key_view
 from swarmctl.protocol.keyspace.changes import ChangeFeed

@@ -16,13 +16,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from swarmctl.model import limits, tasks
-from swarmctl.model.clock import Clock
+from swarmctl.model import limits
 from swarmctl.model.errors import NotTakingWrites, Unavailable
-from swarmctl.model.leases import Ending, Grant, Resource
-from swarmctl.model.slot import Record
-from swarmctl.model.tasks import Counts, StoredTask
-from swarmctl.protocol.consensus.deciders import Deciders
+from swarmctl.model.keys import tasks
+from swarmctl.model.keys.tasks import Counts, StoredTask
+from swarmctl.model.slots.clock import Clock
+from swarmctl.model.slots.leases import Ending, Grant, Resource
+from swarmctl.model.slots.slot import Record
+from swarmctl.protocol.consensus.client import ConsensusClient
 from swarmctl.protocol.consensus.proposer import Proposer, Term
 from swarmctl.protocol.decided.leases.proposer import LeaseProposer
 from swarmctl.protocol.decided.leases.table import Leasable
@@ -40,7 +41,7 @@ class QueueProposer(Leasable):
     is_urgent = False
 
     def __init__(
-        self, env: Environment, backlogs: Backlogs, proposer: Proposer, deciders: Deciders, leases: LeaseProposer
+        self, env: Environment, backlogs: Backlogs, proposer: Proposer, deciders: ConsensusClient, leases: LeaseProposer
     ) -> None:
         self._env = env
         self._scheduler = env.scheduler

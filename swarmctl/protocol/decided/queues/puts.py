@@ -15,23 +15,26 @@ from __future__ import annotations
 
 import math
 
-from swarmctl.model import limits, tasks
+from swarmctl.model import limits
 from swarmctl.model.errors import LimitExceeded
-from swarmctl.model.tasks import NewTask, StoredTask
-from swarmctl.protocol.consensus.deciders import Deciders
+from swarmctl.model.keys import tasks
+from swarmctl.model.keys.tasks import NewTask, StoredTask
+from swarmctl.protocol.consensus.client import ConsensusClient
 from swarmctl.protocol.keyspace.dots import Author
-from swarmctl.protocol.operations.requests import Requests
-from swarmctl.protocol.operations.writes import Writer
 from swarmctl.protocol.replication.quorum import Quorum
+from swarmctl.protocol.requests import Requests
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.wire.queues import PutTasks, TasksPut
+from swarmctl.protocol.writes.writer import Writer
 
 _PUT_AT_ONCE = 250
 _CATCH_UP_WITHIN = 2.0
 
 
 class PutService:
-    def __init__(self, env: Environment, author: Author, quorum: Quorum, writer: Writer, deciders: Deciders) -> None:
+    def __init__(
+        self, env: Environment, author: Author, quorum: Quorum, writer: Writer, deciders: ConsensusClient
+    ) -> None:
         self._env = env
         self._scheduler = env.scheduler
         self._store = env.store

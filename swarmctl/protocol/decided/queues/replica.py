@@ -6,19 +6,21 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
-from swarmctl.model import kinds, limits, tasks
-from swarmctl.model.clock import Clock, join
+from swarmctl.model import limits
 from swarmctl.model.errors import LimitExceeded, NotTakingWrites, OutcomeUnknown, Unavailable
-from swarmctl.model.leases import Resource
-from swarmctl.model.slot import Slot
-from swarmctl.model.tasks import Counts
-from swarmctl.protocol.consensus.deciders import Deciders
+from swarmctl.model.keys import tasks
+from swarmctl.model.keys.tasks import Counts
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.clock import Clock, join
+from swarmctl.model.slots.leases import Resource
+from swarmctl.model.slots.slot import Slot
+from swarmctl.protocol.consensus.client import ConsensusClient
 from swarmctl.protocol.decided.leases.replica import LeaseService
 from swarmctl.protocol.decided.queues.backlog import Backlogs
 from swarmctl.protocol.keyspace import key_view
 from swarmctl.protocol.keyspace.changes import ChangeFeed
 from swarmctl.protocol.membership import Membership
-from swarmctl.protocol.operations.requests import Requests
+from swarmctl.protocol.requests import Requests
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
 from swarmctl.protocol.wire import queues as wire
@@ -38,7 +40,7 @@ class QueueService:
         membership: Membership,
         feed: ChangeFeed,
         backlogs: Backlogs,
-        deciders: Deciders,
+        deciders: ConsensusClient,
         leases: LeaseService,
     ) -> None:
         self._env = env

@@ -1,0 +1,111 @@
+"""Keys and values: what is allowed, and the one encoding of each."""
+
+from __future__ import annotations
+
+import math
+from typing import Annotated, Any
+
+import msgpack
+
+from swarmctl.model import limits
+from swarmctl.model.encoding.packing import UNREADABLE, pack
+from swarmctl.model.errors import InvalidInput, LimitExceeded
+
+INTEGERS = range(-(2**63), 2**64)
+_LARGEST_COUNTED = 1e300
+"""Small enough that no number of shards adds up to infinity."""
+_AS_THEY_ARE = frozenset({str, bytes, bool, type(None)})
+
+
+def encode(value: Any) -> bytes:
+    """Equal values give equal bytes: 1, 1.0 and True differ, and the order of a dict does not."""
+    return check_size(encode_any_size(value))
+
+
+def encode_any_size(value: Any) -> bytes:
+    try:
+        return pack(_canonical(value, 0))
+    except UnicodeEncodeError:
+        raise InvalidInput("The value holds a string that is not valid Unicode. Store it as bytes.") from None
+
+
+def check_size(encoded: bytes) -> bytes:
+    if len(encoded) > limits.VALUE_BYTES:
+        raise LimitExceeded(
+            f"The value takes {len(encoded):,} bytes, and the limit is {limits.VALUE_BYTES:,}. "
+            "Split it over a map or a log, or store a reference to it."
+        )
+    return encoded
+
+
+def decode(encoded: bytes) -> Any:
+    return msgpack.unpackb(encoded)
+
+
+def check_encoded(encoded: object) -> bytes:
+    """Refuse bytes that would later fail every reader."""
+    if type(encoded) is not bytes:
+        raise InvalidInput("The write has no value.")
+    if len(encoded) > limits.VALUE_BYTES:
+        raise LimitExceeded(f"The value takes {len(encoded):,} bytes, and the limit is {limits.VALUE_BYTES:,}.")
+    try:
+        msgpack.unpackb(encoded)
+    except UNREADABLE:
+        raise InvalidInput("The value is not in swarmctl's encoding. Write it with swarmctl's client.") from None
+    return encoded
+
+
+def shown(given: object) -> str:
+    """A bad argument, as an error quotes it."""
+    try:
+        return repr(given)[:40]
+    except ValueError:  # Python refuses to spell an integer of thousands of digits
+        return "a number of that size"
+
+
+def check_text(text: object, what: str = "key", *, may_be_empty: bool = False) -> str:
+    """Check a key, a prefix, a field or an op_id."""
+    if not isinstance(text, str):
+        raise InvalidInput(f"The {what} must be a string, not {type(text).__name__}.")
+    if not text and not may_be_empty:
+        raise InvalidInput(f"The {what} is empty. Give at least one character.")
+    try:
+        size = len(text.encode())
+    except UnicodeEncodeError:
+        raise InvalidInput(f"The {what} {text[:40]!r} is not valid Unicode.") from None
+    if size > limits.KEY_BYTES:
+        raise LimitExceeded(f"The {what} takes {size:,} bytes, and the limit is {limits.KEY_BYTES:,}. Shorten it.")
+    return text
+
+
+Key = Annotated[str, check_text]
+
+
+def _canonical(value: Any, depth: int) -> Any:
+    if type(value) in _AS_THEY_ARE:
+        return value
+    if isinstance(value, int):
+        if int(value) not in INTEGERS:
+            raise InvalidInput("The value holds an integer that needs more than 64 bits. Store it as a string.")
+        return value
+    if isinstance(value, float):
+        if not math.isfinite(value):
+            raise InvalidInput(f"The value holds {value}, which JSON can't. Store None or a string in its place.")
+        return value
+    if isinstance(value, str | bytes | bytearray):
+        return value
+    if depth >= limits.NESTING:
+        raise LimitExceeded(f"The value is nested more than {limits.NESTING} deep, or holds itself. Flatten it.")
+    if isinstance(value, list | tuple):
+        return [_canonical(item, depth + 1) for item in value]
+    if isinstance(value, dict):
+        for name in value:
+            if not isinstance(name, str):
+                raise InvalidInput(f"The value holds a dict with the key {shown(name)}. Use strings as dict keys.")
+        return {name: _canonical(value[name], depth + 1) for name in sorted(value)}
+    raise InvalidInput(f"A {type(value).__name__} can't be stored. Use what JSON holds, or bytes.")
+
+
+def is_countable(number: object) -> bool:
+    """Whether it can be a counter's step, or a shard's total."""
+    return number in INTEGERS if type(number) is int else type(number) is float and abs(number) < _LARGEST_COUNTED

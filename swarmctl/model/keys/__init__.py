@@ -1,0 +1,1 @@
+"""Keys as clients see them: reads, writes, contexts, sharding, rollups and tasks."""

@@ -1,0 +1,1 @@
+"""What a replica records about contention, and how that is asked for."""

@@ -1,0 +1,85 @@
+"""A lease, as it is stored and as it is named. A claim is one, and so is the hold that a worker has on a task."""
+
+from __future__ import annotations
+
+import math
+from typing import Annotated, Literal, NamedTuple
+
+from swarmctl.model.encoding.packing import unpack
+from swarmctl.model.encoding.values import Key, check_text
+from swarmctl.model.slots.slot import Slot
+
+CLOCK_MARGIN = 0.99
+"""The share of a lease that its holder counts on, which allows a decider's clock to run 1% faster."""
+
+ResourceKind = Literal["claim", "task"]
+
+
+def _check_part(part: str | None) -> str | None:
+    return part and check_text(part, "task's id")
+
+
+class Resource(NamedTuple):
+    """What a lease is on."""
+
+    kind: ResourceKind
+    name: Key
+    """The claimed key, or the queue."""
+    part: Annotated[str | None, _check_part] = None
+    """Which of the things under that name: a task's id. A key is one thing, whose part is "".
+
+    None leaves it to the proposer, in asking for a lease and in giving up one that was never answered.
+    """
+
+    def __str__(self) -> str:
+        return f"the {self.kind} {self.part!r} of {self.name!r}" if self.part else repr(self.name)
+
+
+class Ending(NamedTuple):
+    """How a lease ends. Only a task is ever done or failed."""
+
+    how: Literal["done", "failed", "released", "expired"]
+    error: str = ""
+    delay: float | None = None
+    """Before the task is offered again, in place of its backoff. If infinite, the task is dead."""
+
+
+RELEASED, EXPIRED = Ending("released"), Ending("expired")
+
+
+class Grant(NamedTuple):
+    """One lease, as its latest renewal or its end left it. The order of the fields is that of the stores."""
+
+    token: int
+    id: bytes
+    """Drawn by the client, so that a request which is sent again finds its own lease."""
+    holder: str
+    ttl: float
+    released: bool
+    """It is over, in whichever way."""
+    era: int = 0
+    """Names the deciders' clock, which the next two are on."""
+    granted_at: float = 0.0
+    renewed_at: float = 0.0
+    revoked: bool = False
+    """The operator has taken it away, so it can't be renewed."""
+    replicas: tuple[str, ...] = ()
+    """Those whose writes the next holder must get. The holder's own comes last."""
+    ending: str = ""
+    """The `how` of its `Ending`, so that a repeat of that is told from a second, different one."""
+
+    def on_clock(self, era: int) -> Grant:
+        """One from another clock, such as a backup's, counts in full from when this one started."""
+        return self if self.era == era else self._replace(era=era, granted_at=0.0, renewed_at=0.0)
+
+    @property
+    def ends_at(self) -> float:
+        return -math.inf if self.released else self.renewed_at + self.ttl
+
+    def remaining(self, now: float) -> float:
+        return max(0.0, self.ends_at - now)
+
+
+def grants_in(slot: Slot) -> list[Grant]:
+    """Of a key's lease slot."""
+    return [Grant(*unpack(value)) for value in slot.values]

@@ -1,0 +1,181 @@
+"""A slot is a dotted version vector with its siblings. This one rule merges every kind of key.
+
+Slots and versions are tuples because every replica handles every write, and they go on the wire as they are.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from swarmctl.model.encoding.records import Malformed
+from swarmctl.model.slots.clock import Clock, checked_clock, covers, join
+
+
+class Version(NamedTuple):
+    actor: str
+    counter: int
+    time: float
+    writer: str
+    depth: int
+    """One more than that of the deepest version that it replaced."""
+    value: bytes | None
+    """Encoded; None in a tombstone."""
+    expires: float | None = None
+    """From this swarm time on it reads as a tombstone."""
+
+    def is_covered_by(self, clock: Clock) -> bool:
+        return clock.get(self.actor, 0) >= self.counter
+
+    def has_expired(self, now: float) -> bool:
+        return self.expires is not None and self.expires <= now
+
+
+class Slot(NamedTuple):
+    clock: Clock
+    """Every write that this slot has seen since it was last tidied. Those not among `versions` were replaced."""
+    versions: tuple[Version, ...]
+    """Oldest first."""
+
+    @property
+    def live(self) -> list[Version]:
+        return [version for version in self.versions if version.value is not None]
+
+    @property
+    def values(self) -> list[bytes]:
+        return [version.value for version in self.versions if version.value is not None]
+
+    @property
+    def depth(self) -> int:
+        depth = 0
+        for version in self.versions:  # max() takes three times as long, on every replica for every write
+            if version.depth > depth:
+                depth = version.depth
+        return depth
+
+    @property
+    def size(self) -> int:
+        """Roughly its bytes, for filling pages."""
+        size = 32 * len(self.clock)
+        for version in self.versions:
+            size += 64 + len(version.value or b"")
+        return size
+
+    @staticmethod
+    def decoded(raw: Any) -> Slot:
+        return slot_from_wire(raw)
+
+
+EMPTY = Slot({}, ())
+
+
+class Record(NamedTuple):
+    """A slot with its key and its id, as it travels."""
+
+    key: str
+    slot_id: bytes
+    slot: Slot
+
+    @staticmethod
+    def decoded(raw: Any) -> Record:
+        key, slot_id, slot = raw
+        if type(key) is not str or type(slot_id) is not bytes or not slot_id:
+            raise Malformed("not a record")
+        return _new(Record, (key, slot_id, slot_from_wire(slot)))
+
+
+PackedRecord = tuple[str, bytes, bytes]
+"""A key, a slot's id, and the slot as a store keeps it. In a long transfer, decoding would be most of the work."""
+
+NewRow = tuple[str, bytes, bytes, Clock, Slot | None]
+"""A `PackedRecord` that was checked, with its clock; and its slot, unless that is one lasting value with no past."""
+
+
+def age_order(version: Version) -> tuple[float, str, int]:
+    return version.time, version.actor, version.counter
+
+
+def merge(ours: Slot, theirs: Slot) -> Slot:
+    """Keep each version unless the other side saw it and replaced it. Returns `ours` itself if nothing is new."""
+    if ours is EMPTY:
+        return theirs if theirs.clock else ours
+    # A clock that covers the other's does not settle it: the lesser side may know of a delete that was since tidied.
+    kept = [v for v in ours.versions if theirs.clock.get(v[0], 0) < v[1] or v in theirs.versions]
+    new = [v for v in theirs.versions if ours.clock.get(v[0], 0) < v[1]]
+    if not kept and len(new) == len(theirs.versions) and covers(theirs.clock, ours.clock):
+        return theirs
+    if len(kept) == len(ours.versions) and covers(ours.clock, theirs.clock):
+        return ours
+    return Slot(join(ours.clock, theirs.clock), tuple(sorted(kept + new, key=age_order)))
+
+
+def as_of(slot: Slot, now: float) -> Slot:
+    """With tombstones in place of the values that have expired."""
+    for version in slot.versions:
+        if version.has_expired(now):
+            masked = [v._replace(value=None, expires=None) if v.has_expired(now) else v for v in slot.versions]
+            return Slot(slot.clock, tuple(masked))
+    return slot
+
+
+def survivors(slot: Slot, seen: Clock) -> list[Version]:
+    """The live versions that a write with this context leaves as its siblings."""
+    return [version for version in slot.versions if version.value is not None and not version.is_covered_by(seen)]
+
+
+def written(slot: Slot, version: Version, seen: Clock | None = None, siblings: Iterable[Version] = ()) -> Slot:
+    """The slot once `version` has replaced everything in it, and in `seen`, but `siblings`."""
+    clock, dot = join(slot.clock, seen) if seen else slot.clock, {version.actor: version.counter}
+    clock = dot if len(clock) <= (version.actor in clock) else join(clock, dot)
+    return _new(Slot, (clock, tuple(sorted([*siblings, version], key=age_order)) if siblings else (version,)))
+
+
+def as_stored(slot: Slot) -> object:
+    """Its shortest form, which `slot_from_wire` reads too."""
+    return slot.clock, [version[:_WITHOUT_EXPIRY] if version.expires is None else version for version in slot.versions]
+
+
+_new = tuple.__new__
+_WITHOUT_EXPIRY = 6
+
+
+def is_lone_value(fields: Any) -> bool:
+    """Whether they are a sound slot of one value that does not expire, and has no past. Most are, and need no more."""
+    clock, versions = fields
+    if len(versions) != 1 or len(versions[0]) != _WITHOUT_EXPIRY:
+        return False
+    actor, counter, time, writer, depth, value = versions[0]
+    return (
+        type(actor) is type(writer) is str
+        and type(counter) is type(depth) is int
+        and type(time) is float
+        and type(value) is bytes
+        and clock == {actor: counter}
+        and type(clock[actor]) is int
+        and 0 < counter < 2**62
+        and value != b""
+    )
+
+
+def slot_from_wire(fields: Any) -> Slot:
+    """Raises ValueError or TypeError if it is not a slot."""
+    clock, packed_versions = fields
+    checked_clock(clock)
+    versions = []
+    for packed in packed_versions:
+        if len(packed) == _WITHOUT_EXPIRY:
+            packed = (*packed, None)
+        actor, counter, time, writer, depth, value, expires = packed
+        if not (
+            type(counter) is type(depth) is int
+            and 0 < counter <= clock.get(actor, 0)
+            and type(time) is float
+            and type(writer) is str
+            and (type(value) is bytes or value is None)
+            and (expires is None or type(expires) is float)
+        ):
+            raise Malformed("not a version")
+        versions.append(_new(Version, packed))
+    if not versions:
+        raise Malformed("a slot without versions")
+    return _new(Slot, (clock, tuple(versions)))

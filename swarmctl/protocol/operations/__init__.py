@@ -1,1 +1,0 @@
-"""What clients ask of a replica: writes, quorum reads, claims and rollups."""

@@ -1,0 +1,1 @@
+"""Answering reads, once the store holds what the read must see."""

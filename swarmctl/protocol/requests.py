@@ -1,0 +1,134 @@
+"""Which part of a node answers each request."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TypeVar, cast
+
+from swarmctl.model.errors import AccessDenied, InvalidInput, Unavailable
+from swarmctl.protocol.consensus.acceptor import majority_of
+from swarmctl.protocol.consensus.client import ConsensusClient
+from swarmctl.protocol.keyspace.changes import ChangeFeed
+from swarmctl.protocol.keyspace.merge import Merger
+from swarmctl.protocol.keyspace.queries import AS_IT_IS, FRESH, Query, ReadKey, SlotPage, digest_of
+from swarmctl.protocol.membership import Membership
+from swarmctl.protocol.reads.quorum_reads import QuorumReads
+from swarmctl.protocol.replication.anti_entropy import AntiEntropy
+from swarmctl.protocol.replication.pull import Pulls
+from swarmctl.protocol.replication.quorum import Quorum
+from swarmctl.protocol.rollups.rollups import Rollups
+from swarmctl.protocol.runtime.environment import Environment
+from swarmctl.protocol.wire import requests
+from swarmctl.protocol.wire.messages import Dump
+from swarmctl.protocol.wire.requests import Request
+from swarmctl.protocol.writes.writer import Writer
+
+Q = TypeVar("Q", bound=Request)  # type: ignore[type-arg]
+_Handler = Callable[[str, object], object]
+
+
+class Requests:
+    def __init__(
+        self,
+        env: Environment,
+        membership: Membership,
+        feed: ChangeFeed,
+        merger: Merger,
+        pulls: Pulls,
+        anti_entropy: AntiEntropy,
+        quorum: Quorum,
+        quorum_reads: QuorumReads,
+        writer: Writer,
+        rollups: Rollups,
+        deciders: ConsensusClient,
+    ) -> None:
+        self._env = env
+        self._feed = feed
+        self._merger = merger
+        self._anti_entropy = anti_entropy
+        self._quorum_reads = quorum_reads
+        self._writer = writer
+        self._deciders = deciders
+        self._handlers: dict[type, _Handler] = {}
+        on, spawn = self.on, env.scheduler.spawn
+        on(requests.MakeWrite, writer.single)
+        on(requests.MakeBatch, lambda agent, it: spawn(writer.batch(agent, it.ticket, it.writes)))
+        on(requests.Confirm, lambda _, it: quorum.confirm(it.actor, it.counter, self._copies_wanted(it)))
+        on(requests.TryUpdate, lambda agent, it: spawn(writer.update(agent, it)))
+        on(requests.FindWrite, lambda agent, it: spawn(writer.find(agent, it.write)))
+        on(requests.RaiseTokens, lambda *_: spawn(self._raise_tokens()))
+        on(requests.AwaitChanges, lambda _, it: spawn(feed.changes(it.prefix, it.position, it.wait)))
+        on(requests.ListMembers, lambda *_: membership.states())
+        on(requests.CheckAlive, lambda *_: None)
+        on(requests.DigestKey, lambda _, it: spawn(digest_of(env, it.key)))
+        on(requests.ListPending, lambda *_: quorum.pending())
+        on(requests.Reconcile, lambda _, it: spawn(self._reconcile(it)))
+        on(requests.RollUp, lambda _, it: spawn(rollups.force(it.key)))
+        on(requests.Drain, lambda _, it: setattr(writer, "is_draining", it.on))
+        on(Dump, lambda _, it: pulls.dump(it.after, it.is_first))
+        on(requests.Load, self._load)
+
+    def handle(self, agent: str | None, request: Request[object]) -> object:
+        """Returns the reply, or a promise of it."""
+        caller = "the operator" if agent is None else "agents"
+        if request.open_to not in ("anyone", caller):
+            raise AccessDenied(f"{request.tag!r} is not open to {caller}.")
+        if handler := self._handlers.get(type(request)):
+            return handler(agent or "", request)
+        if isinstance(request, Query):
+            return self._query(request)
+        raise InvalidInput(f"{request.tag!r} is for a replica's process, and this is only its node.")
+
+    def read_at_once(self, read: ReadKey) -> SlotPage | None:
+        env = self._env
+        if (env.config.quorum.read if read.r is None else read.r) != 1 or self._quorum_reads.is_needed(1):
+            return None
+        return read.answer(env) if read.shows_only_slots(env) and env.store.can_read_at_once(read.key) else None
+
+    def on(self, kind: type[Q], handler: Callable[[str, Q], object]) -> None:
+        self._handlers[kind] = cast(_Handler, handler)
+
+    def _query(self, query: Query[object]) -> object:
+        env = self._env
+
+        def answer() -> object:
+            env.store.require_commit()  # so that no crash takes a read back
+            return query.answer(env)
+
+        async def after(catching_up: Awaitable[None]) -> object:
+            await catching_up
+            return answer()
+
+        if query.r == AS_IT_IS:
+            return answer()
+        if query.r == FRESH:
+            return env.scheduler.spawn(after(self._deciders.read()))
+        r = env.config.replicas_for(env.config.quorum.read if query.r is None else query.r)
+        return env.scheduler.spawn(after(self._quorum_reads.read(r))) if self._quorum_reads.is_needed(r) else answer()
+
+    def _copies_wanted(self, confirm: requests.Confirm) -> int:
+        config = self._env.config
+        if not confirm.of_deciders:
+            return config.copies_for(confirm.w)
+        return majority_of(len(config.voters)) + (self._env.name not in config.voters)  # deciders are asked first
+
+    async def _raise_tokens(self) -> None:
+        await self._deciders.settle(raises_tokens=True)
+
+    async def _reconcile(self, request: requests.Reconcile) -> int:
+        if request.peer not in self._env.peers:
+            raise InvalidInput(f"{self._env.name} has no peer named {request.peer!r}. Run `swarmctl up`.")
+        if not request.dry_run and (voter := self._deciders.voter()) and voter.undecided:
+            with suppress(Unavailable):
+                await self._deciders.settle()
+        return await self._anti_entropy.reconcile(request.peer, request.dry_run)
+
+    def _load(self, _: str, request: requests.Load) -> int:
+        self._writer.check_open()
+        changed = self._merger.take(request.records)
+        self._merger.adopt(request.progress)
+        if request.progress:
+            self._feed.restart()
+        self._env.store.require_commit()
+        return changed

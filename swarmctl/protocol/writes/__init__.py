@@ -1,0 +1,1 @@
+"""Plain writes, which need only the agent's own replica: admission, taking effect once, and the edits."""

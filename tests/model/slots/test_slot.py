@@ -1,0 +1,91 @@
+"""The merge laws, on slots that three replicas could really reach."""
+
+from functools import reduce
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from swarmctl.model.encoding.packing import pack, unpack
+from swarmctl.model.slots.slot import EMPTY, Version, is_lone_value, merge, slot_from_wire, survivors, written
+from tests.support.strategies import seeded
+
+ACTORS = ("a", "b", "c")
+steps = st.lists(
+    st.tuples(
+        st.sampled_from(["write", "write", "delete", "merge"]),
+        st.sampled_from(ACTORS),
+        st.integers(0, 99),  # which earlier state it read, or merges
+        st.floats(0, 3),  # clocks jump about
+    ),
+    min_size=1,
+    max_size=20,
+)
+
+
+def play(history):
+    """Every state that was reached, and the dots that should be left: worked out with sets, not clocks."""
+    states, held = [(EMPTY, frozenset())], dict.fromkeys(ACTORS, (EMPTY, frozenset()))
+    values, replaced = set(), set()
+    for counter, (action, actor, choice, time) in enumerate(history, 1):
+        (other, other_dots), (slot, dots) = states[choice % len(states)], held[actor]
+        if action == "merge":
+            held[actor] = (merge(slot, other), dots | other_dots)
+        else:
+            version = Version(actor, counter, time, actor, 1, None if action == "delete" else pack(counter))
+            siblings = survivors(slot, other.clock)
+            held[actor] = (written(slot, version, other.clock, siblings), dots | other_dots | {counter})
+            replaced |= other_dots
+            values |= {counter} if action == "write" else set()
+        states.append(held[actor])
+    return [slot for slot, _ in states], values - replaced
+
+
+@seeded
+@given(steps, st.data())
+def test_merge_is_idempotent_commutative_and_associative_to_the_byte(history, data):
+    x, y, z = (data.draw(st.sampled_from(play(history)[0])) for _ in range(3))
+    assert merge(x, x) == x
+    assert pack(merge(x, y)) == pack(merge(y, x))
+    assert pack(merge(merge(x, y), z)) == pack(merge(x, merge(y, z)))
+
+
+@seeded
+@given(steps, st.randoms(use_true_random=False))
+def test_exactly_the_writes_that_no_context_saw_survive(history, random):
+    states, expected = play(history)
+    random.shuffle(states)
+    assert {version.counter for version in reduce(merge, states).live} == expected
+
+
+@seeded
+@given(steps)
+def test_a_slot_comes_off_the_wire_as_it_went_on(history):
+    for slot in play(history)[0]:
+        assert not slot.versions or slot_from_wire(unpack(pack(slot))) == slot
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        ({"a": 1}, ()),
+        ({"a": 1}, (("a", 2, 0.0, "a", 1, b""),)),
+        ({"a": -1}, (("a", 1, 0.0, "a", 1, b""),)),
+        ({"a": 1}, (("a", 1, 0.0, "a", 1, "text"),)),
+        ({"a": 1}, (("a", 1),)),
+        None,
+    ],
+)
+def test_what_is_not_a_slot_is_refused(fields):
+    with pytest.raises((ValueError, TypeError)):
+        slot_from_wire(fields)
+
+
+@pytest.mark.parametrize("odd", [None, True, 1.0, -1, 0, 2**62, "", b"", (), {}])
+@pytest.mark.parametrize("place", range(7))
+def test_the_quick_check_of_a_lone_value_passes_nothing_that_the_full_one_refuses(place, odd):
+    parts = ["a", 1, 0.0, "w", 1, b"\x01", 1]
+    assert is_lone_value(({"a": 1}, (tuple(parts[:6]),)))
+    parts[place] = odd
+    if is_lone_value(fields := ({"a": parts[6]}, (tuple(parts[:6]),))):
+        assert slot_from_wire(fields).values == [b"\x01"]
