@@ -9,7 +9,7 @@ from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.encoding.values import check_text
 from swarmctl.model.keys.write import check_quorum, delete
 from swarmctl.model.swarm.config import QuorumSize
-from swarmctl.protocol.keyspace.queries import KEYS_PER_PAGE
+from swarmctl.protocol.wire.queries import KEYS_PER_PAGE
 
 
 @frozen

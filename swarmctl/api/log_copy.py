@@ -13,7 +13,7 @@ from swarmctl.model.keys.read import Read, fold
 from swarmctl.model.slots import kinds, retirement
 from swarmctl.model.slots.clock import Clock
 from swarmctl.model.slots.slot import Slot, Version, age_order
-from swarmctl.protocol.keyspace.queries import ReadLogTail
+from swarmctl.protocol.wire.queries import ReadLogTail
 
 WORTH_KEEPING = 32
 """Entries."""

@@ -24,8 +24,8 @@ from swarmctl.model.slots.clock import Clock, checked_clock
 from swarmctl.model.slots.slot import Slot, Version
 from swarmctl.model.swarm.config import QuorumSize
 from swarmctl.model.swarm.status import MemberState
-from swarmctl.protocol.keyspace import queries
-from swarmctl.protocol.keyspace.queries import AS_IT_IS, FRESH, KEYS_PER_PAGE, KeyPage, SlotPage
+from swarmctl.protocol.wire import queries
+from swarmctl.protocol.wire.queries import AS_IT_IS, FRESH, KEYS_PER_PAGE, KeyPage, SlotPage
 from swarmctl.protocol.wire.requests import ListMembers
 
 _ENTRIES_PER_PAGE = 10_000

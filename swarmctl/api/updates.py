@@ -18,7 +18,7 @@ from swarmctl.model.slots import kinds
 from swarmctl.model.slots.bookkeeping import marker_in
 from swarmctl.model.slots.slot import Slot
 from swarmctl.model.swarm.config import QuorumSize
-from swarmctl.protocol.keyspace.queries import FRESH, ReadKey
+from swarmctl.protocol.wire.queries import FRESH, ReadKey
 from swarmctl.protocol.wire.requests import Attempted, FindWrite, TryUpdate
 
 Merge = Callable[[list[Any]], Any]

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from swarmctl.api.plan import Plan, ask
 from swarmctl.model.encoding.values import check_text
 from swarmctl.model.keys.write import check_wait
-from swarmctl.protocol.keyspace.queries import KEYS_PER_PAGE, ListKeys
+from swarmctl.protocol.wire.queries import KEYS_PER_PAGE, ListKeys
 from swarmctl.protocol.wire.requests import AwaitChanges
 
 _LONG_POLL_PATIENCE = 60.0

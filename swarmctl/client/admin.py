@@ -20,8 +20,8 @@ from swarmctl.model.keys.rollup import SummaryRow
 from swarmctl.model.recording.contention import Ranking, RankingQuestion, Tallies, TalliesQuestion
 from swarmctl.model.slots.slot import Slot
 from swarmctl.model.swarm.status import PendingWrites, ReplicaStatus
-from swarmctl.protocol.keyspace.queries import AS_IT_IS, ReadSlots
 from swarmctl.protocol.wire import requests
+from swarmctl.protocol.wire.queries import AS_IT_IS, ReadSlots
 from swarmctl.protocol.wire.requests import Request
 
 _KNOWN_ALIVE_FOR = 0.25

@@ -14,7 +14,7 @@ from swarmctl.model.errors import InvalidInput, Unavailable
 from swarmctl.model.swarm.config import SwarmConfig
 from swarmctl.model.swarm.groups import group_of
 from swarmctl.model.swarm.status import ReplicaStatus
-from swarmctl.protocol.keyspace.queries import FRESH, ListKeys
+from swarmctl.protocol.wire.queries import FRESH, ListKeys
 
 
 async def roll_call(swarm: SwarmAccess) -> Answers[ReplicaStatus]:

@@ -29,9 +29,9 @@ from swarmctl.protocol.keyspace.dots import Author
 from swarmctl.protocol.keyspace.expiry import Expiry
 from swarmctl.protocol.keyspace.merge import Merger
 from swarmctl.protocol.keyspace.pruning import Pruner
-from swarmctl.protocol.keyspace.queries import ReadKey, SlotPage
 from swarmctl.protocol.membership import Membership
 from swarmctl.protocol.reads.quorum_reads import QuorumReads
+from swarmctl.protocol.reads.reader import Reader
 from swarmctl.protocol.replication.anti_entropy import AntiEntropy
 from swarmctl.protocol.replication.catchup import CatchUp
 from swarmctl.protocol.replication.collecting import CollectionRounds
@@ -49,6 +49,7 @@ from swarmctl.protocol.runtime.scheduler import Confirmation, Promise, Scheduler
 from swarmctl.protocol.runtime.storage import Storage
 from swarmctl.protocol.swarm_time import Timekeeper
 from swarmctl.protocol.wire.messages import Behind, Message, Progress, Span
+from swarmctl.protocol.wire.queries import ReadKey, SlotPage
 from swarmctl.protocol.wire.requests import Request
 from swarmctl.protocol.writes.conditional import Conditional
 from swarmctl.protocol.writes.edits import Edits
@@ -118,8 +119,9 @@ class Node:
         self._conditional = conditional = Conditional(env, merger, clearing, quorum, deciders)
         self._writer = writer = Writer(env, author, self._edits, quorum, conditional)
         self._rollups = rollups = Rollups(env, author, membership, pruner, sync, timekeeper)
+        self._reader = reader = Reader(env, quorum_reads, deciders)
         self._requests = Requests(
-            env, membership, feed, merger, pulls, anti_entropy, quorum, quorum_reads, writer, rollups, deciders
+            env, membership, feed, merger, pulls, anti_entropy, quorum, reader, writer, rollups, deciders
         )
         self._leases_and_queues = LeasesAndQueues(
             env, membership, feed, author, merger, quorum, quorum_reads, writer, proposer, deciders, self._requests
@@ -184,7 +186,7 @@ class Node:
 
     def read_at_once(self, read: ReadKey) -> SlotPage | None:
         """The reply, if it need wait for no peer and no commit. If not, make the `request`."""
-        return None if self._timekeeper.is_finding_out else self._requests.read_at_once(read)
+        return None if self._timekeeper.is_finding_out else self._reader.read_at_once(read)
 
     def drain(self) -> None:
         """Take no more writes."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar, cast
 
@@ -11,9 +11,9 @@ from swarmctl.protocol.consensus.acceptor import majority_of
 from swarmctl.protocol.consensus.client import ConsensusClient
 from swarmctl.protocol.keyspace.changes import ChangeFeed
 from swarmctl.protocol.keyspace.merge import Merger
-from swarmctl.protocol.keyspace.queries import AS_IT_IS, FRESH, Query, ReadKey, SlotPage, digest_of
 from swarmctl.protocol.membership import Membership
-from swarmctl.protocol.reads.quorum_reads import QuorumReads
+from swarmctl.protocol.reads.answers import ANSWERS, digest_of
+from swarmctl.protocol.reads.reader import Reader
 from swarmctl.protocol.replication.anti_entropy import AntiEntropy
 from swarmctl.protocol.replication.pull import Pulls
 from swarmctl.protocol.replication.quorum import Quorum
@@ -38,7 +38,7 @@ class Requests:
         pulls: Pulls,
         anti_entropy: AntiEntropy,
         quorum: Quorum,
-        quorum_reads: QuorumReads,
+        reader: Reader,
         writer: Writer,
         rollups: Rollups,
         deciders: ConsensusClient,
@@ -47,7 +47,6 @@ class Requests:
         self._feed = feed
         self._merger = merger
         self._anti_entropy = anti_entropy
-        self._quorum_reads = quorum_reads
         self._writer = writer
         self._deciders = deciders
         self._handlers: dict[type, _Handler] = {}
@@ -68,6 +67,8 @@ class Requests:
         on(requests.Drain, lambda _, it: setattr(writer, "is_draining", it.on))
         on(Dump, lambda _, it: pulls.dump(it.after, it.is_first))
         on(requests.Load, self._load)
+        for kind in ANSWERS:
+            on(kind, lambda _, it: reader.read(it))
 
     def handle(self, agent: str | None, request: Request[object]) -> object:
         """Returns the reply, or a promise of it."""
@@ -76,36 +77,10 @@ class Requests:
             raise AccessDenied(f"{request.tag!r} is not open to {caller}.")
         if handler := self._handlers.get(type(request)):
             return handler(agent or "", request)
-        if isinstance(request, Query):
-            return self._query(request)
         raise InvalidInput(f"{request.tag!r} is for a replica's process, and this is only its node.")
-
-    def read_at_once(self, read: ReadKey) -> SlotPage | None:
-        env = self._env
-        if (env.config.quorum.read if read.r is None else read.r) != 1 or self._quorum_reads.is_needed(1):
-            return None
-        return read.answer(env) if read.shows_only_slots(env) and env.store.can_read_at_once(read.key) else None
 
     def on(self, kind: type[Q], handler: Callable[[str, Q], object]) -> None:
         self._handlers[kind] = cast(_Handler, handler)
-
-    def _query(self, query: Query[object]) -> object:
-        env = self._env
-
-        def answer() -> object:
-            env.store.require_commit()  # so that no crash takes a read back
-            return query.answer(env)
-
-        async def after(catching_up: Awaitable[None]) -> object:
-            await catching_up
-            return answer()
-
-        if query.r == AS_IT_IS:
-            return answer()
-        if query.r == FRESH:
-            return env.scheduler.spawn(after(self._deciders.read()))
-        r = env.config.replicas_for(env.config.quorum.read if query.r is None else query.r)
-        return env.scheduler.spawn(after(self._quorum_reads.read(r))) if self._quorum_reads.is_needed(r) else answer()
 
     def _copies_wanted(self, confirm: requests.Confirm) -> int:
         config = self._env.config

@@ -19,12 +19,12 @@ from swarmctl.model.errors import AccessDenied, ProtocolError, StorageFailed, Sw
 from swarmctl.model.recording.attempt import Attempt
 from swarmctl.model.swarm.groups import group_of
 from swarmctl.model.swarm.status import ReplicaStatus
-from swarmctl.protocol.keyspace.queries import ReadKey
 from swarmctl.protocol.node import Answered, Node
 from swarmctl.protocol.runtime.network import Outgoing
 from swarmctl.protocol.stand_in import StandIn
 from swarmctl.protocol.wire.frames import Frame, checked, frame
 from swarmctl.protocol.wire.messages import Message
+from swarmctl.protocol.wire.queries import ReadKey
 from swarmctl.protocol.wire.requests import MakeWrite, Request
 from swarmctl.replica.askers import Asker, Narrowed, Share, Waiter
 from swarmctl.replica.scopes import ScopeGuard

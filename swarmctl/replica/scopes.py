@@ -16,8 +16,7 @@ from typing import NamedTuple, TypeVar, cast
 from swarmctl.model.errors import AccessDenied
 from swarmctl.model.keys.write import Write
 from swarmctl.model.swarm.scopes import Scope
-from swarmctl.protocol.keyspace import queries
-from swarmctl.protocol.wire import queues, requests
+from swarmctl.protocol.wire import queries, queues, requests
 from swarmctl.protocol.wire.requests import Request
 
 Q = TypeVar("Q", bound=Request)  # type: ignore[type-arg]

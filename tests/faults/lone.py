@@ -12,8 +12,8 @@ from swarmctl.model.errors import SwarmError
 from swarmctl.model.keys.read import fold
 from swarmctl.model.keys.write import Ticket
 from swarmctl.model.swarm.config import Member, Quorum, RollupRule, SwarmConfig
-from swarmctl.protocol.keyspace.queries import ReadKey
 from swarmctl.protocol.node import Node
+from swarmctl.protocol.wire.queries import ReadKey
 from swarmctl.protocol.wire.requests import decode_request
 from swarmctl.replica.storage import schema
 from swarmctl.replica.storage.store import Store

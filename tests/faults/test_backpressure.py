@@ -10,8 +10,8 @@ from swarmctl.client.asynchronous import AsyncSwarm
 from swarmctl.model import limits
 from swarmctl.model.errors import Overloaded, StorageFailed, Unavailable
 from swarmctl.model.keys.write import Ticket, Write
-from swarmctl.protocol.keyspace.queries import ReadKey
 from swarmctl.protocol.wire.frames import frame
+from swarmctl.protocol.wire.queries import ReadKey
 from swarmctl.protocol.wire.requests import AwaitChanges, Confirm, ListMembers, MakeBatch
 from tests.faults.meddling import forget_peak, locked, memory, status
 from tests.faults.raw import Raw

@@ -9,7 +9,7 @@ import pytest
 from swarmctl.model.encoding.values import encode
 from swarmctl.model.errors import Conflict
 from swarmctl.model.keys.write import Write
-from swarmctl.protocol.keyspace.queries import ReadEntries
+from swarmctl.protocol.wire.queries import ReadEntries
 from swarmctl.protocol.wire.requests import MakeBatch
 from tests.faults.lone import AGENT, Lone
 

@@ -14,8 +14,8 @@ from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.keys.write import Ticket, Write
 from swarmctl.model.swarm.config import Quorum
 from swarmctl.model.swarm.scopes import Scope
-from swarmctl.protocol.keyspace.queries import ListKeys, ReadKey
 from swarmctl.protocol.wire.handshake import http_token
+from swarmctl.protocol.wire.queries import ListKeys, ReadKey
 from swarmctl.protocol.wire.requests import MakeWrite, Request
 from swarmctl.replica.scopes import TOUCHES, ScopeGuard
 from swarmctl.replica.settings import read_settings

@@ -22,7 +22,7 @@ from swarmctl.protocol.decided.queues.backlog import Backlog
 from swarmctl.protocol.decided.queues.proposer import QueueProposer
 from swarmctl.protocol.decided.queues.puts import PutService
 from swarmctl.protocol.decided.rulings import Rulings
-from swarmctl.protocol.keyspace import counters, generations, key_view, logs, queries, sharded_slots
+from swarmctl.protocol.keyspace import counters, generations, key_view, logs, sharded_slots
 from swarmctl.protocol.keyspace.collection import Collector
 from swarmctl.protocol.keyspace.deletes import Deletes
 from swarmctl.protocol.keyspace.dots import Author
@@ -33,6 +33,7 @@ from swarmctl.protocol.keyspace.pruning import Pruner
 from swarmctl.protocol.keyspace.shedding import Shedding
 from swarmctl.protocol.membership import Membership
 from swarmctl.protocol.node import Node
+from swarmctl.protocol.reads import answers
 from swarmctl.protocol.reads.quorum_reads import QuorumReads
 from swarmctl.protocol.replication import pull
 from swarmctl.protocol.replication.collecting import CollectionRounds
@@ -103,7 +104,7 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "answers: Answers = {}", "answers, r = {}, min(r, 1 + len(self._nearest_first()))", (), "test_a_read_that_cannot"),
     ("reads: a new store counts toward R at once", SyncTracker.__init__,
      "synced = False", "synced = True", ("defect",)),
-    ("reads: another store gives the later pages", queries._place_of,
+    ("reads: another store gives the later pages", answers._place_of,
      "if not bookmark.endswith(", "if not (", (), "test_a_paged_read_raises"),
     ("configuration: a draining replica takes writes", Writer.check_open,
      "if self.is_draining:", "if False:", (), "test_a_drained_replica"),
@@ -238,7 +239,7 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "each.tally for each in retired}", "each.tally for each in live}", (), "test_a_committed_delete_of_retired"),
     ("retirement: a log's delete rests on another", logs.spelt_out_tails,
      "== tails[name]", "!= 0", (), "test_a_committed_delete_of_retired"),
-    ("retirement: a sum goes with later pages", queries._readable_page,
+    ("retirement: a sum goes with later pages", answers._readable_page,
      "if not more:\n            return page, False", "return page, more", (), "test_a_sharded_counter_is_undone"),
     ("retirement: a put after an undo leaves the retired shards", Edits._put,
      "if context and context.folded:", "if False:", (), "test_a_put_after_an_undo"),
@@ -332,7 +333,7 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "[(kinds.MARKER, store.get(key, kinds.MARKER))]", "()", (), "test_the_marker_comes"),
     ("sharding: the halves of an undo travel apart", sharded_slots.add_companions,
      "if is_moving", "if False", (), "test_a_value_that_took_in_a_shard"),
-    ("sharding: a read in pages sees half of an undo", queries.ReadKey.answer,
+    ("sharding: a read in pages sees half of an undo", answers.read_key,
      "if low and", "if False and", (), "test_a_read_in_pages"),
     ("sharding: an undo drops what it did not see", read._with_leftovers,
      "if not part:", "if True:", ("sharded",)),

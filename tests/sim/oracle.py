@@ -13,7 +13,7 @@ from swarmctl.model.keys.context import from_token
 from swarmctl.model.keys.read import fold
 from swarmctl.model.keys.rollup import summary_rows
 from swarmctl.model.slots import kinds
-from swarmctl.protocol.keyspace.queries import FRESH, ReadKey, ReadKeys
+from swarmctl.protocol.wire.queries import FRESH, ReadKey, ReadKeys
 from swarmctl.protocol.wire.requests import Confirm, MakeBatch, MakeWrite, TryUpdate
 from tests.sim import meaning
 from tests.sim.clocks import Clocks

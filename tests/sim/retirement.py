@@ -1,7 +1,6 @@
 """Judges what a replica says in place of retired actors, against all that its store holds at that instant."""
 
 from functools import partial
-from types import SimpleNamespace
 
 import msgpack
 
@@ -11,7 +10,7 @@ from swarmctl.model.slots import kinds
 from swarmctl.model.slots.retirement import is_generation
 from swarmctl.model.slots.slot import age_order, as_of
 from swarmctl.protocol.keyspace import log_base
-from swarmctl.protocol.keyspace.queries import ReadEntries, ReadKey, ReadKeys, ReadLastEntries
+from swarmctl.protocol.wire.queries import ReadEntries, ReadKey, ReadKeys, ReadLastEntries
 from tests.sim.ledger import Violation, visible
 
 _COUNTER = kinds.TAGS["counter"]
@@ -30,17 +29,16 @@ class Retirement:
         """By key and cursor, the entries that its holder was given, or asked to skip."""
 
     def started(self, replica):
-        requests = replica.node._requests
-        query = requests._query
-        requests._query = lambda it: query(SimpleNamespace(r=it.r, answer=partial(self._answering, replica, it)))
-        read_at_once = requests.read_at_once
+        reader = replica.node._reader
+        reader._answer = partial(self._answering, replica, reader._answer)
+        read_at_once = reader.read_at_once
 
         def reading_at_once(read):
             if page := read_at_once(read):
                 self._check_page(replica, read.key, page)
             return page
 
-        requests.read_at_once = reading_at_once
+        reader.read_at_once = reading_at_once
 
     def in_full(self, key, slots):
         """A read's slots, with the real ones in place of stand-ins."""
@@ -49,8 +47,8 @@ class Retirement:
             full |= self._summed[key, pack(full.pop(slot_id))]
         return full
 
-    def _answering(self, replica, query, env):
-        result = query.answer(env)
+    def _answering(self, replica, answer, query):
+        result = answer(query)
         match query:
             case ReadKey(bookmark=None):
                 self._check_page(replica, query.key, result)

@@ -10,7 +10,7 @@ from swarmctl.model.errors import Unavailable
 from swarmctl.model.slots import kinds
 from swarmctl.model.swarm.config import RollupRule
 from swarmctl.protocol.keyspace import key_view
-from swarmctl.protocol.keyspace.queries import ReadKey, ReadKeys
+from swarmctl.protocol.wire.queries import ReadKey, ReadKeys
 from swarmctl.protocol.wire.requests import RollUp
 
 

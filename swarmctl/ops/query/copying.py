@@ -13,7 +13,7 @@ from swarmctl.ops.keys.claims import list_claims
 from swarmctl.ops.query.database import TABLES, Scratch
 from swarmctl.ops.queues import queue_names, tasks_of
 from swarmctl.ops.sync import Step, filled_pivot
-from swarmctl.protocol.keyspace.queries import AS_IT_IS, KEYS_PER_PAGE, ListKeys, ReadKey, ReadKeys, SlotPage
+from swarmctl.protocol.wire.queries import AS_IT_IS, KEYS_PER_PAGE, ListKeys, ReadKey, ReadKeys, SlotPage
 
 _WRITTEN = {tags[0] for tags in kinds.TAGS.values()}
 

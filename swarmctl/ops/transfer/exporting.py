@@ -11,7 +11,7 @@ from swarmctl.ops.queues import queue_names, tasks_of
 from swarmctl.ops.sync import Step, filled_pivot
 from swarmctl.ops.transfer.lines import LONGEST_LINE, line_of
 from swarmctl.ops.transfer.task_lines import line_of_task
-from swarmctl.protocol.keyspace.queries import KEYS_PER_PAGE, ListKeys
+from swarmctl.protocol.wire.queries import KEYS_PER_PAGE, ListKeys
 
 
 @frozen

@@ -18,7 +18,7 @@ from swarmctl.ops.sync import Step
 from swarmctl.ops.transfer.lines import LONGEST_LINE
 from swarmctl.ops.transfer.pieces import Piece, pieces_of
 from swarmctl.ops.transfer.task_lines import piece_of_task
-from swarmctl.protocol.keyspace.queries import KEYS_PER_PAGE
+from swarmctl.protocol.wire.queries import KEYS_PER_PAGE
 
 Chunk = dict[str, list[Piece]]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import NamedTuple, cast
 
 from swarmctl.model.errors import Unavailable
 from swarmctl.model.slots import kinds, retirement
@@ -12,9 +12,7 @@ from swarmctl.model.slots.slot import Slot, Version, age_order
 from swarmctl.protocol.keyspace.generations import Generation, generation_named, newest_generation
 from swarmctl.protocol.keyspace.key_view import tagged
 from swarmctl.protocol.runtime.memos import Memo
-
-if TYPE_CHECKING:  # every agent loads this module, and needs none of a replica's parts
-    from swarmctl.protocol.runtime.storage import Storage
+from swarmctl.protocol.runtime.storage import Storage
 
 
 class _Shard(NamedTuple):

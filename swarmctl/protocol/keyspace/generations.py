@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import NamedTuple, cast
 
 from swarmctl.model.encoding.packing import pack, unpack
 from swarmctl.model.errors import Unavailable
@@ -19,9 +19,7 @@ from swarmctl.model.slots.clock import Clock, covers, join
 from swarmctl.model.slots.slot import Slot
 from swarmctl.protocol.keyspace.key_view import tagged
 from swarmctl.protocol.runtime.memos import Memo
-
-if TYPE_CHECKING:  # every agent loads this module, and needs none of a replica's parts
-    from swarmctl.protocol.runtime.storage import Storage
+from swarmctl.protocol.runtime.storage import Storage
 
 
 class _Stored(NamedTuple):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from swarmctl.model.keys.sharding import fits
 from swarmctl.model.limits import KIB
@@ -13,9 +13,7 @@ from swarmctl.model.slots.bookkeeping import Marker, deleted_tally, floor_in, ma
 from swarmctl.model.slots.cleared import cleared_in, masked
 from swarmctl.model.slots.clock import Clock
 from swarmctl.model.slots.slot import Slot, as_of
-
-if TYPE_CHECKING:  # every agent loads this module, and needs none of a replica's parts
-    from swarmctl.protocol.runtime.storage import Storage
+from swarmctl.protocol.runtime.storage import Storage
 
 PAGE_BYTES = 512 * KIB
 """Filling a page takes some tens of milliseconds, during which the replica does nothing else."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from swarmctl.model.encoding.values import decode, encode
 from swarmctl.model.keys.rollup import BASE
@@ -13,9 +12,7 @@ from swarmctl.model.slots.bookkeeping import Marker
 from swarmctl.model.slots.clock import Clock
 from swarmctl.model.slots.slot import Slot, Version
 from swarmctl.protocol.keyspace.key_view import marker_of
-
-if TYPE_CHECKING:  # every agent loads this module, and needs none of a replica's parts
-    from swarmctl.protocol.runtime.storage import Storage
+from swarmctl.protocol.runtime.storage import Storage
 
 ACTOR = BASE
 """In a cursor, it counts the items that were passed. A cursor that names any other actor has passed them all."""

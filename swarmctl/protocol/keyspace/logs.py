@@ -11,7 +11,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice, takewhile
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import NamedTuple, cast
 
 from swarmctl.model.slots import kinds, retirement
 from swarmctl.model.slots.clock import Clock, join
@@ -19,9 +19,7 @@ from swarmctl.model.slots.slot import Slot, Version, age_order
 from swarmctl.protocol.keyspace.generations import Generation, generation_named, newest_generation
 from swarmctl.protocol.keyspace.key_view import entries_of, hidden_through, log_actors, page_of, shown_entries, tagged
 from swarmctl.protocol.runtime.memos import Memo
-
-if TYPE_CHECKING:  # every agent loads this module, and needs none of a replica's parts
-    from swarmctl.protocol.runtime.storage import Storage
+from swarmctl.protocol.runtime.storage import Storage
 
 
 class _Run(NamedTuple):

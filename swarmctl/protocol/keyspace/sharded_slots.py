@@ -10,15 +10,12 @@ from __future__ import annotations
 import zlib
 from collections.abc import Iterator
 from itertools import islice
-from typing import TYPE_CHECKING
 
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.slot import Record, Slot
 from swarmctl.protocol.keyspace import key_view
 from swarmctl.protocol.keyspace.key_view import tagged
-
-if TYPE_CHECKING:  # every agent loads this module, and needs none of a replica's parts
-    from swarmctl.protocol.runtime.storage import Storage
+from swarmctl.protocol.runtime.storage import Storage
 
 _ONLY_ADD = (kinds.SHARD, kinds.ENTRY, kinds.SUMMARY, kinds.LEASE)
 _BY_NAME = (kinds.FIELD, kinds.ROW)

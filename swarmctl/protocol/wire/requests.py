@@ -1,7 +1,7 @@
 """What agents and the operator can ask of a replica. Each request's class names its reply.
 
-A client sends (number, request), and gets a `Reply` with that number. Reads of the store are requests too: each is
-in `keyspace/queries.py`, with the code that answers it. `Dump` is in `messages.py`, which no agent needs to load.
+A client sends (number, request), and gets a `Reply` with that number. Reads of the store are requests too: they are
+in `queries.py`. `Dump` is in `messages.py`, which no agent needs to load.
 """
 
 from __future__ import annotations

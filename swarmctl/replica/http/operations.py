@@ -20,7 +20,7 @@ from swarmctl.model.keys.context import seal, unseal
 from swarmctl.model.keys.read import Read
 from swarmctl.model.keys.write import Outcome, Write, check_quorum
 from swarmctl.model.swarm.config import QuorumSize
-from swarmctl.protocol.keyspace.queries import KEYS_PER_PAGE, ReadKeys
+from swarmctl.protocol.wire.queries import KEYS_PER_PAGE, ReadKeys
 from swarmctl.protocol.wire.requests import Release
 from swarmctl.replica.http.arguments import checked
 from swarmctl.replica.http.leases import lease_fields, tenure_in

@@ -1,6 +1,6 @@
 """Promises 3 and 10: replicas converge, and inspecting changes nothing."""
 
-from swarmctl.protocol.keyspace.queries import AS_IT_IS, ReadSlots
+from swarmctl.protocol.wire.queries import AS_IT_IS, ReadSlots
 from swarmctl.protocol.wire.requests import DigestKey, ListPending, Reconcile
 from tests.sim import knobs
 from tests.sim.cluster import only

@@ -11,9 +11,9 @@ from swarmctl.model.errors import Conflict, InvalidInput, NotShardable, Unavaila
 from swarmctl.model.keys.context import seal
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.clock import covers
-from swarmctl.protocol.keyspace.queries import ListKeys, ReadKey
 from swarmctl.protocol.replication.collecting import COLLECT_EVERY
 from swarmctl.protocol.wire.messages import Dump
+from swarmctl.protocol.wire.queries import ListKeys, ReadKey
 from swarmctl.protocol.wire.requests import Load, Reconcile
 from swarmctl.replica.storage.migration import migrate
 from tests.faults.old_store import STORES

@@ -8,9 +8,10 @@ from swarmctl.model.keys.read import fold
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.slot import Record, Slot, Version
 from swarmctl.protocol.keyspace.generations import newest_generation
-from swarmctl.protocol.keyspace.queries import ReadKey
 from swarmctl.protocol.keyspace.shedding import Shedding
+from swarmctl.protocol.reads.answers import read_key
 from swarmctl.protocol.wire.messages import Dump
+from swarmctl.protocol.wire.queries import ReadKey
 from swarmctl.protocol.wire.requests import Load
 from tests.sim import knobs
 from tests.sim.cluster import kind_of
@@ -166,10 +167,10 @@ def test_a_sharded_counter_is_undone_between_two_pages_and_counts_nothing_twice(
     for name in ("r1", "r3"):
         cluster.client(name).incr("n", 0, w="all")
     with knobs.turned("small pages"):
-        pages = [ReadKey(0, "n").answer(env := cluster["r1"].node._env)]
+        pages = [read_key(env := cluster["r1"].node._env, ReadKey(0, "n"))]
         client.unshard("n")
         while pages[-1].bookmark:
-            pages.append(ReadKey(0, "n", pages[-1].bookmark).answer(env))
+            pages.append(read_key(env, ReadKey(0, "n", pages[-1].bookmark)))
     assert len(pages) > 1
     assert fold("n", {i: slot for page in pages for i, slot in page.slots}).value == 10**6 + 2**LIVES - 1
 

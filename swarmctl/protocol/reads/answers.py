@@ -1,0 +1,196 @@
+"""What the store has to say to each read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from hashlib import blake2b
+from itertools import chain, islice, takewhile
+from typing import Any
+
+from swarmctl.model import limits
+from swarmctl.model.encoding.packing import pack
+from swarmctl.model.errors import Unavailable, WrongKind
+from swarmctl.model.keys import context
+from swarmctl.model.keys.read import KeyInfo
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.clock import join
+from swarmctl.model.slots.slot import Slot, as_of
+from swarmctl.model.swarm.config import HOURLY_COUNT
+from swarmctl.protocol.keyspace import counters, key_view, log_base, logs
+from swarmctl.protocol.keyspace.generations import stand_in_for
+from swarmctl.protocol.keyspace.sharded_slots import both_halves, has_marker
+from swarmctl.protocol.runtime.environment import Environment
+from swarmctl.protocol.runtime.storage import Storage
+from swarmctl.protocol.wire.queries import (
+    AS_IT_IS,
+    KEYS_PER_PAGE,
+    EntryPage,
+    KeyPage,
+    ListKeys,
+    LogTail,
+    ReadEntries,
+    ReadKey,
+    ReadKeys,
+    ReadLastEntries,
+    ReadLogTail,
+    ReadSlots,
+    ReadSummaries,
+    SlotPage,
+    Summaries,
+)
+
+_PAST_EVERY_KEY = "\U0010ffff" * limits.KEY_BYTES
+_ONLY_A_REGISTER = {kinds.REGISTER}
+_READ_WITH_PROGRESS = (kinds.ENTRY, *kinds.MEMBERS)
+
+
+def shows_only_slots(env: Environment, query: ReadKey) -> bool:
+    """The others depend on the store's progress too."""
+    return query.bookmark is None and env.store.tags(query.key).isdisjoint(_READ_WITH_PROGRESS)
+
+
+def read_key(env: Environment, query: ReadKey) -> SlotPage:
+    store, low = env.store, _place_of(env, query.key, query.bookmark)
+    env.counters["reads"] += not low
+    if not low and store.tags(query.key) == _ONLY_A_REGISTER:  # most keys
+        return SlotPage([(kinds.REGISTER, as_of(store.get(query.key, kinds.REGISTER), store.now))], None)
+    page, more = _readable_page(store, query.key, low)
+    if low and not more and has_marker(store, query.key):
+        page += both_halves(store, query.key)  # again, for an undo may have come between the pages
+    found = _bookmarked(store, page, more)
+    if low:
+        return found
+    stand_in = logs.stand_in_for_tails(store, query.key)
+    is_large = (more or len(page) > context.MOST_LISTED) and not store.tags(query.key).isdisjoint(kinds.MEMBERS)
+    if is_large and not store.state.mending:
+        actors = store.progress if more else {actor: None for _, slot in page for actor in slot.clock}
+        found = found._replace(progress={actor: store.progress.get(actor, 0) for actor in actors})
+        stand_in = stand_in or stand_in_for(store, actors)
+    return found._replace(slots=[stand_in, *page]) if stand_in else found
+
+
+def read_keys(env: Environment, query: ReadKeys) -> list[SlotPage]:
+    pages, room = [], key_view.PAGE_BYTES
+    for key in query.keys[:KEYS_PER_PAGE]:
+        pages.append(page := read_key(env, ReadKey(query.r, key)))
+        if (room := room - sum(slot.size for _, slot in page.slots)) <= 0:
+            break
+    return pages
+
+
+def read_slots(env: Environment, query: ReadSlots) -> SlotPage:
+    return _stored(env.store, query.key, _place_of(env, query.key, query.bookmark))
+
+
+def list_keys(env: Environment, query: ListKeys) -> KeyPage:
+    limit = min(query.limit, KEYS_PER_PAGE)
+    if query.reverse:
+        end = query.prefix + _PAST_EVERY_KEY
+        stored = env.store.live_keys_before(min(query.after or end, end))
+    else:
+        stored = env.store.live_keys(max(query.prefix, query.after + "\0"))
+    examined = list(islice(takewhile(lambda key: key and key.startswith(query.prefix), stored), limit))
+    live = [KeyInfo(key, kind) for key in examined if (kind := key_view.kind_of(env.store, key))]
+    return KeyPage(live, examined[-1] if examined and len(examined) == limit else None)
+
+
+def read_entries(env: Environment, query: ReadEntries) -> EntryPage:
+    store, key, start = env.store, query.key, query.after
+    _check_is_log(store, key)
+    items = log_base.items_after(store, key, start)
+    if items and items[0].time < (query.since or 0):
+        start = {log_base.ACTOR: items[-1].counter}
+    elif items:
+        page = items[: query.limit]
+        more = len(items) > len(page) or bool(logs.end_of(store, key))
+        return EntryPage(page, more, {log_base.ACTOR: page[-1].counter} if page else start)
+    if query.since is not None:
+        start = logs.abridged(store, key, join(start, logs.position_at(store, key, query.since)))
+    entries, more = logs.entries_after(store, key, start, query.limit)
+    return EntryPage(entries, more, logs.abridged(store, key, start | {it.actor: it.counter for it in entries}))
+
+
+def read_last_entries(env: Environment, query: ReadLastEntries) -> EntryPage:
+    store, key, through = env.store, query.key, query.through
+    _check_is_log(store, key)
+    if through is None:
+        through = logs.abridged(store, key, join(query.after, logs.end_of(store, key)))
+    entries, more = logs.last_entries(store, key, query.after, through, query.since, query.limit)
+    if not more and (items := log_base.items_after(store, key, query.after)):
+        through = {log_base.ACTOR: items[-1].counter} | through
+        if items[0].time >= (query.since or 0):
+            entries += [item for item in reversed(items) if item.is_covered_by(through)]
+    return EntryPage(entries[: query.limit], more or len(entries) > query.limit, through)
+
+
+def read_log_tail(env: Environment, query: ReadLogTail) -> LogTail | None:
+    store, key = env.store, query.key
+    others, more = key_view.page_of(key_view.readable(store, key, without=[kinds.ENTRY]))
+    if more:
+        return None
+    return LogTail(others, logs.heads_of(store, key), *logs.entries_after(store, key, query.after, KEYS_PER_PAGE))
+
+
+def read_summaries(env: Environment, query: ReadSummaries) -> Summaries:
+    _check_is_log(env.store, query.key)
+    rules = [rule.id for rule in env.config.rules_for(query.key) or [HOURLY_COUNT]]
+    return Summaries(rules, _stored(env.store, query.key, kinds.SUMMARY))
+
+
+ANSWERS: dict[type, Callable[[Environment, Any], object]] = {
+    ReadKey: read_key,
+    ReadKeys: read_keys,
+    ReadSlots: read_slots,
+    ListKeys: list_keys,
+    ReadEntries: read_entries,
+    ReadLastEntries: read_last_entries,
+    ReadLogTail: read_log_tail,
+    ReadSummaries: read_summaries,
+}
+
+
+async def digest_of(env: Environment, key: str) -> str:
+    digest, bookmark = blake2b(digest_size=12), None
+    while True:
+        slots, bookmark, _ = read_slots(env, ReadSlots(AS_IT_IS, key, bookmark))
+        for slot in slots:
+            digest.update(pack(slot))
+        if bookmark is None:
+            return digest.hexdigest()
+        await env.scheduler.sleep()
+
+
+def _stored(store: Storage, key: str, low: bytes) -> SlotPage:
+    return _bookmarked(store, *key_view.page_of(store.scan(key, low, kinds.END)))
+
+
+def _readable_page(store: Storage, key: str, low: bytes) -> tuple[list[tuple[bytes, Slot]], bool]:
+    # A sum can't go with later pages: they may bring a register that has taken some of its shards in.
+    if not low and (shards := counters.summed_up_shards(store, key)) is not None:
+        page, more = _full_page(chain(shards, key_view.readable(store, key, without=kinds.TAGS["counter"])))
+        if not more:
+            return page, False
+    return _full_page(key_view.readable(store, key, low))
+
+
+def _full_page(slots: Iterator[tuple[bytes, Slot]]) -> tuple[list[tuple[bytes, Slot]], bool]:
+    page, more = key_view.page_of(slots)
+    return page, more and any(slots)  # or each reader of one large value would hold it through a second request
+
+
+def _check_is_log(store: Storage, key: str) -> None:
+    if store.tags(key).isdisjoint(kinds.TAGS["log"]) and (kind := key_view.kind_of(store, key)) not in (None, "log"):
+        raise WrongKind(f"{key!r} is a {kind}, not a log. Read it with `get`.")
+
+
+def _bookmarked(store: Storage, slots: list[tuple[bytes, Slot]], more: bool) -> SlotPage:
+    return SlotPage(slots, key_view.just_after(slots[-1][0]) + store.state.lineage if more else None)
+
+
+def _place_of(env: Environment, key: str, bookmark: bytes | None) -> bytes:
+    """Only the store that gave the first page can give the others: its successor may have lost them."""
+    if bookmark is None:
+        return b""
+    if not bookmark.endswith(lineage := env.store.state.lineage):
+        raise Unavailable(f"{env.name} was rebooted or lost its store while {key!r} was read. Read it again.")
+    return bookmark[: -len(lineage)]

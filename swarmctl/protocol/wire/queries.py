@@ -1,0 +1,133 @@
+"""The reads of the store, as requests. `reads/answers.py` answers them.
+
+They come a page at a time, and clients fold the slots themselves, so a key may be of any size.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
+
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.encoding.values import Key
+from swarmctl.model.keys.read import KeyInfo
+from swarmctl.model.slots.clock import CheckedClock, CheckedCounter, CheckedTime
+from swarmctl.model.slots.slot import Slot, Version
+from swarmctl.model.swarm.config import QuorumSize
+from swarmctl.protocol.wire.requests import Request
+
+KEYS_PER_PAGE = 1000
+FRESH = "fresh"
+"""For `r`: ask a majority of the deciders."""
+AS_IT_IS = 0
+"""For `r`: ask no other replica, even if this store is still filling. It is for inspection, and for later pages."""
+
+R = TypeVar("R", covariant=True)
+
+
+@frozen
+class Query(Request[R]):
+    weight = 4.0
+    r: QuorumSize | None
+
+
+class SlotPage(NamedTuple):
+    slots: list[tuple[bytes, Slot]]
+    bookmark: bytes | None
+    """Where the next page starts, if there is one."""
+    progress: CheckedClock | None = None
+    """The store's, for the key's actors at least, with the first page of a large set or map."""
+
+
+@frozen
+class ReadKey(Query[SlotPage]):
+    """The slots that a read folds."""
+
+    key: Key
+    bookmark: bytes | None = None
+
+
+@frozen
+class ReadKeys(Query[list[SlotPage]]):
+    """The first page of as many of the keys as fit."""
+
+    keys: Sequence[Key]
+
+
+@frozen
+class ReadSlots(Query[SlotPage]):
+    """All that is stored of a key, hidden entries and summaries too."""
+
+    key: Key
+    bookmark: bytes | None = None
+
+
+class KeyPage(NamedTuple):
+    keys: list[KeyInfo]
+    rest: str | None
+    """The key to go on after. Keys deleted lately take room, so a page may be empty."""
+
+
+@frozen
+class ListKeys(Query[KeyPage]):
+    weight = 1.0
+    prefix: str
+    after: str
+    limit: CheckedCounter
+    reverse: bool = False
+
+
+class EntryPage(NamedTuple):
+    entries: list[Version]
+    more: bool
+    passed: CheckedClock
+    """The cursor after these entries, or for the last ones, at the log's end."""
+
+
+@frozen
+class ReadEntries(Query[EntryPage]):
+    key: Key
+    after: CheckedClock
+    limit: CheckedCounter
+    since: CheckedTime | None = None
+
+
+@frozen
+class ReadLastEntries(Query[EntryPage]):
+    """Newest first."""
+
+    key: Key
+    after: CheckedClock
+    limit: CheckedCounter
+    since: CheckedTime | None
+    through: CheckedClock | None
+    """None for the log's end."""
+
+
+class LogTail(NamedTuple):
+    bookkeeping: list[tuple[bytes, Slot]]
+    """The key's other slots."""
+    heads: CheckedClock
+    """Each actor's first entry."""
+    entries: list[Version]
+    more: bool
+
+
+@frozen
+class ReadLogTail(Query[LogTail | None]):
+    """What one who has read a log needs to bring that up to date. None if it is no cheaper than the whole."""
+
+    key: Key
+    after: CheckedClock
+
+
+class Summaries(NamedTuple):
+    rules: list[str]
+    """Those that apply now."""
+    page: SlotPage
+    """Of the summaries of all rules. `ReadSlots` goes on from it."""
+
+
+@frozen
+class ReadSummaries(Query[Summaries]):
+    key: Key
