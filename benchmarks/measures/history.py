@@ -17,7 +17,7 @@ from benchmarks.session import Sample, Session, note
 from benchmarks.systems.swarm import PATIENCE, Swarm, commit, swarm
 from benchmarks.usage import peak_mib
 from swarmctl.model.limits import VALUE_BYTES
-from swarmctl.protocol.replication.collecting import COLLECT_EVERY
+from swarmctl.protocol.forgetting.rounds import COLLECT_EVERY
 from tests.sim.cluster import Cluster, swarm_config
 
 _LIVE_KEYS = 100

@@ -19,7 +19,7 @@ WORTH_KEEPING = 32
 """Entries."""
 
 
-class _Snapshot(Mapping[bytes, Slot]):
+class _SlotsSoFar(Mapping[bytes, Slot]):
     """The slots so far, of a list that only grows. Few reads need them, so they are not copied until one does."""
 
     def __init__(self, slots: list[tuple[bytes, Slot]]) -> None:
@@ -75,7 +75,7 @@ class LogCopy:
             for entry in tail.entries:
                 self._insert(entry)
         value = list(self._read.value)
-        return replace(self._read, value=value, siblings=[value], _slots=_Snapshot(self._slots))
+        return replace(self._read, value=value, siblings=[value], _slots=_SlotsSoFar(self._slots))
 
     def _insert(self, entry: Version) -> None:
         place = bisect(self._order, age_order(entry))

@@ -65,7 +65,7 @@ class Operations(Reads, Generic[W, H]):
         return self._receipt(self, write.key, write.w, (yield from send_write(self, write)))
 
 
-class Collector(Writes[None], Generic[W]):
+class WriteBuffer(Writes[None], Generic[W]):
     """Writes that go in one round trip, in order. It is no transaction: a refusal stops it, and undoes nothing."""
 
     def __init__(self, client: Operations[W, H]) -> None:

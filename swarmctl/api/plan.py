@@ -150,7 +150,7 @@ class Planning:
     _stream = _run
 
 
-class Operation(Protocol[P, T_co]):
+class PlannedMethod(Protocol[P, T_co]):
     @overload
     def __get__(self, client: Planning, owner: type, /) -> Callable[P, Plan[T_co]]: ...
     @overload
@@ -166,8 +166,8 @@ class Stream(Protocol[P, T_co]):
     def __get__(self, client: Awaiting, owner: type, /) -> Callable[P, AsyncIterator[T_co]]: ...
 
 
-def operation(plan: Callable[Concatenate[Any, P], Plan[T]]) -> Operation[P, T]:
-    return cast(Operation[P, T], _run_by("_run", plan))
+def operation(plan: Callable[Concatenate[Any, P], Plan[T]]) -> PlannedMethod[P, T]:
+    return cast(PlannedMethod[P, T], _run_by("_run", plan))
 
 
 class stream(Generic[T]):

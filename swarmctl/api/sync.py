@@ -24,14 +24,14 @@ class Pulling(NamedTuple):
     request: Reconcile
 
 
-class Pulled(NamedTuple):
+class PullTotals(NamedTuple):
     """Under the names that the pulls were given."""
 
     slots: dict[str, int]
     failures: dict[str, str]
 
 
-SyncPlan = Generator[dict[str, Pulling], Pulled, T]
+SyncPlan = Generator[dict[str, Pulling], PullTotals, T]
 """It yields pulls that are to be made all at once."""
 
 

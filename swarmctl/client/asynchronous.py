@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import cast
 
 from swarmctl.api.leases import HeldLease
-from swarmctl.api.operations import Collector, Operations
+from swarmctl.api.operations import Operations, WriteBuffer
 from swarmctl.api.plan import Agent, Apply, Awaiting, Call, Emit, Finished, Pause, Pending, Plan, T, advance
 from swarmctl.api.queues import HeldTask, TaskQueue
 from swarmctl.api.receipts import Written
@@ -39,7 +39,7 @@ async def run_plan(call: Callable[[Call], Awaitable[object]], plan: Plan[object]
             error = raised
 
 
-class _OfSwarm(Awaiting):
+class _OfAsyncSwarm(Awaiting):
     _client: Agent
 
     def _run(self, plan: Plan[T]) -> Pending[T]:
@@ -47,12 +47,12 @@ class _OfSwarm(Awaiting):
 
 
 @returning()
-class AsyncReceipt(Written, _OfSwarm):
+class AsyncReceipt(Written, _OfAsyncSwarm):
     pass
 
 
 @returning(R=None, W=AsyncReceipt)
-class AsyncBatch(Collector[AsyncReceipt], _OfSwarm):
+class AsyncBatch(WriteBuffer[AsyncReceipt], _OfAsyncSwarm):
     """Its write methods only collect, and are not awaited. `send`, or the end of `async with`, makes the writes."""
 
     async def __aenter__(self) -> AsyncBatch:
@@ -64,7 +64,7 @@ class AsyncBatch(Collector[AsyncReceipt], _OfSwarm):
 
 
 @returning()
-class AsyncLease(HeldLease, _OfSwarm):
+class AsyncLease(HeldLease, _OfAsyncSwarm):
     """In `async with` a task renews it, and calls `on_lost`. Leaving releases it, or raises LeaseLost."""
 
     _keeper: asyncio.Task[None] | None = None
@@ -106,7 +106,7 @@ class AsyncTask(HeldTask, AsyncLease):
 
 
 @returning(W=AsyncReceipt, T=AsyncTask)
-class AsyncQueue(TaskQueue[AsyncReceipt, AsyncTask], _OfSwarm):
+class AsyncQueue(TaskQueue[AsyncReceipt, AsyncTask], _OfAsyncSwarm):
     _receipt, _task = AsyncReceipt, AsyncTask
 
     def _stream(self, plan: Plan[None]) -> AsyncIterator[object]:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import cast
 
 from swarmctl.api.leases import HeldLease
-from swarmctl.api.operations import Collector, Operations
+from swarmctl.api.operations import Operations, WriteBuffer
 from swarmctl.api.plan import Agent, Apply, Blocking, Call, Emit, Finished, Pause, Plan, T, advance
 from swarmctl.api.queues import HeldTask, TaskQueue
 from swarmctl.api.receipts import Written
@@ -34,7 +34,7 @@ class Receipt(Written, _OfSwarm):
 
 
 @returning(R=None, W=Receipt)
-class Batch(Collector[Receipt], _OfSwarm):
+class Batch(WriteBuffer[Receipt], _OfSwarm):
     def __enter__(self) -> Batch:
         return self
 

@@ -6,7 +6,7 @@ from swarmctl.client.admin import ReplicaAdmin
 from swarmctl.model.errors import Unavailable
 from swarmctl.model.slots.clock import Clock
 from swarmctl.model.slots.slot import Record
-from swarmctl.protocol.wire.messages import Dump
+from swarmctl.protocol.wire.replication import Dump
 from swarmctl.protocol.wire.requests import Load
 
 

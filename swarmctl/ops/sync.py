@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TypeVar, cast
 
-from swarmctl.api.sync import Pulled, Side, SyncPlan, gather, sync
+from swarmctl.api.sync import PullTotals, Side, SyncPlan, gather, sync
 from swarmctl.client.admin import ReplicaAdmin
 from swarmctl.fleet.access import SwarmAccess
 from swarmctl.fleet.hosts.concurrency import attempt_each
@@ -80,7 +80,7 @@ async def _run(swarm: SwarmAccess, plan: SyncPlan[T]) -> T:
         pulls = next(plan)
         while True:
             slots, failures = await attempt_each(pulls, pull)
-            pulls = plan.send(Pulled(slots, {name: str(failure) for name, failure in failures.items()}))
+            pulls = plan.send(PullTotals(slots, {name: str(failure) for name, failure in failures.items()}))
     except StopIteration as finished:
         return cast(T, finished.value)
 

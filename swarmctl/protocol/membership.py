@@ -15,7 +15,7 @@ from swarmctl.model.encoding.packing import pack
 from swarmctl.model.swarm.status import MemberState
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
-from swarmctl.protocol.wire.messages import Ping, PingFor, Rumour, View
+from swarmctl.protocol.wire.membership import Ping, PingFor, Rumour, View
 
 ALIVE: Final = 0
 SUSPECT: Final = 1

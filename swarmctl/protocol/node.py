@@ -22,11 +22,14 @@ from swarmctl.protocol.consensus.proposer import Proposer
 from swarmctl.protocol.consensus.recovery import Recovery
 from swarmctl.protocol.decided.rulings import Rulings
 from swarmctl.protocol.decided.wiring import LeasesAndQueues
+from swarmctl.protocol.forgetting.clearing import Clearing
+from swarmctl.protocol.forgetting.collection import GarbageCollector
+from swarmctl.protocol.forgetting.expiry import Expiry
+from swarmctl.protocol.forgetting.retirement import Retirement
+from swarmctl.protocol.forgetting.rounds import CollectionRounds
 from swarmctl.protocol.keyspace.changes import ChangeFeed
-from swarmctl.protocol.keyspace.clearing import Clearing
-from swarmctl.protocol.keyspace.collection import Collector
+from swarmctl.protocol.keyspace.collected import Collected
 from swarmctl.protocol.keyspace.dots import Author
-from swarmctl.protocol.keyspace.expiry import Expiry
 from swarmctl.protocol.keyspace.merge import Merger
 from swarmctl.protocol.keyspace.pruning import Pruner
 from swarmctl.protocol.membership import Membership
@@ -34,12 +37,11 @@ from swarmctl.protocol.reads.quorum_reads import QuorumReads
 from swarmctl.protocol.reads.reader import Reader
 from swarmctl.protocol.replication.anti_entropy import AntiEntropy
 from swarmctl.protocol.replication.catchup import CatchUp
-from swarmctl.protocol.replication.collecting import CollectionRounds
 from swarmctl.protocol.replication.gossip import GOSSIP_EVERY, TICK_WHEN_CALM_EVERY, Gossip
 from swarmctl.protocol.replication.partners import Partners
 from swarmctl.protocol.replication.pull import Pulls
 from swarmctl.protocol.replication.push import Push
-from swarmctl.protocol.replication.quorum import Quorum
+from swarmctl.protocol.replication.quorum import WriteQuorum
 from swarmctl.protocol.replication.sync_state import SyncTracker
 from swarmctl.protocol.requests import Requests
 from swarmctl.protocol.rollups.rollups import Rollups
@@ -48,8 +50,9 @@ from swarmctl.protocol.runtime.network import Network, Outgoing
 from swarmctl.protocol.runtime.scheduler import Confirmation, Promise, Scheduler, Timer
 from swarmctl.protocol.runtime.storage import Storage
 from swarmctl.protocol.swarm_time import Timekeeper
-from swarmctl.protocol.wire.messages import Behind, Message, Progress, Span
+from swarmctl.protocol.wire.messages import Message
 from swarmctl.protocol.wire.queries import ReadKey, SlotPage
+from swarmctl.protocol.wire.replication import Behind, Progress, Span
 from swarmctl.protocol.wire.requests import Request
 from swarmctl.protocol.writes.conditional import Conditional
 from swarmctl.protocol.writes.edits import Edits
@@ -96,35 +99,37 @@ class Node:
         self._sync = sync = SyncTracker(env, membership)
         self._feed = feed = ChangeFeed(env)
         self._pruner = pruner = Pruner(env)
-        self._collector = collector = Collector(env)
-        self._author = author = Author(env, pruner, collector, feed)
+        self._collected = collected = Collected(env)
+        self._collector = GarbageCollector(env, collected)
+        self._author = author = Author(env, pruner, collected, feed)
         self._expiry = Expiry(env, author, feed)
         self._clearing = clearing = Clearing(env, author)
-        self._collection_rounds = CollectionRounds(env, membership, collector, author)
-        self._merger = merger = Merger(env, author, pruner, collector, feed)
-        self._pulls = pulls = Pulls(env, merger, pruner, collector, sync, feed)
+        self._retirement = Retirement(env, author)
+        self._collection_rounds = CollectionRounds(env, membership, collected, self._retirement)
+        self._merger = merger = Merger(env, author, pruner, collected, feed)
+        self._pulls = pulls = Pulls(env, merger, pruner, collected, sync, feed)
         anti_entropy = AntiEntropy(env, merger, pruner, pulls)
         self._push = push = Push(env, membership, merger, pruner, pulls, sync)
-        self._gossip = Gossip(env, membership, pulls, push, anti_entropy, pruner, collector)
+        self._gossip = Gossip(env, membership, pulls, push, anti_entropy, pruner, collected, self._collector)
         self._catch_up = CatchUp(env, membership, sync, pulls, anti_entropy)
-        self._quorum = quorum = Quorum(env, Partners(env, membership), push)
+        self._quorum = quorum = WriteQuorum(env, Partners(env, membership), push)
         quorum_reads = QuorumReads(env, membership, sync, pulls)
         self._edits = Edits(env, author, membership)
         acceptor = Acceptor(env, merger, pulls)
         self._recovery = Recovery(env, membership, pulls, acceptor)
-        self._proposer = proposer = Proposer(env, pulls, collector, acceptor)
-        self._deciders = deciders = ConsensusClient(env, membership, pulls, acceptor, proposer)
-        sync.describe_voter = deciders.voter
-        self._rulings = Rulings(env, membership, quorum, clearing, proposer, deciders)
-        self._conditional = conditional = Conditional(env, merger, clearing, quorum, deciders)
+        self._proposer = proposer = Proposer(env, pulls, collected, acceptor)
+        self._consensus = consensus = ConsensusClient(env, membership, pulls, acceptor, proposer)
+        sync.describe_voter = consensus.voter
+        self._rulings = Rulings(env, membership, quorum, clearing, proposer, consensus)
+        self._conditional = conditional = Conditional(env, merger, clearing, quorum, consensus)
         self._writer = writer = Writer(env, author, self._edits, quorum, conditional)
         self._rollups = rollups = Rollups(env, author, membership, pruner, sync, timekeeper)
-        self._reader = reader = Reader(env, quorum_reads, deciders)
+        self._reader = reader = Reader(env, quorum_reads, consensus)
         self._requests = Requests(
-            env, membership, feed, merger, pulls, anti_entropy, quorum, reader, writer, rollups, deciders
+            env, membership, feed, merger, pulls, anti_entropy, quorum, reader, writer, rollups, consensus
         )
         self._leases_and_queues = LeasesAndQueues(
-            env, membership, feed, author, merger, quorum, quorum_reads, writer, proposer, deciders, self._requests
+            env, membership, feed, author, merger, quorum, quorum_reads, writer, proposer, consensus, self._requests
         )
         self._slow_tick: Timer | None = None
         self._other_work = (0, store.state.serial)
@@ -268,7 +273,7 @@ class Node:
             held=env.is_held,
             uncollected=env.store.count_history(),
             epoch=env.config.epoch,
-            votes=self._deciders.is_settled,
+            votes=self._consensus.is_settled,
         )
 
     def _has_only_plain_writes(self) -> bool:
@@ -300,12 +305,12 @@ class Node:
         self._pruner.tick()
         self._collection_rounds.tick()
         self._collector.tick()
-        for part in (self._recovery, self._deciders, self._rulings, self._conditional, self._leases_and_queues):
+        for part in (self._recovery, self._consensus, self._rulings, self._conditional, self._leases_and_queues):
             part.tick()
         if not (self._writer.is_draining or self._env.is_held):
             self._writer.tick()
             self._rollups.tick()
-            self._collection_rounds.retire_finished()
+            self._retirement.tick()
             self._expiry.tick(self._membership.rank)
             self._clearing.tick(self._membership.rank)
         self._env.store.maintain(self._scheduler.now)

@@ -16,11 +16,11 @@ from swarmctl.protocol.reads.answers import ANSWERS, digest_of
 from swarmctl.protocol.reads.reader import Reader
 from swarmctl.protocol.replication.anti_entropy import AntiEntropy
 from swarmctl.protocol.replication.pull import Pulls
-from swarmctl.protocol.replication.quorum import Quorum
+from swarmctl.protocol.replication.quorum import WriteQuorum
 from swarmctl.protocol.rollups.rollups import Rollups
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.wire import requests
-from swarmctl.protocol.wire.messages import Dump
+from swarmctl.protocol.wire.replication import Dump
 from swarmctl.protocol.wire.requests import Request
 from swarmctl.protocol.writes.writer import Writer
 
@@ -37,7 +37,7 @@ class Requests:
         merger: Merger,
         pulls: Pulls,
         anti_entropy: AntiEntropy,
-        quorum: Quorum,
+        quorum: WriteQuorum,
         reader: Reader,
         writer: Writer,
         rollups: Rollups,

@@ -14,7 +14,8 @@ from swarmctl.protocol.runtime.network import Network
 from swarmctl.protocol.runtime.scheduler import Scheduler
 from swarmctl.protocol.runtime.storage import Storage
 from swarmctl.protocol.wire.frames import Failure
-from swarmctl.protocol.wire.messages import Answer, Ask, Message, Progress
+from swarmctl.protocol.wire.messages import Answer, Ask, Message
+from swarmctl.protocol.wire.replication import Progress
 
 _WHY = "it is checking every row, after finding damage."
 

@@ -19,7 +19,7 @@ from swarmctl.protocol.membership import Membership
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
 from swarmctl.protocol.runtime.state import TimeMark
-from swarmctl.protocol.wire.messages import ClockReading, ReadClock
+from swarmctl.protocol.wire.membership import ClockReading, ReadClock
 
 READ_EVERY = 5.0
 _READ_AGAIN_AFTER = 1.0

@@ -10,7 +10,7 @@ from random import Random
 from swarmctl.model.release import STORE_FORMAT
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.slot import EMPTY, Version, written
-from swarmctl.protocol.runtime.storage import Operation
+from swarmctl.protocol.runtime.storage import DedupRecord
 from swarmctl.replica.storage import checksums
 from swarmctl.replica.storage.recovery import STORE_TROUBLE, StoreFile
 from swarmctl.replica.storage.schema import RowsDamaged
@@ -39,7 +39,7 @@ def contents_after_start(folder, data):
                     raise RowsDamaged
                 slots = {(key, at): slot for key in store.keys("") for at, slot in store.scan(key, b"", kinds.END)}
                 store.put("new", b"e", written(EMPTY, Version("new#1", 1, 0.0, "new", 0, b"\1"), None, ()))
-                store.remember(b"name", store.operation(b"name") or Operation(1, "new#1", 1))
+                store.remember(b"name", store.operation(b"name") or DedupRecord(1, "new#1", 1))
                 store.close()
                 return slots, bool(keeper.damage_found or store.provenance == "damaged")
             except STORE_TROUBLE as further:

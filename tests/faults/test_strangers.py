@@ -12,8 +12,9 @@ from swarmctl.model.errors import AccessDenied
 from swarmctl.model.release import FRAME_FORMAT
 from swarmctl.protocol.wire.frames import frame
 from swarmctl.protocol.wire.handshake import AGENT, DEPUTY, OPERATOR, PEER, Caller
-from swarmctl.protocol.wire.messages import Ask, Pull
+from swarmctl.protocol.wire.messages import Ask
 from swarmctl.protocol.wire.queries import ReadKey
+from swarmctl.protocol.wire.replication import Pull
 from swarmctl.protocol.wire.requests import AwaitChanges
 from tests.faults.meddling import forget_peak, log_of, memory, status
 from tests.faults.raw import Raw

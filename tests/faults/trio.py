@@ -18,8 +18,8 @@ from swarmctl.model.recording.contention import RankingQuestion
 from swarmctl.model.slots.leases import Ending, Resource
 from swarmctl.model.swarm.config import RollupRule
 from swarmctl.protocol.wire import queries, queues, requests
-from swarmctl.protocol.wire.messages import Dump
 from swarmctl.protocol.wire.queries import FRESH
+from swarmctl.protocol.wire.replication import Dump
 from swarmctl.protocol.wire.requests import decode_request
 from swarmctl.replica.contention.log import ContentionLog
 from swarmctl.replica.storage import checksums

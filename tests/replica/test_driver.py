@@ -10,8 +10,10 @@ import pytest
 from swarmctl.model.encoding.packing import pack, unpack
 from swarmctl.model.errors import ProtocolError
 from swarmctl.protocol.node import Node
-from swarmctl.protocol.wire.messages import Answer, Ask, Ping, Pull
+from swarmctl.protocol.wire.membership import Ping
+from swarmctl.protocol.wire.messages import Answer, Ask
 from swarmctl.protocol.wire.queries import AS_IT_IS, ListKeys
+from swarmctl.protocol.wire.replication import Pull
 from swarmctl.replica.driver import Driver
 from swarmctl.replica.settings import Settings
 from swarmctl.replica.storage import checksums

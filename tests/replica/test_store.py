@@ -13,7 +13,7 @@ from swarmctl.model.errors import InvalidInput
 from swarmctl.model.limits import MIB
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.slot import EMPTY, Version, written
-from swarmctl.protocol.runtime.storage import Operation
+from swarmctl.protocol.runtime.storage import DedupRecord
 from swarmctl.replica.storage import checksums, schema
 from swarmctl.replica.storage.recovery import StoreFile
 from swarmctl.replica.storage.store import Store
@@ -116,16 +116,16 @@ def test_the_witness_tells_the_latest_store_from_an_old_copy_and_a_new_one(tmp_p
 
 def test_an_operation_is_remembered_for_a_day_of_running_time():
     store = opened(new_database(), MemoryWitness())
-    store.remember(b"early", Operation(0, "x", 1))
+    store.remember(b"early", DedupRecord(0, "x", 1))
 
     def run_until(now):
         store.maintain(now)
-        store.remember(b"later", Operation(0, "x", 2))
+        store.remember(b"later", DedupRecord(0, "x", 2))
         store.close()
 
     run_until(0.0)
     run_until(24 * 3600 - 1.0)
-    assert store._tables.operation(b"early") == Operation(0, "x", 1)
+    assert store._tables.operation(b"early") == DedupRecord(0, "x", 1)
     run_until(24 * 3600 + 1.0)
     assert store._tables.operation(b"early") is None
 

@@ -8,7 +8,8 @@ from random import Random
 
 from swarmctl.model.encoding.packing import pack
 from swarmctl.model.swarm.config import Member, Quorum, SwarmConfig
-from swarmctl.protocol.wire.messages import Ask, Span
+from swarmctl.protocol.wire.messages import Ask
+from swarmctl.protocol.wire.replication import Span
 from tests.sim.clients import Client
 from tests.sim.replica import Replica, decoded
 

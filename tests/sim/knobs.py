@@ -7,8 +7,9 @@ from swarmctl.model import limits
 from swarmctl.model.keys import context
 from swarmctl.model.slots import retirement
 from swarmctl.protocol.consensus import proposer, recovery
-from swarmctl.protocol.keyspace import collection, deletes, expiry, key_view, pruning
-from swarmctl.protocol.replication import collecting, pull, purge, quorum, sync_state
+from swarmctl.protocol.forgetting import collection, expiry, purge, rounds
+from swarmctl.protocol.keyspace import deletes, key_view, pruning
+from swarmctl.protocol.replication import pull, quorum, sync_state
 from swarmctl.protocol.rollups import rollups
 from swarmctl.protocol.writes import writer
 from swarmctl.replica.storage import schema, store, tables
@@ -33,7 +34,7 @@ KNOBS = {
     "small batches": [(proposer, "_BATCH_JOBS", 1)],
     "short acknowledgements": [(sync_state, "ACK_LIFETIME", 1.5), (quorum, "ACK_LIFETIME", 1.5)],
     "summed-up contexts": [(context, "MOST_LISTED", 0), (context, "MOST_LISTED_IF_SHARDED", 8)],
-    "eager collection": [(collecting, "COLLECT_EVERY", 0.05), (collecting, "_TIMEOUT", 0.5), (expiry, "GRACE", 0.5)],
+    "eager collection": [(rounds, "COLLECT_EVERY", 0.05), (rounds, "_TIMEOUT", 0.5), (expiry, "GRACE", 0.5)],
     "eager retirement": [(retirement, "WORTH_NAMING", 1)],
     "short waits for pages": [(pull, "PAGE_TIMEOUT", 1.0)],
 }

@@ -22,26 +22,26 @@ from swarmctl.protocol.decided.queues.backlog import Backlog
 from swarmctl.protocol.decided.queues.proposer import QueueProposer
 from swarmctl.protocol.decided.queues.puts import PutService
 from swarmctl.protocol.decided.rulings import Rulings
+from swarmctl.protocol.forgetting.expiry import Expiry
+from swarmctl.protocol.forgetting.purge import Purge
+from swarmctl.protocol.forgetting.rounds import CollectionRounds
+from swarmctl.protocol.forgetting.shedding import Shedding
 from swarmctl.protocol.keyspace import counters, generations, key_view, logs, sharded_slots
-from swarmctl.protocol.keyspace.collection import Collector
+from swarmctl.protocol.keyspace.collected import Collected
 from swarmctl.protocol.keyspace.deletes import Deletes
 from swarmctl.protocol.keyspace.dots import Author
 from swarmctl.protocol.keyspace.draft import Draft
-from swarmctl.protocol.keyspace.expiry import Expiry
 from swarmctl.protocol.keyspace.merge import Merger
 from swarmctl.protocol.keyspace.pruning import Pruner
-from swarmctl.protocol.keyspace.shedding import Shedding
 from swarmctl.protocol.membership import Membership
 from swarmctl.protocol.node import Node
 from swarmctl.protocol.reads import answers
 from swarmctl.protocol.reads.quorum_reads import QuorumReads
 from swarmctl.protocol.replication import pull
-from swarmctl.protocol.replication.collecting import CollectionRounds
 from swarmctl.protocol.replication.gossip import Gossip
 from swarmctl.protocol.replication.pull import Pulls
-from swarmctl.protocol.replication.purge import Purge
 from swarmctl.protocol.replication.push import Push
-from swarmctl.protocol.replication.quorum import Quorum
+from swarmctl.protocol.replication.quorum import WriteQuorum
 from swarmctl.protocol.replication.sync_state import SyncTracker
 from swarmctl.protocol.rollups.rollups import Rollups
 from swarmctl.protocol.runtime.memos import Memos
@@ -72,7 +72,7 @@ MUTATIONS = [Mutation(*fields) for fields in [
     ("clocks: pruned of the actors that have no version left", slot.written,
      "    return", "    clock = {each.actor: clock[each.actor] for each in [*siblings, version]}\n    return",
      ("register",)),
-    ("clocks: a slot travels without its siblings", pull.collect,
+    ("clocks: a slot travels without its siblings", pull.page_since,
      "] = record", "] = Record(key, slot_id, slot._replace(versions=slot.versions[-1:]))", ("register",)),
     ("clocks: a merge obeys the cap on siblings", slot.merge,
      "key=age_order)))", "key=age_order))[-3:])", ("register", "few siblings")),
@@ -82,11 +82,11 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "if is_checked and", "if False and", ("register",)),
     ("writes: a peer acknowledges before its fsync", Push._acknowledge,
      "self._store.require_commit()", "pass"),
-    ("writes: committed with W-1 copies", Quorum._release,
+    ("writes: committed with W-1 copies", WriteQuorum._release,
      "copies_possible(w)", "copies_possible(w) - (w > 2)"),
-    ("writes: committed on one server", Quorum._committed_through,
+    ("writes: committed on one server", WriteQuorum._committed_through,
      "len(self._env.config.by_server) == 1", "True", ("partition",)),
-    ("writes: pending ones are forgotten at a restart", Quorum._note_runs,
+    ("writes: pending ones are forgotten at a restart", WriteQuorum._note_runs,
      "pending = runs", "pending = []", (), "test_a_pending_write_survives"),
     ("writes: the timeout is waited out for dead peers", Membership.may_answer,
      '("alive", "suspect")', '("alive", "suspect", "dead")', (), "test_a_write_does_not_wait"),
@@ -110,7 +110,7 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "if self.is_draining:", "if False:", (), "test_a_drained_replica"),
     ("configuration: a removed replica is heard", Node.receive,
      "if peer not in self._env.config.by_name:", "if False:", (), "test_a_drained_replica"),
-    ("gossip: slots are picked by their versions, not their clocks", pull.collect,
+    ("gossip: slots are picked by their versions, not their clocks", pull.page_since,
      "if room <= 0:",
      "if all(each.actor != actor for each in record[2].versions):\n                continue\n            if room <= 0:",
      ("register",)),
@@ -180,7 +180,7 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "slot.live or slot.clock != seen.clock", "slot.live", (), "test_a_committed_delete_does_not_rest"),
     ("deletes: a long one takes other writes for its own", Edits._delete,
      "issued += self", "_ = self", (), "test_a_long_delete_writes"),
-    ("deciders: a replica's own stall counts as the others' silence", ConsensusClient._until_found,
+    ("deciders: a replica's own stall counts as the others' silence", ConsensusClient._until_enough,
      "majority_at += ", "_ = ", (), "test_a_replica_that_was_not_running"),
     ("collection: it waits for no replica", CollectionRounds._ask_all,
      "is_everywhere &=", "_ =", ("tasks", "eager collection")),
@@ -192,7 +192,7 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "    if not (",
      "    if slot_id == kinds.LEASE and covers(collected, slot.clock):\n        return EMPTY\n    if not (",
      ("claim", "eager collection")),
-    ("collection: a store that is behind takes the point", Collector.offer,
+    ("collection: a store that is behind takes the point", Collected.offer,
      " and covers(self._store.progress, point)", "", (), "test_a_span_takes_no_store"),
     ("collection: a store that is behind is not purged", Pulls._finish,
      "if not covers(store.progress, point):", "if False:", (), "test_a_store_from_before"),
@@ -217,7 +217,7 @@ MUTATIONS = [Mutation(*fields) for fields in [
     ("collection: the greater clock wins a merge outright", slot.merge,
      "not kept and len(new) == len(theirs.versions) and ", "", (), "test_a_write_after_the_collection"),
     ("collection: it goes on under a backup", Pulls.dump,
-     "self._collector.pause()", "pass", (), "test_the_point_stands_still"),
+     "self._collected.pause()", "pass", (), "test_the_point_stands_still"),
     ("collection: a condition misses a delete that left no trace", conditions._is_unchanged,
      "len(slot.live) >= seen.values", "True", (), "test_a_condition_holds"),
     ("retirement: an actor that is only idle is retired", CollectionRounds._ask_all,
@@ -257,12 +257,12 @@ MUTATIONS = [Mutation(*fields) for fields in [
      " and covers(point, note.clock)", "", (), "test_a_busy_slot_keeps_an_actor"),
     ("retirement: a busy slot sheds an actor that had a version when it was noted", Shedding.swept,
      " and actor not in writers", "", (), "test_a_busy_slot_keeps_an_actor"),
-    ("retirement: a shed actor comes back", Shedding.kept_out,
+    ("retirement: a shed actor comes back", Collected.without_shed,
      "is None or", "is None or True or", (), "test_a_busy_slot_sheds"),
     ("retirement: a large set's context forgets its generation", generations.with_retired,
      "if not (", "if True or not (", (), "test_a_large_sets_context_names"),
     ("retirement: a busy slot sheds an actor at first sight", Shedding.swept,
-     "if replaced:", "slot = _without(slot, replaced)\n            if replaced:", ("register", "outlive")),
+     "if replaced:", "slot = without_actors(slot, replaced)\n            if replaced:", ("register", "outlive")),
     ("contexts: one that sums up takes in what lay beyond a gap", context.summed_up,
      " and covers(progress, seen.clock)", "", (), "test_a_context_lists"),
     ("contexts: one that sums up is used by a store that lacks what it saw", Edits.apply,
@@ -348,7 +348,7 @@ MUTATIONS = [Mutation(*fields) for fields in [
     ("consensus: a batch is stored before it is decided", Acceptor.learn,
      " and covers(decided, last)", "", ("atomic", "depose")),
     ("consensus: a new proposer ignores what the others accepted", Proposer._get_elected,
-     "source = max(memories,", "source = env.name or max(memories,", ("atomic", "depose")),
+     "source = max(promises,", "source = env.name or max(promises,", ("atomic", "depose")),
     ("consensus: a dot that was not decided is proposed again", Proposer._get_elected,
      " or not covers(env.store.progress, proposed)", "", (), "test_a_batch_that_was_not_decided"),
     ("consensus: deciders may change any way at once", Proposer._get_elected,
@@ -406,7 +406,7 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "in kinds.MEMBERS:", "in ():", (), "test_a_large_delete_takes_effect"),
     ("conditions: a fresh read passes over an undecided batch", ConsensusClient.read,
      "(are_decided or", "(True or", (), "test_a_fresh_read_finishes"),
-    ("conditions: a receipt claims a majority that it lacks", Quorum._deciders_through,
+    ("conditions: a receipt claims a majority that it lacks", WriteQuorum._deciders_through,
      "(len(held) - 1) // 2", "-1", (), "test_the_default_w_waits"),
     ("claims: the token does not grow", LeaseTable.grant,
      "else 0) + 1", "else 0)", (), "test_a_lease_passes_on"),

@@ -11,8 +11,9 @@ from swarmctl.model.encoding.packing import unpack
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.slot import EMPTY, slot_from_wire
 from swarmctl.protocol.node import Node
-from swarmctl.protocol.wire.messages import Message, Progress
+from swarmctl.protocol.wire.messages import Message
 from swarmctl.protocol.wire.queries import ReadKey
+from swarmctl.protocol.wire.replication import Progress
 from swarmctl.protocol.wire.requests import decode_request
 from swarmctl.replica.storage import checksums, schema
 from swarmctl.replica.storage.store import Store

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from swarmctl.protocol.wire.messages import Progress
+from swarmctl.protocol.wire.replication import Progress
 from tests.sim import knobs
 from tests.sim.cluster import kind_of
 

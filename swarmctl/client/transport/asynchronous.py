@@ -19,7 +19,7 @@ from swarmctl.protocol.wire.requests import Reply
 _CHECK_DEADLINES_EVERY = 0.25
 
 
-class _Connection(asyncio.Protocol):
+class _AsyncConnection(asyncio.Protocol):
     def __init__(self, endpoint: Endpoint, agent: str | None) -> None:
         self._endpoint = endpoint
         self._caller = endpoint.caller(agent)
@@ -118,8 +118,8 @@ class Channel:
         self._where = where
         self._connect = connect
         self._timeout = timeout
-        self._connection: _Connection | None = None
-        self._dialling: asyncio.Task[_Connection | SwarmError] | None = None
+        self._connection: _AsyncConnection | None = None
+        self._dialling: asyncio.Task[_AsyncConnection | SwarmError] | None = None
         self._has_ever_connected = False
         self._loop: asyncio.AbstractEventLoop | None = None
         self.is_closed = False
@@ -168,7 +168,7 @@ class Channel:
                 self._connection.abandon()
             self._loop = self._connection = self._dialling = None
 
-    async def _connected(self, delivery: Delivery) -> _Connection:
+    async def _connected(self, delivery: Delivery) -> _AsyncConnection:
         if self.is_closed:
             raise SwarmError("The client is closed. Connect again.")
         if self._dialling is None or self._dialling.done():
@@ -182,12 +182,12 @@ class Channel:
             raise type(outcome)(str(outcome))
         return outcome
 
-    async def _dial(self) -> _Connection | SwarmError:
+    async def _dial(self) -> _AsyncConnection | SwarmError:
         try:
             endpoint = self._where if isinstance(self._where, Endpoint) else await asyncio.to_thread(self._where)
         except SwarmError as error:
             return error
-        self._connection = connection = _Connection(endpoint, self._agent)
+        self._connection = connection = _AsyncConnection(endpoint, self._agent)
 
         async def connect() -> SwarmError | None:
             if self._connect:

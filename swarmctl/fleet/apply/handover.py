@@ -18,7 +18,7 @@ from swarmctl.fleet.machine.machine import Machine
 from swarmctl.fleet.observe.deployment import HOLD_FILE
 from swarmctl.fleet.plan.steps import ExpectedState, Handover, MoveAgents, Salvage
 from swarmctl.model.errors import SwarmError
-from swarmctl.protocol.wire.messages import Dump
+from swarmctl.protocol.wire.replication import Dump
 from swarmctl.protocol.wire.requests import Load
 
 

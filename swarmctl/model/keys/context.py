@@ -13,7 +13,7 @@ from swarmctl.model.errors import InvalidInput, NewerFormat
 from swarmctl.model.keys.sharding import ABSENT, Basis
 from swarmctl.model.release import CONTEXT_FORMAT
 from swarmctl.model.slots import kinds, retirement
-from swarmctl.model.slots.bookkeeping import Tally, deleted_tally, shard_tally
+from swarmctl.model.slots.bookkeeping import ShardTotal, deleted_tally, shard_tally
 from swarmctl.model.slots.clock import CheckedClock, CheckedCounter, Clock, checked_clock, covers, join, meet
 from swarmctl.model.slots.slot import EMPTY, Slot
 
@@ -31,7 +31,7 @@ class Seen(NamedTuple):
 
 
 UNSEEN = Seen({}, 0, 0)
-_SEEN_BY_SLOT, _TALLY_BY_ACTOR = dict[bytes, Seen], dict[str, Tally]
+_SEEN_BY_SLOT, _TALLY_BY_ACTOR = dict[bytes, Seen], dict[str, ShardTotal]
 
 
 class Others(NamedTuple):
@@ -46,7 +46,7 @@ class Others(NamedTuple):
 
 class Context(NamedTuple):
     slots: dict[bytes, Seen]
-    tallies: dict[str, Tally]
+    tallies: dict[str, ShardTotal]
     """A counter's shards that were not deleted, by actor. Here and in `tails`, a generation may stand for many."""
     tails: Clock
     """A log's last entry, by actor."""

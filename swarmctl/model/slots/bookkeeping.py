@@ -11,30 +11,30 @@ from swarmctl.model.slots.clock import CheckedCounter, Clock, join
 from swarmctl.model.slots.slot import Slot
 
 
-class Tally(NamedTuple):
+class ShardTotal(NamedTuple):
     """A counter shard as of one of its writes."""
 
     counter: CheckedCounter
     total: int | float
 
 
-NO_TALLY = Tally(0, 0)
+NO_TALLY = ShardTotal(0, 0)
 
 
-def shard_tally(shard: Slot) -> Tally:
+def shard_tally(shard: Slot) -> ShardTotal:
     """Only its own actor writes a shard, so it has one version."""
     if not shard.versions:
         return NO_TALLY
-    return Tally(shard.versions[-1].counter, _total_and_start(shard)[0])
+    return ShardTotal(shard.versions[-1].counter, _total_and_start(shard)[0])
 
 
-def shard_gain(shard: Slot, deleted: Tally) -> int | float:
+def shard_gain(shard: Slot, deleted: ShardTotal) -> int | float:
     """What it has counted since the write of it that a delete saw."""
     total, start = _total_and_start(shard)
     return total - deleted.total if deleted.counter > start else total
 
 
-def stepped(shard: Slot, deleted: Tally, step: int | float) -> bytes | None:
+def stepped(shard: Slot, deleted: ShardTotal, step: int | float) -> bytes | None:
     """Its next value, or None if it can't count that far.
 
     Once all of it is deleted, its total starts again from 0: beside a large float, the step would be rounded away.
@@ -53,8 +53,8 @@ def _total_and_start(shard: Slot) -> tuple[int | float, int]:
     return value if type(value) is tuple else (value, 0)
 
 
-def deleted_tally(zero: Slot) -> Tally:
-    return max([Tally(*unpack(value)) for value in zero.values], default=NO_TALLY) if zero.versions else NO_TALLY
+def deleted_tally(zero: Slot) -> ShardTotal:
+    return max([ShardTotal(*unpack(value)) for value in zero.values], default=NO_TALLY) if zero.versions else NO_TALLY
 
 
 class Floor(NamedTuple):

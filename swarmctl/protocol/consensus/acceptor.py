@@ -5,10 +5,10 @@ from __future__ import annotations
 from swarmctl.model.errors import Unavailable
 from swarmctl.model.slots.clock import Clock, covers, join
 from swarmctl.protocol.keyspace.merge import Merger
-from swarmctl.protocol.replication.pull import Pulled, Pulls
+from swarmctl.protocol.replication.pull import PullResult, Pulls
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
-from swarmctl.protocol.wire.messages import Accept, Accepted, AcceptorState, Ballot, Decided, Prepare, Vote
+from swarmctl.protocol.wire.consensus import Accept, Accepted, AcceptorState, Ballot, Decided, Prepare, Vote
 
 
 def majority_of(count: int) -> int:
@@ -26,7 +26,7 @@ class Acceptor:
         self._state = state = env.store.state
         self._merger = merger
         self._pulls = pulls
-        self._catching_up: dict[str, Promise[Pulled]] = {}
+        self._catching_up: dict[str, Promise[PullResult]] = {}
         if state.accepted_at is None or env.store.provenance != "unbroken":  # that reading was of another clock
             state.accepted_at = env.scheduler.now
         env.network.serve(Prepare, self._on_prepare)
@@ -49,7 +49,7 @@ class Acceptor:
     def seconds_since_accepting(self) -> float:
         return max(0.0, self._env.scheduler.now - (self._state.accepted_at or 0.0))
 
-    def memory(self) -> AcceptorState:
+    def describe(self) -> AcceptorState:
         state, accepted = self._state, self._state.accepted
         accepted = accepted and accepted._replace(clock=accepted.clock + self.seconds_since_accepting)
         return AcceptorState(Vote(state.promised, state.serial), accepted, state.may_have_forgotten)
@@ -73,14 +73,14 @@ class Acceptor:
             self._state.accepted = accepted._replace(batch=batch)
             self._store.require_commit()
 
-    def adopt(self, memories: list[AcceptorState], serial: int, *, may_have_forgotten: bool) -> None:
+    def adopt(self, others: list[AcceptorState], serial: int, *, may_have_forgotten: bool) -> None:
         """Take over what others remember, in place of votes that were lost. The store must hold their bases."""
         state = self._state
-        state.promised = max([state.promised, *(memory.vote.promised for memory in memories)])
-        latest = max([memory.accepted for memory in memories], key=order, default=None)
+        state.promised = max([state.promised, *(other.vote.promised for other in others)])
+        latest = max([other.accepted for other in others], key=order, default=None)
         if order(latest) > order(state.accepted):
             state.accepted, state.accepted_at = latest, self._env.scheduler.now
-        state.may_have_forgotten = may_have_forgotten or any(memory.may_have_forgotten for memory in memories)
+        state.may_have_forgotten = may_have_forgotten or any(other.may_have_forgotten for other in others)
         state.serial = max(state.serial, serial)
 
     def _on_prepare(self, peer: str, prepare: Prepare) -> AcceptorState:
@@ -88,7 +88,7 @@ class Acceptor:
         self._check_votes(prepare.ballot)
         if prepare.ballot > self._state.promised:
             self._vote(prepare.ballot)
-        return self.memory()
+        return self.describe()
 
     async def _on_accept(self, peer: str, accept: Accept) -> Vote:
         state, accepted = self._state, accept.accepted

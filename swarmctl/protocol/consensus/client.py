@@ -16,19 +16,21 @@ from swarmctl.protocol.replication.pull import Pulls
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
 from swarmctl.protocol.runtime.timing import RoundTrip
-from swarmctl.protocol.wire import messages
-from swarmctl.protocol.wire.frames import Failure, checked
-from swarmctl.protocol.wire.messages import (
+from swarmctl.protocol.wire.conditional import WriteIf
+from swarmctl.protocol.wire.consensus import (
     Ballot,
     Command,
     LeaseClock,
     Propose,
     ProposeReply,
+    QuorumCheck,
     QuorumCheckReply,
     Settle,
+    Stored,
+    TakeOver,
     Voter,
-    WriteIf,
 )
+from swarmctl.protocol.wire.frames import Failure, checked
 
 _ASK_ALL_AFTER = 0.1
 _PROPOSER_IS_GONE_AFTER = 1.0
@@ -54,7 +56,7 @@ class Route(NamedTuple):
 
 
 class Sent(NamedTuple):
-    found: Route
+    route: Route
     sent_at: float
 
 
@@ -75,9 +77,9 @@ class ConsensusClient:
         self._stored: dict[bytes, int] = {}
         self._settling: Promise[LeaseClock] | None = None
         self._settled_at = env.scheduler.now
-        env.network.serve(messages.QuorumCheck, lambda _, look: QuorumCheckReply(self.voter(), self._dots_of(look.key)))
+        env.network.serve(QuorumCheck, lambda _, check: QuorumCheckReply(self.voter(), self._dots_of(check.key)))
         env.network.serve(Propose, lambda peer, propose: env.scheduler.spawn(self._on_propose(peer, propose)))
-        env.network.listen(messages.Stored, lambda _, told: self._forget(told.stored))
+        env.network.listen(Stored, lambda _, told: self._forget(told.stored))
         self.serve(Settle, self._on_settle)
 
     def serve(
@@ -110,7 +112,7 @@ class ConsensusClient:
             if self._last_proposer == self._env.name:
                 self._forget(stored)
             else:
-                self._env.network.send([self._last_proposer], messages.Stored(stored))
+                self._env.network.send([self._last_proposer], Stored(stored))
         now, is_stuck = self._scheduler.now, self._acceptor.seconds_since_accepting > _SETTLE_AFTER
         is_due = self._acceptor.votes and (not self.is_settled or (is_stuck and self._acceptor.undecided))
         if is_due and (self._settling is None or (self._settling.done and now > self._settled_at + _ASK_ALL_AFTER)):
@@ -123,12 +125,12 @@ class ConsensusClient:
     async def settle(self, *, raises_tokens: bool = False) -> LeaseClock:
         """Have all that may be decided be so, and get it into this store."""
         clock, sent = await self.decide(Settle(raises_tokens))
-        await self.catch_up_with(sent.found)
+        await self.catch_up_with(sent.route)
         return clock
 
-    async def catch_up_with(self, found: Route) -> None:
-        if found.ballot.proposer != self._env.name:
-            await self._pulls.pull(found.ballot.proposer)
+    async def catch_up_with(self, route: Route) -> None:
+        if route.ballot.proposer != self._env.name:
+            await self._pulls.pull(route.ballot.proposer)
 
     async def read(self) -> None:
         """Get every decided write into this store, and every plain one that a majority of the deciders has."""
@@ -137,20 +139,20 @@ class ConsensusClient:
             async def pulled() -> QuorumCheckReply:
                 return QuorumCheckReply((await self._pulls.pull(name)).sync_state.voter, {})
 
-            return self._look(name, None) if name == self._env.name else self._scheduler.spawn(pulled())
+            return self._check_quorum(name, None) if name == self._env.name else self._scheduler.spawn(pulled())
 
         def is_enough(voters: dict[str, Voter]) -> bool:
             are_decided = all(covers(self._env.store.progress, each.undecided) for each in voters.values())
             return len(voters) >= self._majority and (are_decided or self._proposer_among(voters) is not None)
 
-        await self._until_found(pull, is_enough, self._settle_for_read)
+        await self._until_enough(pull, is_enough, self._settle_for_read)
 
     async def decide(
         self,
         command: Command[R],
         key: str | None = None,
         *,
-        found: Route | None = None,
+        route: Route | None = None,
         is_in_doubt: bool = False,
     ) -> tuple[R, Sent]:
         """With `key`, the proposer learns which of its writes a majority holds.
@@ -164,7 +166,7 @@ class ConsensusClient:
         size = len(command.write.value) if type(command) is WriteIf and type(command.write.value) is bytes else 0
         while True:
             try:
-                found = found or await self.find(key)
+                route = route or await self.find(key)
             except Unavailable as error:
                 if gives_up_at is None or command.is_harmless_unseen:
                     raise
@@ -172,37 +174,37 @@ class ConsensusClient:
                     raise unknown_outcome(error) from None
                 await scheduler.sleep(_ASK_ALL_AFTER)
                 continue
-            sent_at, self._last_proposer = scheduler.now, found.ballot.proposer
+            sent_at, self._last_proposer = scheduler.now, route.ballot.proposer
             timeout = self._round_trip.patience(_SEND_AGAIN_AFTER) + size / limits.MIB
             stored = self._take_stored() if len(self._stored) >= _STORED_AT_ONCE else {}
             propose = Propose(
-                found.ballot, command, found.dots, stored, None if gives_up_at is None else timeout * 2 / 3
+                route.ballot, command, route.dots, stored, None if gives_up_at is None else timeout * 2 / 3
             )
             gives_up_at = gives_up_at or sent_at + timeout + IN_DOUBT_FOR
             try:
-                verdict = await self._env.network.ask(found.ballot.proposer, propose, timeout)
+                reply = await self._env.network.ask(route.ballot.proposer, propose, timeout)
             except Unavailable:
-                verdict = None
-            if verdict and verdict.is_pending:
+                reply = None
+            if reply and reply.is_pending:
                 gives_up_at = max(gives_up_at, min(scheduler.now, began + command.patience) + IN_DOUBT_FOR)
-            if verdict is None or verdict.is_pending:
+            if reply is None or reply.is_pending:
                 if scheduler.now >= gives_up_at:
                     silence = Unavailable(f"The deciders gave no answer in {IN_DOUBT_FOR:g} s. See `swarmctl status`.")
                     raise silence if command.is_harmless_unseen else unknown_outcome(silence)
-                found = None
+                route = None
                 await scheduler.sleep(0.01)
                 continue
-            if verdict.failure:
-                raise verdict.failure.error()
-            is_own = found.ballot.proposer == self._env.name
-            result = cast(R, verdict.result) if is_own else checked(command.answer_decoder(), verdict.result, "verdict")
-            return result, Sent(found, sent_at)
+            if reply.failure:
+                raise reply.failure.error()
+            is_own = route.ballot.proposer == self._env.name
+            result = cast(R, reply.result) if is_own else checked(command.answer_decoder(), reply.result, "result")
+            return result, Sent(route, sent_at)
 
-    def send_once(self, command: Command[None], found: Route, timeout: float) -> Promise[ProposeReply]:
+    def send_once(self, command: Command[None], route: Route, timeout: float) -> Promise[ProposeReply]:
         """For a command that decides nothing, and is slow to answer."""
-        return self._env.network.ask(found.ballot.proposer, Propose(found.ballot, command, {}, {}), timeout)
+        return self._env.network.ask(route.ballot.proposer, Propose(route.ballot, command, {}, {}), timeout)
 
-    def found_again(self, ballot: Ballot, key: str | None) -> Route | None:
+    def route_again(self, ballot: Ballot, key: str | None) -> Route | None:
         """Without a look, for a command that needs to see only this replica's writes."""
         is_there = ballot.proposer == self._env.name or self._membership.is_responsive(ballot.proposer)
         return Route(ballot, {self._env.name: self._dots_of(key)}) if is_there else None
@@ -224,17 +226,19 @@ class ConsensusClient:
         return majority_of(len(self._env.config.voters))
 
     async def find(self, key: str | None) -> Route:
-        sights = await self._until_found(
-            lambda name: self._look(name, key), lambda voters: self._proposer_among(voters) is not None, self._elect
+        replies = await self._until_enough(
+            lambda name: self._check_quorum(name, key),
+            lambda voters: self._proposer_among(voters) is not None,
+            self._elect,
         )
-        ballot = self._proposer_among(self._voters_in(sights))
+        ballot = self._proposer_among(self._voters_in(replies))
         assert ballot
-        dots = {name: sight.dots for name, sight in sights.items() if sight.voter and sight.dots}
+        dots = {name: reply.dots for name, reply in replies.items() if reply.voter and reply.dots}
         if own := self._dots_of(key):  # an agent's own writes count too, however few hold them
             dots[self._env.name] = own
         return Route(ballot, dots)
 
-    async def _until_found(
+    async def _until_enough(
         self,
         ask: Callable[[str], Promise[QuorumCheckReply]],
         is_enough: Callable[[dict[str, Voter]], bool],
@@ -245,20 +249,20 @@ class ConsensusClient:
         began = majority_at = scheduler.now
         while True:
             due = scheduler.now + self._patience(_ASK_ALL_AFTER) + self._patience(_PROPOSER_IS_GONE_AFTER)
-            sights = await self._canvass(ask, is_enough)
+            replies = await self._ask_deciders(ask, is_enough)
             majority_at += max(0.0, scheduler.now - due)  # we were not running, so the silence says nothing
-            voters = self._voters_in(sights)
+            voters = self._voters_in(replies)
             if is_enough(voters):
-                return sights
-            if len(sights) >= self._majority:
+                return replies
+            if len(replies) >= self._majority:
                 majority_at = scheduler.now
             if len(voters) >= self._majority and await help_out(voters):
-                return sights
+                return replies
             names = self._env.config.voters
             may_answer = [name for name in names if self._membership.state(name) != "dead"]
             if len(may_answer) < self._majority or scheduler.now - majority_at >= self._patience(_MINORITY_AFTER):
                 raise Unavailable(
-                    f"{self._env.name} reaches {len(sights)} of the {len(names)} deciders, and this needs a majority. "
+                    f"{self._env.name} reaches {len(replies)} of the {len(names)} deciders, and this needs a majority. "
                     "Nothing was written. `swarmctl status` shows which are away; plain writes work without them."
                 )
             if scheduler.now - began >= _WAIT_WHILE_STARTING:
@@ -270,7 +274,7 @@ class ConsensusClient:
                 self._env.random.uniform(0, _ASK_ALL_AFTER) if len(voters) < self._majority else 0.002
             )
 
-    async def _canvass(
+    async def _ask_deciders(
         self, ask: Callable[[str], Promise[QuorumCheckReply]], is_enough: Callable[[dict[str, Voter]], bool]
     ) -> dict[str, QuorumCheckReply]:
         """Ask the last proposer and the nearest others, and the rest only if that will not do."""
@@ -285,11 +289,11 @@ class ConsensusClient:
         )
         asked: dict[str, Promise[QuorumCheckReply]] = {}
 
-        def sights() -> dict[str, QuorumCheckReply]:
+        def replies() -> dict[str, QuorumCheckReply]:
             return {name: answer.value for name, answer in asked.items() if answer.succeeded}
 
         def is_over() -> bool:
-            voters = self._voters_in(sights())
+            voters = self._voters_in(replies())
             if is_enough(voters):
                 return True
             # With a majority in, only a live proposer's answer is worth waiting for.
@@ -302,22 +306,22 @@ class ConsensusClient:
             asked.update({name: ask(name) for name in wave})
             if await self._scheduler.until(is_over, asked.values(), self._patience(patience)):
                 break
-        return sights()
+        return replies()
 
     def _patience(self, at_least: float) -> float:
         return self._round_trip.patience(at_least)
 
-    def _look(self, name: str, key: str | None) -> Promise[QuorumCheckReply]:
-        asked_at, answer = self._scheduler.now, self._env.network.ask(name, messages.QuorumCheck(key), IN_DOUBT_FOR / 2)
+    def _check_quorum(self, name: str, key: str | None) -> Promise[QuorumCheckReply]:
+        asked_at, answer = self._scheduler.now, self._env.network.ask(name, QuorumCheck(key), IN_DOUBT_FOR / 2)
         if name != self._env.name:
             answer.then(
                 lambda _: self._round_trip.note(name, self._scheduler.now - asked_at) if answer.succeeded else None
             )
         return answer
 
-    def _voters_in(self, sights: dict[str, QuorumCheckReply]) -> dict[str, Voter]:
+    def _voters_in(self, replies: dict[str, QuorumCheckReply]) -> dict[str, Voter]:
         epoch = self._env.config.epoch
-        return {name: sight.voter for name, sight in sights.items() if sight.voter and sight.voter.epoch == epoch}
+        return {name: reply.voter for name, reply in replies.items() if reply.voter and reply.voter.epoch == epoch}
 
     def _proposer_among(self, voters: dict[str, Voter]) -> Ballot | None:
         """A ballot whose proposer is ready, and beyond which no other can have had a majority when we began to ask."""
@@ -330,7 +334,7 @@ class ConsensusClient:
         """All who see the same deciders ask the same one, so that they don't outbid each other."""
         highest = max(each.promised for each in voters.values())
         name = next(name for name in (highest.proposer, *self._env.config.voters) if name in voters)
-        election = self._env.network.ask(name, messages.TakeOver(highest), self._patience(_MINORITY_AFTER))
+        election = self._env.network.ask(name, TakeOver(highest), self._patience(_MINORITY_AFTER))
         await self._scheduler.first([election], self._patience(_MINORITY_AFTER))
         self._last_proposer = name
         if not election.succeeded:
@@ -363,8 +367,8 @@ class ConsensusClient:
     def _forget(self, stored: dict[bytes, int]) -> None:
         if term := self._proposer.term:
             for name, sequence in stored.items():
-                if name in term.made and term.made[name].sequence <= sequence:
-                    del term.made[name]
+                if name in term.applied and term.applied[name].sequence <= sequence:
+                    del term.applied[name]
 
     async def _on_propose(self, peer: str, propose: Propose) -> ProposeReply:
         term = self._proposer.term

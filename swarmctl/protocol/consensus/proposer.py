@@ -16,24 +16,27 @@ from swarmctl.model.recording.attempt import Attempt
 from swarmctl.model.slots.clock import Clock, actor_name, covers, is_provisional, join
 from swarmctl.protocol.consensus.acceptor import Acceptor, majority_of, order
 from swarmctl.protocol.consensus.recovery import VOTE_LIFETIME
-from swarmctl.protocol.keyspace.collection import Collector
+from swarmctl.protocol.keyspace.collected import Collected
 from swarmctl.protocol.keyspace.draft import Draft, DraftAuthor
 from swarmctl.protocol.keyspace.sharded_slots import add_companions
 from swarmctl.protocol.replication.pull import Pulls
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise, Scheduler, Timer, detached
 from swarmctl.protocol.runtime.storage import Storage
-from swarmctl.protocol.wire import messages
-from swarmctl.protocol.wire.messages import (
+from swarmctl.protocol.wire.consensus import (
+    Accept,
     Accepted,
     AcceptorState,
     Applied,
     Ballot,
-    Question,
+    Decided,
+    Prepare,
     RegisterState,
     SlotBatch,
+    TakeOver,
     Vote,
 )
+from swarmctl.protocol.wire.messages import Question
 
 _BATCH_BYTES = limits.MIB
 _BATCH_JOBS = 250
@@ -70,7 +73,7 @@ class Term:
     base: Clock
     era: int
     token: int
-    made: dict[bytes, Applied]
+    applied: dict[bytes, Applied]
     clock_offset: float
     scheduler: Scheduler
     ended: Promise[None]
@@ -88,7 +91,7 @@ class Term:
 
 
 class Proposer:
-    def __init__(self, env: Environment, pulls: Pulls, collector: Collector, acceptor: Acceptor) -> None:
+    def __init__(self, env: Environment, pulls: Pulls, collected: Collected, acceptor: Acceptor) -> None:
         self._env = env
         self._scheduler = env.scheduler
         self._state = env.store.state
@@ -103,10 +106,10 @@ class Proposer:
             env, store=cast(Storage, self.draft), observe=self._attempts.append, counters=defaultdict(int)
         )
         """Where jobs read and write."""
-        self.author = DraftAuthor(self.drafting, None, collector, None)
+        self.author = DraftAuthor(self.drafting, None, collected, None)
         if env.store.provenance != "unbroken":
             self._state.proposed = {}
-        env.network.serve(messages.TakeOver, lambda _, asked: self._take_over(asked.beyond))
+        env.network.serve(TakeOver, lambda _, asked: self._take_over(asked.beyond))
 
     @property
     def term(self) -> Term | None:
@@ -154,11 +157,11 @@ class Proposer:
         if self._term:
             self._end(self._term)
         ballot = Ballot(config.epoch, beyond.round + 1, env.name, env.random.getrandbits(32))
-        memories = await self._poll(ballot, lambda: messages.Prepare(ballot, self._state.serial), _ELECTION_TIMEOUT)
-        source = max(memories, key=lambda name: (order(memories[name].accepted), name == env.name))
-        latest = memories[source].accepted
+        promises = await self._poll(ballot, lambda: Prepare(ballot, self._state.serial), _ELECTION_TIMEOUT)
+        source = max(promises, key=lambda name: (order(promises[name].accepted), name == env.name))
+        latest = promises[source].accepted
         is_forced = latest is not None and latest.ballot.epoch < config.forced_epoch
-        if latest and not is_forced and len({*latest.deciders} - {*memories}) >= majority_of(len(latest.deciders)):
+        if latest and not is_forced and len({*latest.deciders} - {*promises}) >= majority_of(len(latest.deciders)):
             raise Unavailable("The deciders were changed too far at once. Run `swarmctl up`.")
         if latest is None:
             batch = SlotBatch(0, {}, {}, (), pack(RegisterState(env.random.getrandbits(62) + 1, 0, {})))
@@ -167,28 +170,28 @@ class Proposer:
             batch = latest.batch
             # Only under this batch's ballot did the clock run on from every lease that it knows of.
             clock = max(
-                m.accepted.clock for m in memories.values() if m.accepted and order(m.accepted) == order(latest)
+                m.accepted.clock for m in promises.values() if m.accepted and order(m.accepted) == order(latest)
             )
-        ledger = decode_as(RegisterState, unpack(batch.ledger))
+        register = decode_as(RegisterState, unpack(batch.state))
         # A store from before there were deciders has had leases, and their slots go once they are released.
         is_inherited = latest is None and bool(env.store.progress)
-        if is_forced or is_inherited or any(memory.may_have_forgotten for memory in memories.values()):
-            # In this very batch, since accepting it leaves the next proposer no sign that the ledger fell short.
-            ledger = ledger._replace(token=self._past_any_token(ledger.token))
-            batch = batch._replace(ledger=pack(ledger))
+        if is_forced or is_inherited or any(memory.may_have_forgotten for memory in promises.values()):
+            # In this very batch, since accepting it leaves the next proposer no sign that its tokens fell short.
+            register = register._replace(token=self._past_any_token(register.token))
+            batch = batch._replace(state=pack(register))
         clock_offset = clock - self._scheduler.now
         self._acceptor.learn(batch.base)
         if not covers(env.store.progress, batch.base):
             await self._pulls.pull(source)
         await self._get_accepted(Accepted(ballot, batch, config.voters, self._scheduler.now + clock_offset))
 
-        era, token, made = ledger
+        era, token, applied = register
         proposed = self._state.proposed
         actor, is_unsure = next(iter(proposed), None), not env.time.is_sure
         if actor is None or not covers(env.store.progress, proposed) or is_provisional(actor) != is_unsure:
             actor = actor_name(env.name, env.random.getrandbits(48), provisional=is_unsure)
         base, ended = join(batch.base, batch.last), cast(Promise[None], self._scheduler.promise())
-        self._term = Term(ballot, actor, batch.number, base, era, token, made, clock_offset, self._scheduler, ended)
+        self._term = Term(ballot, actor, batch.number, base, era, token, applied, clock_offset, self._scheduler, ended)
         env.counters["takeovers"] += 1
         env.report(f"proposing, in epoch {ballot.epoch} and round {ballot.round}")
 
@@ -242,7 +245,9 @@ class Proposer:
         if last:
             self._state.proposed = last
         term.number, term.must_send = term.number + 1, False
-        batch = SlotBatch(term.number, term.base, last, records, pack(RegisterState(term.era, term.token, term.made)))
+        batch = SlotBatch(
+            term.number, term.base, last, records, pack(RegisterState(term.era, term.token, term.applied))
+        )
         await self._get_accepted(Accepted(term.ballot, batch, self._env.config.voters, term.clock))
         everywhere = self._state.collected  # every replica has these, and one that loses them pulls before it votes
         term.base = {actor: n for actor, n in join(term.base, last).items() if n > everywhere.get(actor, 0)}
@@ -251,12 +256,12 @@ class Proposer:
         if self._announcement:
             self._announcement.cancel()
         size = sum(record.slot.size for record in accepted.batch.records)
-        await self._poll(accepted.ballot, lambda: messages.Accept(accepted, self._state.serial), VOTE_LIFETIME, size)
+        await self._poll(accepted.ballot, lambda: Accept(accepted, self._state.serial), VOTE_LIFETIME, size)
         if last := accepted.batch.last:
             self._acceptor.learn(last)
             others = [name for name in accepted.deciders if name != self._env.name]
             self._announcement = self._scheduler.later(
-                _ANNOUNCE_AFTER, lambda: self._env.network.send(others, messages.Decided(last))
+                _ANNOUNCE_AFTER, lambda: self._env.network.send(others, Decided(last))
             )
         if self._state.promised != accepted.ballot:
             raise self._deposed()

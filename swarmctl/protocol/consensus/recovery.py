@@ -11,7 +11,7 @@ from swarmctl.protocol.membership import Membership
 from swarmctl.protocol.replication.pull import Pulls
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
-from swarmctl.protocol.wire.messages import RecoveryReply, RecoveryRequest
+from swarmctl.protocol.wire.consensus import RecoveryReply, RecoveryRequest
 
 VOTE_LIFETIME = 10.0
 """A proposer counts no vote that it asked for longer ago, so one from a lost store stops mattering."""
@@ -33,7 +33,7 @@ class Recovery:
             state.memory = "lost"
         elif env.store.provenance == "rebooted" and state.memory == "whole":
             state.memory = "rebooted"
-        env.network.serve(RecoveryRequest, self._on_recall)
+        env.network.serve(RecoveryRequest, self._on_request)
 
     def tick(self) -> None:
         env = self._env
@@ -42,10 +42,10 @@ class Recovery:
         if self._attempt is None or self._attempt.done:
             self._attempt = env.scheduler.spawn(self._try_to_join())
 
-    def _on_recall(self, peer: str, recall: RecoveryRequest) -> RecoveryReply:
-        if recall.epoch != self._env.config.epoch:
+    def _on_request(self, peer: str, request: RecoveryRequest) -> RecoveryReply:
+        if request.epoch != self._env.config.epoch:
             raise Unavailable(f"{self._env.name} is in another epoch.")
-        return RecoveryReply(self._acceptor.memory(), self._state.memory, self._state.serials_seen.get(peer, 0))
+        return RecoveryReply(self._acceptor.describe(), self._state.memory, self._state.serials_seen.get(peer, 0))
 
     async def _try_to_join(self) -> None:
         env, state, config = self._env, self._state, self._env.config
@@ -60,8 +60,8 @@ class Recovery:
             state.memory = "lost"
 
         are_all_here = len(answers) == len(others)
-        kept = {name: answer for name, answer in answers.items() if answer.state != "lost"}
-        whole = {name: answer for name, answer in answers.items() if answer.state == "whole"}
+        kept = {name: answer for name, answer in answers.items() if answer.memory != "lost"}
+        whole = {name: answer for name, answer in answers.items() if answer.memory == "whole"}
         is_founding = False
         if state.memory != "lost":
             if 1 + len(kept) < majority_of(len(config.voters)):
@@ -92,7 +92,7 @@ class Recovery:
 
     def _adopt(self, answers: _Answers, serial_seen: int, is_founding: bool) -> None:
         progress = self._env.store.progress
-        memories = [answer.memory for answer in answers.values()]
-        if not all(covers(progress, memory.accepted.batch.base) for memory in memories if memory.accepted):
+        others = [answer.acceptor for answer in answers.values()]
+        if not all(covers(progress, other.accepted.batch.base) for other in others if other.accepted):
             raise Unavailable("A decider is still refilling its rows.")
-        self._acceptor.adopt(memories, serial_seen + 1, may_have_forgotten=is_founding and bool(progress))
+        self._acceptor.adopt(others, serial_seen + 1, may_have_forgotten=is_founding and bool(progress))

@@ -15,14 +15,15 @@ from swarmctl.model.slots.slot import Record, Slot
 from swarmctl.protocol.consensus.client import ConsensusClient
 from swarmctl.protocol.consensus.proposer import Proposer, Term
 from swarmctl.protocol.decided.turns import Turns
+from swarmctl.protocol.forgetting.clearing import Clearing
 from swarmctl.protocol.keyspace import key_view
-from swarmctl.protocol.keyspace.clearing import Clearing
 from swarmctl.protocol.membership import Membership
-from swarmctl.protocol.replication.quorum import Quorum
+from swarmctl.protocol.replication.quorum import WriteQuorum
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
 from swarmctl.protocol.runtime.timing import Recent
-from swarmctl.protocol.wire.messages import Applied, Preview, Ruling, WriteIf
+from swarmctl.protocol.wire.conditional import Preview, Ruling, WriteIf
+from swarmctl.protocol.wire.consensus import Applied
 from swarmctl.protocol.writes import large_keys
 from swarmctl.protocol.writes.edits import Edits, becomes_plain
 from swarmctl.protocol.writes.large_keys import Findings
@@ -63,7 +64,7 @@ class Rulings:
         self,
         env: Environment,
         membership: Membership,
-        quorum: Quorum,
+        quorum: WriteQuorum,
         clearing: Clearing,
         proposer: Proposer,
         deciders: ConsensusClient,
@@ -84,7 +85,7 @@ class Rulings:
         elif desk:
             for recent in (desk.rulings, desk.made, desk.refused):
                 recent.tick()
-            expiry, made = desk.term.clock - limits.OP_ID_SECONDS, desk.term.made
+            expiry, made = desk.term.clock - limits.OP_ID_SECONDS, desk.term.applied
             for name in [name for name, each in made.items() if each.clock < expiry]:
                 del made[name]
 
@@ -184,7 +185,9 @@ class Rulings:
     ) -> tuple[Applied, bool] | None:
         """Runs on the draft. Returns the write and whether it is new, or None if it is to be made as a plain one."""
         term, write, draft = desk.term, command.write, self._proposer.drafting.store
-        if (made := term.made.get(command.name) or desk.made.get(command.name)) and made.sequence >= command.sequence:
+        if (
+            made := term.applied.get(command.name) or desk.made.get(command.name)
+        ) and made.sequence >= command.sequence:
             return made, False
         if not is_caught_up:
             raise Unavailable(
@@ -199,7 +202,7 @@ class Rulings:
         self._edits.waited = waited
         for _ in self._edits.apply(write, command.agent, findings) or ():
             pass
-        made = term.made[command.name] = Applied(
+        made = term.applied[command.name] = Applied(
             command.sequence, term.actor, draft.progress.get(term.actor, 0), term.clock
         )
         desk.made.put(command.name, made)

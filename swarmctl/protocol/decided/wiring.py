@@ -17,7 +17,7 @@ from swarmctl.protocol.keyspace.dots import Author
 from swarmctl.protocol.keyspace.merge import Merger
 from swarmctl.protocol.membership import Membership
 from swarmctl.protocol.reads.quorum_reads import QuorumReads
-from swarmctl.protocol.replication.quorum import Quorum
+from swarmctl.protocol.replication.quorum import WriteQuorum
 from swarmctl.protocol.requests import Requests
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.writes.writer import Writer
@@ -31,7 +31,7 @@ class LeasesAndQueues:
         feed: ChangeFeed,
         author: Author,
         merger: Merger,
-        quorum: Quorum,
+        quorum: WriteQuorum,
         quorum_reads: QuorumReads,
         writer: Writer,
         proposer: Proposer,

@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 
 from swarmctl.model.errors import Unavailable
 from swarmctl.model.slots import kinds, retirement
-from swarmctl.model.slots.bookkeeping import NO_TALLY, Tally, deleted_tally, shard_gain, shard_tally
+from swarmctl.model.slots.bookkeeping import NO_TALLY, ShardTotal, deleted_tally, shard_gain, shard_tally
 from swarmctl.model.slots.slot import Slot, Version, age_order
 from swarmctl.protocol.keyspace.generations import Generation, generation_named, newest_generation
 from swarmctl.protocol.keyspace.key_view import tagged
@@ -17,8 +17,8 @@ from swarmctl.protocol.runtime.storage import Storage
 
 class _Shard(NamedTuple):
     actor: str
-    tally: Tally
-    deleted: Tally
+    tally: ShardTotal
+    deleted: ShardTotal
     gain: int | float
     version: Version
 
@@ -53,7 +53,7 @@ def summed_up_shards(store: Storage, key: str) -> list[tuple[bytes, Slot]] | Non
     return [*known.stand_ins.items(), *others]
 
 
-def spelt_out_tallies(store: Storage, key: str, tallies: dict[str, Tally]) -> tuple[dict[str, Tally], bool]:
+def spelt_out_tallies(store: Storage, key: str, tallies: dict[str, ShardTotal]) -> tuple[dict[str, ShardTotal], bool]:
     """With the retired shards in place of their stand-ins; and whether those are just as the read found them."""
     listed = {actor: tally for actor, tally in tallies.items() if not retirement.is_generation(actor)}
     if len(listed) == len(tallies):

@@ -12,19 +12,19 @@ from swarmctl.model.slots.clock import Clock, actor_name, is_provisional
 from swarmctl.model.slots.slot import Slot, Version, survivors, written
 from swarmctl.model.swarm.status import CLOCK_TOLERANCE
 from swarmctl.protocol.keyspace.changes import ChangeFeed
-from swarmctl.protocol.keyspace.collection import Collector
+from swarmctl.protocol.keyspace.collected import Collected
 from swarmctl.protocol.keyspace.pruning import Pruner
 from swarmctl.protocol.keyspace.sharded_slots import has_marker, note_marker
 from swarmctl.protocol.runtime.environment import Environment
 
 
 class Author:
-    def __init__(self, env: Environment, pruner: Pruner | None, collector: Collector, feed: ChangeFeed | None) -> None:
+    def __init__(self, env: Environment, pruner: Pruner | None, collected: Collected, feed: ChangeFeed | None) -> None:
         """On a draft there is nobody to tell: that happens when its slots are merged into the store."""
         self._env = env
         self._store = env.store
         self._pruner = pruner
-        self._collector = collector
+        self._collected = collected
         self._feed = feed
         self.issued = 0
         """Dots, since the node started."""
@@ -64,7 +64,7 @@ class Author:
 
     def _first_depth(self, slot_id: bytes) -> int:
         """Past any chain that was collected: one that began again from 1 would read as all conflicts."""
-        return self._collector.total + 1 if slot_id[:1] in kinds.CHAINED else 1
+        return self._collected.total + 1 if slot_id[:1] in kinds.CHAINED else 1
 
     def check(self, key: str, slot: Slot, value: bytes | None, seen: Seen) -> None:
         actor = self.actor()
@@ -103,15 +103,15 @@ class Author:
         counter = store.progress.get(actor, 0) + 1
         version = Version(actor, counter, store.state.last_time, writer, depth, value, expires)
         before, slot = slot, written(slot, version, seen, siblings)
-        if (shedding := self._collector.shedding).shed:
-            slot = shedding.kept_out(key, slot_id, before, slot)
+        if self._collected.shed:
+            slot = self._collected.without_shed(key, slot_id, before, slot)
         store.issue(key, slot_id, slot, actor, counter)
         self.issued += 1
         if has_marker(store, key):
             store.require_commit()  # or a crash could keep this slot and lose its companions
         if (tag := slot_id[:1]) in kinds.CHAINED:
             self._env.counters["chained_writes"] += 1
-            self._env.counters["depth_gained"] += self._collector.depth_gained(before, slot)
+            self._env.counters["depth_gained"] += self._collected.depth_gained(before, slot)
         elif tag == kinds.FLOOR and self._pruner:
             self._pruner.floor_changed(key, slot_id, slot)
         elif tag == kinds.TASK and self._feed:

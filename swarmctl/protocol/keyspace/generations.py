@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple, cast
 
-from swarmctl.model.encoding.packing import pack, unpack
+from swarmctl.model.encoding.packing import unpack
 from swarmctl.model.errors import Unavailable
 from swarmctl.model.keys.context import Context, Others
 from swarmctl.model.slots import kinds, retirement
@@ -22,7 +22,7 @@ from swarmctl.protocol.runtime.memos import Memo
 from swarmctl.protocol.runtime.storage import Storage
 
 
-class _Stored(NamedTuple):
+class StoredGeneration(NamedTuple):
     number: int
     parent: str | None
     added: Clock
@@ -52,23 +52,23 @@ class Generation:
 
     def last_without(self, actors: Collection[str]) -> Generation | None:
         """Itself, or else its latest ancestor that has none of these."""
-        found: Generation | None = self
+        last: Generation | None = self
         for generation in self.lineage() if actors else ():
             if not generation.added.keys().isdisjoint(actors):
-                found = generation.parent
-        return found
+                last = generation.parent
+        return last
 
 
 def newest_generation(store: Storage) -> Generation | None:
     """Of those that every replica has, so that a context or a cursor is good on any."""
-    for generation in _generations(store).values():
+    for generation in generations_in(store).values():
         if covers(store.state.collected, generation.dot) and _is_held(store, generation):
             return generation
     return None
 
 
 def generation_named(store: Storage, name: str) -> Generation:
-    generation = _generations(store).get(name)
+    generation = generations_in(store).get(name)
     if generation is None or not _is_held(store, generation):
         raise Unavailable(
             "The replica lacks writes that the context or cursor had seen, so nothing was done. Try again once it "
@@ -95,35 +95,27 @@ def with_retired(store: Storage, context: Context) -> Context:
     return context._replace(others=Others(actors, context.others.values))
 
 
-def next_generation(store: Storage, finished: Clock) -> bytes | None:
-    """The value of its slot, if enough of these actors are in none yet, or have written past theirs."""
-    parent = next(iter(_generations(store).values()), None)
-    retired = parent.clock if parent else {}
-    added = {actor: counter for actor, counter in sorted(finished.items()) if counter > retired.get(actor, 0)}
-    if len(added) < retirement.WORTH_NAMING:
-        return None
-    return pack(_Stored(parent.number + 1, parent.name, added) if parent else _Stored(1, None, added))
-
-
 def _is_held(store: Storage, generation: Generation) -> bool:
     if not generation.is_held:
         generation.is_held = all(covers(store.progress, each.added) for each in generation.lineage())
     return generation.is_held and not store.state.mending
 
 
-def _generations(store: Storage) -> dict[str, Generation]:
+def generations_in(store: Storage) -> dict[str, Generation]:
     """Those whose ancestors are all here, newest first."""
     if memo := store.memos.get(kinds.NO_KEY):
         return cast("dict[str, Generation]", memo.value)
     slots = tagged(store, kinds.NO_KEY, kinds.GENERATION)
-    stored = [(_Stored(*unpack(slot.values[0])), kinds.name_of(slot_id), slot.clock) for slot_id, slot in slots]
-    found: dict[str, Generation] = {}
+    stored = [
+        (StoredGeneration(*unpack(slot.values[0])), kinds.name_of(slot_id), slot.clock) for slot_id, slot in slots
+    ]
+    by_name: dict[str, Generation] = {}
     for (number, parent, added), name, dot in sorted(stored, key=lambda each: (each[0].number, each[1])):
-        if parent is None or parent in found:
-            found[name] = Generation(name, found.get(parent or ""), number, added, dot)
-    found = dict(reversed(found.items()))
-    store.memos.keep(kinds.NO_KEY, Memo(found, (kinds.OPERATION,), 1))
-    return found
+        if parent is None or parent in by_name:
+            by_name[name] = Generation(name, by_name.get(parent or ""), number, added, dot)
+    by_name = dict(reversed(by_name.items()))
+    store.memos.keep(kinds.NO_KEY, Memo(by_name, (kinds.OPERATION,), 1))
+    return by_name
 
 
 @lru_cache(maxsize=8)

@@ -11,7 +11,7 @@ from swarmctl.model.slots.clock import Clock, covers
 from swarmctl.model.slots.history import lasting, tidied, without_collected
 from swarmctl.model.slots.slot import EMPTY, NewRow, Record, Slot, is_lone_value, merge, slot_from_wire
 from swarmctl.protocol.keyspace.changes import ChangeFeed
-from swarmctl.protocol.keyspace.collection import Collector
+from swarmctl.protocol.keyspace.collected import Collected
 from swarmctl.protocol.keyspace.dots import Author
 from swarmctl.protocol.keyspace.pruning import Pruner
 from swarmctl.protocol.keyspace.sharded_slots import note_marker
@@ -24,13 +24,13 @@ _NOTED = (kinds.FLOOR, kinds.MARKER, kinds.TASK, kinds.CLEARED)
 
 class Merger:
     def __init__(
-        self, env: Environment, author: Author, pruner: Pruner, collector: Collector, feed: ChangeFeed
+        self, env: Environment, author: Author, pruner: Pruner, collected: Collected, feed: ChangeFeed
     ) -> None:
         self._env = env
         self._store = env.store
         self._author = author
         self._pruner = pruner
-        self._collector = collector
+        self._collected = collected
         self._feed = feed
         self.applied = 0
         self.advances = 0
@@ -54,8 +54,8 @@ class Merger:
             if point and slot_id[:1] in kinds.FORGETTABLE:
                 theirs = without_collected(theirs, ours, point)
             if (merged := merge(ours, theirs)) is not ours:
-                if (shedding := self._collector.shedding).shed:
-                    merged = shedding.kept_out(key, slot_id, ours, merged)
+                if self._collected.shed:
+                    merged = self._collected.without_shed(key, slot_id, ours, merged)
                 self._keep(key, slot_id, ours, merged)
                 changed += 1
             if feed.is_watched:  # even if we held it: an entry shows only once progress reaches it
@@ -89,7 +89,7 @@ class Merger:
 
     def mend(self, records: Iterable[Record], source: Clock, *, dry_run: bool = False) -> int:
         """Merge slots whatever progress says, as anti-entropy must. Returns how many were more than history."""
-        changed, point, collected = 0, self._doubted_under(source), self._collector.point
+        changed, point, collected = 0, self._doubted_under(source), self._collected.point
         for key, slot_id, theirs in records:
             if slot_id[:1] == kinds.ENTRY and self._pruner.is_pruned(key, theirs):
                 continue
@@ -102,7 +102,7 @@ class Merger:
             changed += not self._is_only_history(slot_id, ours, merged)
             if not dry_run:
                 self._keep(key, slot_id, ours, merged)
-                self._collector.has_work |= covers(collected, merged.clock)
+                self._collected.needs_sweep |= covers(collected, merged.clock)
                 self.applied += 1
                 if self._feed.is_watched:
                     self._feed.note(key)
@@ -137,7 +137,7 @@ class Merger:
 
     def _doubted_under(self, source: Clock | None) -> Clock:
         """A store that covers the collected point holds nothing that was deleted under it. Any other may."""
-        point = self._collector.point if self.fence is None else self.fence
+        point = self._collected.point if self.fence is None else self.fence
         return {} if source is not None and covers(source, point) else point
 
     def _is_only_history(self, slot_id: bytes, ours: Slot, merged: Slot) -> bool:
@@ -152,7 +152,7 @@ class Merger:
         if slot.versions:
             self._env.time.note_stamp(slot.versions[-1].time)
         if (tag := slot_id[:1]) in kinds.CHAINED:
-            self._env.counters["depth_gained"] += self._collector.depth_gained(before, slot)
+            self._env.counters["depth_gained"] += self._collected.depth_gained(before, slot)
         elif tag == kinds.FLOOR:
             self._pruner.floor_changed(key, slot_id, slot)
         elif tag == kinds.TASK:

@@ -13,7 +13,7 @@ from swarmctl.model.keys.write import Write
 from swarmctl.model.slots import kinds
 from swarmctl.protocol.keyspace.dots import Author
 from swarmctl.protocol.runtime.environment import Environment
-from swarmctl.protocol.runtime.storage import Operation
+from swarmctl.protocol.runtime.storage import DedupRecord
 
 _NOTHING = pack(None)
 
@@ -27,8 +27,8 @@ def record(env: Environment, author: Author, agent: str, write: Write) -> None:
     author.replace(kinds.NO_KEY, kinds.OPERATION + name_of(agent, write), _NOTHING, agent, expires=expires)
 
 
-def recall(env: Environment, name: bytes) -> Operation | None:
+def recall(env: Environment, name: bytes) -> DedupRecord | None:
     for version in env.store.get(kinds.NO_KEY, kinds.OPERATION + name).live:
         if not (env.time.is_agreed and (version.expires or 0) <= env.time.now):
-            return Operation(0, version.actor, version.counter)
+            return DedupRecord(0, version.actor, version.counter)
     return None

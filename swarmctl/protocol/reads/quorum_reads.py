@@ -6,11 +6,11 @@ from collections.abc import Callable, Collection
 
 from swarmctl.model.errors import Unavailable
 from swarmctl.protocol.membership import Membership
-from swarmctl.protocol.replication.pull import Pulled, Pulls
+from swarmctl.protocol.replication.pull import PullResult, Pulls
 from swarmctl.protocol.replication.sync_state import SyncTracker
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
-from swarmctl.protocol.wire.messages import Behind, SyncState
+from swarmctl.protocol.wire.replication import Behind, SyncState
 
 _TIMEOUTS_PER_READ = 6
 """A read that gives up has nothing to show for it, unlike a pending write, so it waits longer."""
@@ -85,7 +85,7 @@ class QuorumReads:
         self, answers: Answers, peers: list[str], at_first: int, enough: Callable[[], bool], deadline: float
     ) -> None:
         """Ask a few, and the rest only if those are slow or fail."""
-        asked: dict[str, Promise[Pulled]] = {}
+        asked: dict[str, Promise[PullResult]] = {}
 
         def is_enough() -> bool:
             answers.update({peer: pull.value.sync_state for peer, pull in asked.items() if pull.succeeded})

@@ -9,7 +9,7 @@ from swarmctl.protocol.keyspace.pruning import Pruner
 from swarmctl.protocol.keyspace.sharded_slots import add_companions
 from swarmctl.protocol.replication.pull import PAGE_TIMEOUT, Pulls
 from swarmctl.protocol.runtime.environment import Environment
-from swarmctl.protocol.wire.messages import CompareDigests, CompareRange, Differing
+from swarmctl.protocol.wire.replication import CompareDigests, CompareRange, DifferingSlots
 
 _RANGES_PER_SPOT_CHECK = 2
 
@@ -77,9 +77,11 @@ class AntiEntropy:
             and (theirs.progress is None or theirs.progress.get(actor) == self._store.progress.get(actor))
         }
 
-    def _differing_slots(self, _: str, question: CompareRange) -> Differing:
+    def _differing_slots(self, _: str, question: CompareRange) -> DifferingSlots:
         theirs = set(question.known)
         unknown = (place for place in self._store.in_range(question.actor, question.number) if place[0] not in theirs)
         page, more = page_of((place, self._store.get(*place[1:])) for place in unknown)
         records = add_companions(self._store, [Record(key, slot_id, slot) for (_, key, slot_id), slot in page])
-        return Differing(records, [place[0] for place, _ in page], more, dict(self._store.progress) if records else {})
+        return DifferingSlots(
+            records, [place[0] for place, _ in page], more, dict(self._store.progress) if records else {}
+        )

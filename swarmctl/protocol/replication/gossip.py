@@ -11,7 +11,8 @@ from hashlib import blake2b
 from itertools import islice
 from operator import mul
 
-from swarmctl.protocol.keyspace.collection import Collector
+from swarmctl.protocol.forgetting.collection import GarbageCollector
+from swarmctl.protocol.keyspace.collected import Collected
 from swarmctl.protocol.keyspace.pruning import Pruner
 from swarmctl.protocol.membership import Membership
 from swarmctl.protocol.replication.anti_entropy import AntiEntropy
@@ -19,7 +20,8 @@ from swarmctl.protocol.replication.pull import Pulls
 from swarmctl.protocol.replication.push import RELAY_AT_LEAST_EVERY, Push
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
-from swarmctl.protocol.wire.messages import Collect, Progress
+from swarmctl.protocol.wire.forgetting import Collect
+from swarmctl.protocol.wire.replication import Progress
 
 GOSSIP_EVERY = 0.1
 TICK_WHEN_CALM_EVERY = 0.5
@@ -40,7 +42,8 @@ class Gossip:
         push: Push,
         anti_entropy: AntiEntropy,
         pruner: Pruner,
-        collector: Collector,
+        collected: Collected,
+        collector: GarbageCollector,
     ) -> None:
         self._env = env
         self._scheduler = env.scheduler
@@ -49,6 +52,7 @@ class Gossip:
         self._push = push
         self._anti_entropy = anti_entropy
         self._pruner = pruner
+        self._collected = collected
         self._collector = collector
         self._summary = (-1, b"")
         self._weights: list[int] = []  # for each actor, in the order of progress
@@ -82,7 +86,7 @@ class Gossip:
         if peer is None or peer not in alive:
             peer = self._env.random.choice(alive)
         self._env.network.send(
-            (peer,), Progress(*self._progress(), self._root(), self._membership.digest, self._collector.total)
+            (peer,), Progress(*self._progress(), self._root(), self._membership.digest, self._collected.total)
         )
         if self._scheduler.now >= self._next_spot_check and self._may_compare():
             self._next_spot_check = self._scheduler.now + _SPOT_CHECK_EVERY
@@ -92,8 +96,8 @@ class Gossip:
         self._membership.compare(peer, theirs.view_digest)
         total, digest, root = theirs.total, theirs.digest, theirs.root
         now, (own_total, own_digest) = self._scheduler.now, self._progress()
-        if theirs.collected != self._collector.total and self._collector.total:
-            self._env.network.send((peer,), Collect(self._collector.point))
+        if theirs.collected != self._collected.total and self._collected.total:
+            self._env.network.send((peer,), Collect(self._collected.point))
         if digest != own_digest:
             if total > own_total and not self.lag_seconds:
                 self._behind = (peer, total, now)
@@ -106,7 +110,7 @@ class Gossip:
                 self._pulled_at = now
                 self._pulls.nudge(peer).then(lambda pull: self._caught_up_with(peer) if pull.succeeded else None)
         elif (
-            theirs.collected == self._collector.total
+            theirs.collected == self._collected.total
             and root is not None
             and self._root() not in (None, root)
             and self._may_compare()

@@ -13,47 +13,49 @@ from swarmctl.model.errors import Unavailable
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.clock import Clock, covers, join
 from swarmctl.model.slots.slot import PackedRecord, Record
+from swarmctl.protocol.forgetting.purge import Purge
 from swarmctl.protocol.keyspace.changes import ChangeFeed
-from swarmctl.protocol.keyspace.collection import Collector
+from swarmctl.protocol.keyspace.collected import Collected
 from swarmctl.protocol.keyspace.key_view import PAGE_BYTES, PAGE_SLOTS
 from swarmctl.protocol.keyspace.merge import Merger
 from swarmctl.protocol.keyspace.pruning import Pruner
 from swarmctl.protocol.keyspace.sharded_slots import add_companions, has_marker
-from swarmctl.protocol.replication.purge import Purge
 from swarmctl.protocol.replication.sync_state import SyncTracker
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
 from swarmctl.protocol.runtime.storage import Storage
 from swarmctl.protocol.runtime.timing import RoundTrip
-from swarmctl.protocol.wire.messages import Page, Pull, SyncState
+from swarmctl.protocol.wire.replication import Page, Pull, SyncState
 
 PAGE_TIMEOUT = 10.0
 _PRESUMED_LOST_AFTER = 0.5
 
 
-class Pulled(NamedTuple):
+class PullResult(NamedTuple):
     changed: int
     sync_state: SyncState
 
 
-def collect(store: Storage, after: Mapping[str, int]) -> tuple[list[Record], Clock | None]:
+def page_since(store: Storage, after: Mapping[str, int]) -> tuple[list[Record], Clock | None]:
     """One page of the slots past these counters, and the counters to go on from if more are left."""
-    found: dict[tuple[str, bytes], Record] = {}
+    records_by_place: dict[tuple[str, bytes], Record] = {}
     room, rest = PAGE_BYTES, dict(after)
     for actor, start in after.items():
         for counter, record in store.since(actor, start):
             if room <= 0:
-                return add_companions(store, list(found.values())), rest
+                return add_companions(store, list(records_by_place.values())), rest
             key, slot_id, slot = record
-            found[key, slot_id] = record
+            records_by_place[key, slot_id] = record
             room -= max(slot.size + len(key), PAGE_BYTES // PAGE_SLOTS)
             rest[actor] = counter
         del rest[actor]
-    return add_companions(store, list(found.values())), None
+    return add_companions(store, list(records_by_place.values())), None
 
 
-def collect_packed(store: Storage, after: Mapping[str, int]) -> tuple[list[Record], list[PackedRecord], Clock | None]:
-    """As `collect`. Only the slots of sharded keys are unpacked, to find their companions."""
+def packed_page_since(
+    store: Storage, after: Mapping[str, int]
+) -> tuple[list[Record], list[PackedRecord], Clock | None]:
+    """As `page_since`. Only the slots of sharded keys are unpacked, to find their companions."""
     packed: list[PackedRecord] = []
     room, rest = PAGE_BYTES, dict(after)
     for actor, start in after.items():
@@ -84,14 +86,14 @@ class Pulls:
         env: Environment,
         merger: Merger,
         pruner: Pruner,
-        collector: Collector,
+        collected: Collected,
         sync: SyncTracker,
         feed: ChangeFeed,
     ) -> None:
         self._env = env
         self._merger = merger
         self._pruner = pruner
-        self._collector = collector
+        self._collected = collected
         self._sync = sync
         self._feed = feed
         self._life = env.random.getrandbits(62)
@@ -99,7 +101,7 @@ class Pulls:
         self._long_pull: Promise[None] | None = None
         self._pages = 0
         self._round_trip = RoundTrip()
-        self._nudged: tuple[float, Promise[Pulled]] | None = None
+        self._nudged: tuple[float, Promise[PullResult]] | None = None
         env.network.serve(Pull, lambda _, pull: self._on_pull(pull))
 
     @property
@@ -120,7 +122,7 @@ class Pulls:
         return page._replace(records=[each for each in page.records if each[:2] not in needless])
 
     def _page(self, after: Clock, is_first: bool, *, is_packed: bool) -> Page:
-        store, vector, lags, collected = self._env.store, {}, {}, self._collector.point
+        store, vector, lags, collected = self._env.store, {}, {}, self._collected.point
         if is_first:
             vector = {actor: counter for actor, counter in store.progress.items() if counter > after.get(actor, 0)}
             lags = {actor: ours for actor, theirs in after.items() if (ours := store.progress.get(actor, 0)) < theirs}
@@ -132,21 +134,21 @@ class Pulls:
         if self._sync.is_mending:  # what it lacks may be lost, and not collected
             collected = {}
         if is_packed:
-            records, packed, rest = collect_packed(store, after)
+            records, packed, rest = packed_page_since(store, after)
         else:
-            (records, rest), packed = collect(store, after), []
+            (records, rest), packed = page_since(store, after), []
         rounds, sync_state = self._pruner.rounds, self._sync.state()
         return Page(records, rest, vector, self._life, rounds, sync_state, lags, collected, packed)
 
     def dump(self, after: Clock, is_first: bool) -> Page:
-        self._collector.pause()
+        self._collected.pause()
         return self._page(after, is_first, is_packed=False)
 
-    def pull(self, peer: str) -> Promise[Pulled]:
+    def pull(self, peer: str) -> Promise[PullResult]:
         """Get all that the peer holds as of now, or later."""
         return self._env.scheduler.spawn(self._pull(peer))
 
-    def nudge(self, peer: str) -> Promise[Pulled]:
+    def nudge(self, peer: str) -> Promise[PullResult]:
         """A pull that no client waits for. These take turns: call it only when not `is_busy`."""
         self._nudged = (self._env.scheduler.now, pull := self.pull(peer))
         return pull
@@ -159,14 +161,14 @@ class Pulls:
             await self._env.scheduler.first([other], _PRESUMED_LOST_AFTER)
         return False
 
-    def _holding_the_turn(self) -> Promise[None] | Promise[Pulled] | None:
+    def _holding_the_turn(self) -> Promise[None] | Promise[PullResult] | None:
         if self._long_pull or not self._nudged:
             return self._long_pull
         started, pull = self._nudged
         is_lost = self._env.scheduler.now - started >= self._round_trip.patience(_PRESUMED_LOST_AFTER)
         return None if pull.done or is_lost else pull
 
-    async def _pull(self, peer: str) -> Pulled:
+    async def _pull(self, peer: str) -> PullResult:
         self._env.check_storage()
         while True:
             await self._wait_while_pages_come()
@@ -189,7 +191,7 @@ class Pulls:
                 break
         self._env.counters["pulls"] += 1
         self._sync.pulled_from(peer, first.sync_state, started)
-        return Pulled(changed, first.sync_state)
+        return PullResult(changed, first.sync_state)
 
     async def _wait_while_pages_come(self) -> None:
         """A long pull would bring much the same. But one from a peer that went dark must not hold up a short one."""
@@ -225,7 +227,7 @@ class Pulls:
         if not covers(store.progress, point):
             changed += await self._purge.against(peer, first.life, point, merger.taken)
         merger.adopt(vector)
-        self._collector.advance(point)
+        self._collected.advance(point)
         self._feed.restart()  # entries from the earlier pages show only now
         return changed
 

@@ -14,11 +14,11 @@ from swarmctl.model.slots.clock import Clock
 from swarmctl.protocol.keyspace.merge import Merger
 from swarmctl.protocol.keyspace.pruning import Pruner
 from swarmctl.protocol.membership import Membership
-from swarmctl.protocol.replication.pull import Pulls, collect
+from swarmctl.protocol.replication.pull import Pulls, page_since
 from swarmctl.protocol.replication.sync_state import SyncTracker
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.timing import Pacer
-from swarmctl.protocol.wire.messages import Held, Range, Span
+from swarmctl.protocol.wire.replication import Held, Range, Span
 
 # Waking a replica costs as much as applying twenty writes, so under load what no quorum waits for goes in batches.
 FEED_EVERY = 0.2
@@ -120,7 +120,7 @@ class Push:
             for actor, start in after.items()
         }
         for _ in range(_MOST_PAGES):  # each actor whole in one page, as only a whole span can advance progress
-            records, rest = collect(self._store, after)
+            records, rest = page_since(self._store, after)
             whole = [
                 Range(actor, start, progress[actor]) for actor, start in after.items() if actor not in (rest or ())
             ]

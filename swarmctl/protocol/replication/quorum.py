@@ -17,9 +17,9 @@ from swarmctl.protocol.replication.push import Push
 from swarmctl.protocol.replication.sync_state import ACK_LIFETIME
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise, Timer
-from swarmctl.protocol.runtime.state import Backlog, Run
+from swarmctl.protocol.runtime.state import PendingRuns, Run
 from swarmctl.protocol.runtime.timing import RoundTrip
-from swarmctl.protocol.wire.messages import Held
+from swarmctl.protocol.wire.replication import Held
 
 _MOST_RUNS = 64
 _SAMPLED_KEYS = 5
@@ -42,13 +42,13 @@ class _Waiting:
     waiters: list[_Waiter] = field(default_factory=list)
 
 
-class Quorum:
+class WriteQuorum:
     def __init__(self, env: Environment, partners: Partners, push: Push) -> None:
         self._env = env
         self._scheduler = env.scheduler
         self._partners = partners
         self._push = push
-        self._backlogs: dict[tuple[str, int], _Waiting] = {}
+        self._pending: dict[tuple[str, int], _Waiting] = {}
         self._acks: dict[str, dict[str, tuple[int, float]]] = {}  # by actor and peer: the counter, and our stamp
         self._unanswered_since: dict[str, float] = {}
         self._round_trip = RoundTrip()
@@ -57,13 +57,13 @@ class Quorum:
         self._members, self._members_since = env.config.members, env.scheduler.now
         self.waiting = 0
         for actor, w, runs in env.store.state.pending:
-            self._backlog(actor, w).runs = runs
+            self._pending_for(actor, w).runs = runs
         env.network.listen(Held, self._on_held)
 
     def replicate(self, actor: str, first: int, last: int, w: int) -> Promise[Outcome]:
         """For dots just issued. They are retried until they commit, whatever the promise says at the timeout."""
         if w > 1:
-            runs = self._backlog(actor, w).runs
+            runs = self._pending_for(actor, w).runs
             if runs and (runs[-1].last >= first - 1 or len(runs) >= _MOST_RUNS):
                 runs[-1] = Run(runs[-1].first, last, runs[-1].since)
             else:
@@ -99,8 +99,8 @@ class Quorum:
         for acks in self._acks.values():
             acks.pop(peer, None)
         if self._unanswered_since.pop(peer, None) is not None:
-            for backlog in self._backlogs.values():
-                backlog.retry_at = self._scheduler.now
+            for pending in self._pending.values():
+                pending.retry_at = self._scheduler.now
             self._check()
 
     def reconfigure(self) -> None:
@@ -111,16 +111,18 @@ class Quorum:
 
     def pending(self) -> list[PendingWrites]:
         """Those past their timeout. A write that its client still waits for is ordinary traffic."""
-        found = []
-        for (actor, w), backlog in self._backlogs.items():
-            overdue = min([waiter.first for waiter in backlog.waiters], default=2**62) - 1
-            for first, last, since in backlog.runs:
+        overdue_runs = []
+        for (actor, w), pending in self._pending.items():
+            overdue = min([waiter.first for waiter in pending.waiters], default=2**62) - 1
+            for first, last, since in pending.runs:
                 if first <= (last := min(last, overdue)):
-                    found.append(PendingWrites(actor, first, last, w, since, self._sample_keys(actor, first, last)))
-        return found
+                    overdue_runs.append(
+                        PendingWrites(actor, first, last, w, since, self._sample_keys(actor, first, last))
+                    )
+        return overdue_runs
 
     def _sample_keys(self, actor: str, first: int, last: int) -> tuple[str, ...]:
-        written = takewhile(lambda found: found[0] <= last, self._env.store.since(actor, first - 1))
+        written = takewhile(lambda row: row[0] <= last, self._env.store.since(actor, first - 1))
         return tuple(dict.fromkeys(record.key for _, record in islice(written, _SAMPLED_KEYS)))
 
     @property
@@ -128,12 +130,12 @@ class Quorum:
         """How long a partner may be silent before another is asked."""
         return self._round_trip.patience(self._env.config.quorum.timeout / 3)
 
-    def _backlog(self, actor: str, w: int) -> _Waiting:
-        backlog = self._backlogs.get((actor, w))
-        if backlog is None:
-            backlog = self._backlogs[actor, w] = _Waiting(self._scheduler.now + self._patience)
+    def _pending_for(self, actor: str, w: int) -> _Waiting:
+        pending = self._pending.get((actor, w))
+        if pending is None:
+            pending = self._pending[actor, w] = _Waiting(self._scheduler.now + self._patience)
             self._set_check()
-        return backlog
+        return pending
 
     def _wait(self, actor: str, first: int, last: int, w: int) -> Promise[Outcome]:
         outcome: Promise[Outcome] = self._scheduler.confirmation()
@@ -141,7 +143,7 @@ class Quorum:
             outcome.resolve(Outcome(actor, last, True, 1, (self._env.server,), self._deciders_through(actor) >= last))
             return outcome
         deadline = self._scheduler.now + self._env.config.quorum.timeout
-        self._backlog(actor, w).waiters.append(_Waiter(first, last, deadline, outcome))
+        self._pending_for(actor, w).waiters.append(_Waiter(first, last, deadline, outcome))
         self.waiting += 1
         if self._unsent.get(actor, 0) < w:
             self._unsent[actor] = w
@@ -195,10 +197,10 @@ class Quorum:
 
     def _release(self, actor: str) -> None:
         holders, majority = self._holders(actor), self._deciders_through(actor)
-        for (whose, w), backlog in list(self._backlogs.items()):
+        for (whose, w), pending in list(self._pending.items()):
             if whose != actor or not (through := self._committed_through(holders, self._env.config.copies_possible(w))):
                 continue
-            runs, waiters = backlog.runs, backlog.waiters
+            runs, waiters = pending.runs, pending.waiters
             due = through
             if majority < through and self._partners.awaits_deciders(w):
                 due = max([majority, *(each.last for each in waiters if each.deadline <= self._scheduler.now)])
@@ -206,22 +208,22 @@ class Quorum:
                 copies, servers = self._copies(holders, min(due, through))
                 for waiter in done:
                     waiter.outcome.resolve(Outcome(actor, waiter.last, True, copies, servers, waiter.last <= majority))
-                backlog.waiters = [waiter for waiter in waiters if not waiter.outcome.done]
+                pending.waiters = [waiter for waiter in waiters if not waiter.outcome.done]
                 self.waiting -= len(done)
             if runs and runs[0].first <= through:
-                backlog.runs = [
+                pending.runs = [
                     Run(max(first, through + 1), last, since) for first, last, since in runs if last > through
                 ]
-                backlog.retry_at = self._scheduler.now + self._patience
+                pending.retry_at = self._scheduler.now + self._patience
                 self._note_runs()
-            if not backlog.runs and not backlog.waiters:
-                del self._backlogs[whose, w]
-        if not self._backlogs and self._check_timer:
+            if not pending.runs and not pending.waiters:
+                del self._pending[whose, w]
+        if not self._pending and self._check_timer:
             self._check_timer.cancel()
             self._check_timer = None
 
     def _note_runs(self) -> None:
-        runs = [Backlog(actor, w, backlog.runs) for (actor, w), backlog in self._backlogs.items() if backlog.runs]
+        runs = [PendingRuns(actor, w, pending.runs) for (actor, w), pending in self._pending.items() if pending.runs]
         self._env.store.state.pending = runs
 
     def _set_check(self) -> None:
@@ -231,7 +233,7 @@ class Quorum:
     def _on_check_timer(self) -> None:
         self._check_timer = None
         self._check()
-        if self._backlogs:
+        if self._pending:
             self._set_check()
 
     def _check(self) -> None:
@@ -240,21 +242,21 @@ class Quorum:
         for peer in [peer for peer, since in self._unanswered_since.items() if now - since >= self._patience]:
             del self._unanswered_since[peer]
             self._partners.shun(peer)
-        for actor in dict.fromkeys(actor for actor, _ in self._backlogs):
+        for actor in dict.fromkeys(actor for actor, _ in self._pending):
             self._release(actor)
-        for (actor, w), backlog in list(self._backlogs.items()):
+        for (actor, w), pending in list(self._pending.items()):
             peers, are_enough = self._partners.choose(self._env.config.copies_possible(w))
-            if now >= backlog.retry_at and are_enough:
-                pause = self._patience if backlog.waiters else self._round_trip.patience(_RETRY_EVERY)
-                backlog.retry_at = now + pause
+            if now >= pending.retry_at and are_enough:
+                pause = self._patience if pending.waiters else self._round_trip.patience(_RETRY_EVERY)
+                pending.retry_at = now + pause
                 self._env.counters["resends"] += 1
                 self._ask(peers, actor)
             # When the live peers are too few, there is nothing to wait for.
-            if expired := [waiter for waiter in backlog.waiters if waiter.deadline <= now or not are_enough]:
+            if expired := [waiter for waiter in pending.waiters if waiter.deadline <= now or not are_enough]:
                 holders = self._holders(actor)
                 for waiter in expired:
                     waiter.outcome.resolve(Outcome(actor, waiter.last, False, *self._copies(holders, waiter.last)))
-                backlog.waiters = [waiter for waiter in backlog.waiters if not waiter.outcome.done]
+                pending.waiters = [waiter for waiter in pending.waiters if not waiter.outcome.done]
                 self.waiting -= len(expired)
-            if not backlog.runs and not backlog.waiters:
-                del self._backlogs[actor, w]
+            if not pending.runs and not pending.waiters:
+                del self._pending[actor, w]

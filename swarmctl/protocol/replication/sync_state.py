@@ -11,7 +11,8 @@ from collections.abc import Callable
 
 from swarmctl.protocol.membership import Membership
 from swarmctl.protocol.runtime.environment import Environment
-from swarmctl.protocol.wire.messages import SyncState, Voter
+from swarmctl.protocol.wire.consensus import Voter
+from swarmctl.protocol.wire.replication import SyncState
 
 ACK_LIFETIME = 10.0
 """An acknowledgement older than this counts toward no quorum, so one from a lost store stops mattering."""

@@ -22,7 +22,7 @@ class Outgoing(NamedTuple):
     message: Message
 
 
-class _Asked(NamedTuple):
+class _OpenQuestion(NamedTuple):
     peer: str
     decode: Callable[[object], object]
     answer: Promise[object]
@@ -35,7 +35,7 @@ class Network:
         self._scheduler = scheduler
         self.outbox: list[Outgoing] = []
         self._handlers: dict[type, _Handler] = {}
-        self._asked: dict[int, _Asked] = {}
+        self._asked: dict[int, _OpenQuestion] = {}
         # Starts at random, so that an answer meant for an earlier life matches nothing.
         self._last_question = first_question
         self.listen(Ask, self._on_ask)
@@ -63,7 +63,7 @@ class Network:
             return answer
         number = self._last_question = self._last_question + 1
         timer = self._scheduler.later(timeout, lambda: self._give_up(number, f"{peer} did not answer."))
-        self._asked[number] = _Asked(peer, question.answer_decoder(), cast(Promise[object], answer), timer)
+        self._asked[number] = _OpenQuestion(peer, question.answer_decoder(), cast(Promise[object], answer), timer)
         self.send((peer,), Ask(number, question))
         return answer
 

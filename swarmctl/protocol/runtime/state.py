@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from swarmctl.model.keys.write import Write
 from swarmctl.model.slots.clock import Clock
-from swarmctl.protocol.wire.messages import Accepted, Ballot
+from swarmctl.protocol.wire.consensus import Accepted, Ballot
 
 
 class Run(NamedTuple):
@@ -17,7 +17,7 @@ class Run(NamedTuple):
     """The swarm time of its first write."""
 
 
-class Backlog(NamedTuple):
+class PendingRuns(NamedTuple):
     """One actor's writes that are short of the same number of copies."""
 
     actor: str
@@ -58,7 +58,7 @@ class HardState:
     # keyspace/sharded_slots.py
     marked: int = 0
     """A bit for each key with a marker."""
-    # keyspace/merge.py adds, and keyspace/clearing.py removes
+    # keyspace/merge.py adds, and forgetting/clearing.py removes
     clearing: dict[str, float] = field(default_factory=dict)
     """The keys whose cleared members may lack tombstones, each with the swarm time since when."""
     # keyspace/pruning.py
@@ -66,14 +66,14 @@ class HardState:
     """By log, the actors whose floor is not applied yet."""
     horizon: Clock = field(default_factory=dict)
     """Where floors prune ahead of progress."""
-    # keyspace/collection.py
+    # forgetting/collection.py
     collected: Clock = field(default_factory=dict)
     """Every replica has covered this, so history under it may be gone. Progress covers it."""
     # operations/writes.py
     long_deletes: dict[bytes, LongDelete] = field(default_factory=dict)
     """Those under way, by the name of their operation."""
     # replication/quorum.py
-    pending: list[Backlog] = field(default_factory=list)
+    pending: list[PendingRuns] = field(default_factory=list)
     # replication/sync_state.py
     synced: bool = False
     filled: bool = False

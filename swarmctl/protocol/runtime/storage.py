@@ -14,7 +14,7 @@ Provenance = Literal["unbroken", "rebooted", "replaced", "damaged"]
 """Whether it is the very store that last ran, may be an old copy of it, is known to be new or old, or lost rows."""
 
 
-class Operation(NamedTuple):
+class DedupRecord(NamedTuple):
     """A write that was made, kept so that a repeat of it is not."""
 
     sequence: int
@@ -105,9 +105,9 @@ class Storage(Protocol):
     def advance(self, actor: str, counter: int) -> None:
         """Raise `progress`."""
 
-    def operation(self, name: bytes) -> Operation | None: ...
+    def operation(self, name: bytes) -> DedupRecord | None: ...
 
-    def remember(self, name: bytes, operation: Operation) -> None:
+    def remember(self, name: bytes, operation: DedupRecord) -> None:
         """For a day at least."""
 
     def roots(self) -> dict[str, int]:

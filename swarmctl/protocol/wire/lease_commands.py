@@ -9,7 +9,7 @@ from swarmctl.model.slots.clock import CheckedClock
 from swarmctl.model.slots.leases import Ending, Resource
 from swarmctl.model.slots.slot import Record
 from swarmctl.model.swarm.status import Claimed
-from swarmctl.protocol.wire.messages import Command
+from swarmctl.protocol.wire.consensus import Command
 
 BACKLOG_LOADS_WITHIN = 300.0
 """A new proposer reads a queue in steps, and what needs all of the queue waits for that."""

@@ -7,8 +7,8 @@ from typing import Literal, TypeVar
 
 from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.keys.tasks import Counts, UnfinishedState
+from swarmctl.protocol.wire.consensus import Command
 from swarmctl.protocol.wire.lease_commands import BACKLOG_LOADS_WITHIN
-from swarmctl.protocol.wire.messages import Command
 from swarmctl.protocol.wire.queues import Mended, Rank, RankedPage
 
 R = TypeVar("R", covariant=True)

@@ -7,18 +7,18 @@ from contextlib import suppress
 from swarmctl.model.errors import Unavailable
 from swarmctl.model.keys.write import Write
 from swarmctl.protocol.consensus.client import ConsensusClient, Route
-from swarmctl.protocol.keyspace.clearing import Clearing
+from swarmctl.protocol.forgetting.clearing import Clearing
 from swarmctl.protocol.keyspace.merge import Merger
-from swarmctl.protocol.replication.quorum import Quorum
+from swarmctl.protocol.replication.quorum import WriteQuorum
 from swarmctl.protocol.runtime.environment import Environment
-from swarmctl.protocol.runtime.storage import Operation
+from swarmctl.protocol.runtime.storage import DedupRecord
 from swarmctl.protocol.runtime.timing import Recent
-from swarmctl.protocol.wire.messages import Ruling, WriteIf
+from swarmctl.protocol.wire.conditional import Ruling, WriteIf
 
 
 class Conditional:
     def __init__(
-        self, env: Environment, merger: Merger, clearing: Clearing, quorum: Quorum, deciders: ConsensusClient
+        self, env: Environment, merger: Merger, clearing: Clearing, quorum: WriteQuorum, deciders: ConsensusClient
     ) -> None:
         self._env = env
         self._merger = merger
@@ -40,21 +40,23 @@ class Conditional:
         found = None if was_sent else self._turns.get(turn)
         if found:
             self._turns.put(turn, None)
-        ruling, sent = await self._deciders.decide(command, command.write.key, found=found, is_in_doubt=was_sent)
+        ruling, sent = await self._deciders.decide(command, command.write.key, route=found, is_in_doubt=was_sent)
         if ruling.outcome:
             env.counters["writes"] += not ruling.outcome.repeated
         elif ruling.verdict != "sharded":
             env.counters["retries"] += 1
         if turn and ruling.verdict == "refused-with-turn":
-            self._turns.put(turn, sent.found._replace(dots={}))
+            self._turns.put(turn, sent.route._replace(dots={}))
         if ruling.records is None:
             with suppress(Unavailable):  # gossip will bring it
-                await self._deciders.catch_up_with(sent.found)
+                await self._deciders.catch_up_with(sent.route)
                 ruling = ruling._replace(records=())
         elif ruling.records and not env.store.error:
             self._merger.take(ruling.records)
         if ruling.outcome and not env.store.error:
-            env.store.remember(command.name, Operation(command.sequence, ruling.outcome.actor, ruling.outcome.counter))
+            env.store.remember(
+                command.name, DedupRecord(command.sequence, ruling.outcome.actor, ruling.outcome.counter)
+            )
             self._deciders.note_stored(command.name, command.sequence)
             if not env.store.can_read_at_once(command.write.key):  # or else its span came first, and is on the disk
                 env.store.require_commit()

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from swarmctl.model.errors import SwarmError
 from swarmctl.model.keys.write import Outcome, Ticket, Write
 from swarmctl.protocol.keyspace.dots import Author
-from swarmctl.protocol.replication.quorum import Quorum
+from swarmctl.protocol.replication.quorum import WriteQuorum
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
-from swarmctl.protocol.runtime.storage import Operation
+from swarmctl.protocol.runtime.storage import DedupRecord
 from swarmctl.protocol.writes.edits import Edits
 
 _SMALL_STEPS = range(-(2**31), 2**31)
@@ -24,7 +24,7 @@ class _Group(NamedTuple):
 
 
 class Increments:
-    def __init__(self, env: Environment, author: Author, edits: Edits, quorum: Quorum) -> None:
+    def __init__(self, env: Environment, author: Author, edits: Edits, quorum: WriteQuorum) -> None:
         self._env = env
         self._author = author
         self._edits = edits
@@ -66,5 +66,5 @@ class Increments:
         self.dots += last - first + 1
         self._env.counters["writes"] += len(group.writes)
         for lane, sequence, _ in group.tickets:
-            store.remember(lane, Operation(sequence, actor, last))
+            store.remember(lane, DedupRecord(sequence, actor, last))
         self._quorum.replicate(actor, first, last, w).then(lambda copies: group.outcome.resolve(copies.value))

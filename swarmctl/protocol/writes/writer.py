@@ -24,13 +24,13 @@ from swarmctl.protocol.consensus.client import unknown_outcome
 from swarmctl.protocol.keyspace import key_view, op_ids
 from swarmctl.protocol.keyspace.deletes import extent_of
 from swarmctl.protocol.keyspace.dots import Author
-from swarmctl.protocol.replication.quorum import Quorum
+from swarmctl.protocol.replication.quorum import WriteQuorum
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
 from swarmctl.protocol.runtime.state import LongDelete
-from swarmctl.protocol.runtime.storage import Operation
+from swarmctl.protocol.runtime.storage import DedupRecord
+from swarmctl.protocol.wire.conditional import Preview, WriteIf
 from swarmctl.protocol.wire.frames import Failure
-from swarmctl.protocol.wire.messages import Preview, WriteIf
 from swarmctl.protocol.wire.requests import Attempted, BatchOutcome, MakeWrite, TryUpdate
 from swarmctl.protocol.writes.conditional import Conditional
 from swarmctl.protocol.writes.edits import Edits, becomes_plain
@@ -40,9 +40,9 @@ _WRITES_AT_ONCE = 250
 _PATIENCE = 10.0
 """How long a write with `if_match` waits in line."""
 _CATCHING_UP = 3.0
-_ASKED = Operation(-1, "", 0)
+_ASKED = DedupRecord(-1, "", 0)
 """Under an `op_id`: it was sent to the deciders, and no answer is known."""
-_NOT_MADE = Operation(-2, "", 0)
+_NOT_MADE = DedupRecord(-2, "", 0)
 
 
 class _Refused(Conflict):
@@ -55,7 +55,7 @@ class _Refused(Conflict):
 
 class Writer:
     def __init__(
-        self, env: Environment, author: Author, edits: Edits, quorum: Quorum, conditional: Conditional
+        self, env: Environment, author: Author, edits: Edits, quorum: WriteQuorum, conditional: Conditional
     ) -> None:
         self._env = env
         self._store = env.store
@@ -146,7 +146,7 @@ class Writer:
             return None
         return await self._confirm(write, done, self._env.config.copies_for(write.w))
 
-    def _recall(self, name: bytes) -> Operation | None:
+    def _recall(self, name: bytes) -> DedupRecord | None:
         done = self._store.operation(name)
         return op_ids.recall(self._env, name) or done if done in (None, _ASKED, _NOT_MADE) else done
 
@@ -186,7 +186,7 @@ class Writer:
         if command.write.op_id is not None and not self._store.error:
             self._store.remember(command.name, _NOT_MADE)
 
-    async def _confirm(self, write: Write, done: Operation, w: int) -> Outcome:
+    async def _confirm(self, write: Write, done: DedupRecord, w: int) -> Outcome:
         if write.needs_deciders and self._store.progress.get(done.actor, 0) < done.counter:
             await self._conditional.catch_up()
         outcome = await self._quorum.confirm(done.actor, done.counter, w if done.counter else 1)
@@ -280,7 +280,7 @@ class Writer:
     def _finish(self, name: bytes, sequence: int, actor: str, first: int, w: int) -> Promise[Outcome]:
         last = self._store.progress.get(actor, 0)
         self._env.counters["writes"] += 1
-        self._store.remember(name, Operation(sequence, actor, last))
+        self._store.remember(name, DedupRecord(sequence, actor, last))
         if name in (unfinished := self._store.state.long_deletes):
             self._store.state.long_deletes = {other: each for other, each in unfinished.items() if other != name}
         if last < first:  # a sharded key was given back unchanged

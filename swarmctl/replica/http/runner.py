@@ -48,7 +48,7 @@ def _advance_with(plan: Plan[object], request: Request[object], reply: bytes) ->
 
 
 def _ask(driver: Driver, agent: str, request: Request[object]) -> asyncio.Future[bytes]:
-    asked = _Asked(driver.shares[agent], writes_in(request))
+    asked = _HttpAsker(driver.shares[agent], writes_in(request))
     if asked.writes and asked.share.is_spent:
         raise Overloaded(f"{agent} has too many writes waiting for their quorum. Send this one again.")
     asked.share.open += asked.writes
@@ -56,7 +56,7 @@ def _ask(driver: Driver, agent: str, request: Request[object]) -> asyncio.Future
     return asked.reply
 
 
-class _Asked:
+class _HttpAsker:
     def __init__(self, share: Share, writes: int) -> None:
         self.share = share
         self.writes = writes

@@ -10,9 +10,11 @@ from collections.abc import Callable
 
 from swarmctl.model import limits
 from swarmctl.model.errors import AccessDenied, SwarmError, Unavailable
+from swarmctl.protocol.wire.consensus import Accept
 from swarmctl.protocol.wire.frames import Frame, checked, frame
 from swarmctl.protocol.wire.handshake import BULK, NONCE_BYTES, PEER, Caller, Hello, Removed
-from swarmctl.protocol.wire.messages import Accept, Ask, Message, Span
+from swarmctl.protocol.wire.messages import Ask, Message
+from swarmctl.protocol.wire.replication import Span
 from swarmctl.replica.driver import Driver
 from swarmctl.replica.net.connection import Connection
 from swarmctl.replica.settings import Settings

@@ -34,7 +34,7 @@ class Session:
         connection.on_message = self._on_request
         connection.detect_silence(quickly=False)
 
-    def ended(self, asked: _Asked) -> None:
+    def ended(self, asked: _SessionAsker) -> None:
         self._open_weight -= asked.weight
         if asked.writes:
             self._share.give_back(asked.writes)
@@ -50,14 +50,14 @@ class Session:
         except SwarmError as error:
             self.connection.send(frame(Reply(number, Failure.of(error), None)))
             return
-        asked = _Asked(self, number, request)
+        asked = _SessionAsker(self, number, request)
         if asked.writes and self._share.is_spent:
             self._is_in_line = self.connection.is_saturated = True
             self._share.line.append(lambda: self._take_turn(asked, request))
         else:
             self._start(asked, request)
 
-    def _take_turn(self, asked: _Asked, request: Request[object]) -> None:
+    def _take_turn(self, asked: _SessionAsker, request: Request[object]) -> None:
         self._is_in_line = False
         if self.connection.is_open:
             self._start(asked, request)
@@ -68,7 +68,7 @@ class Session:
             self.connection.is_saturated = False
             self.connection.resume()
 
-    def _start(self, asked: _Asked, request: Request[object]) -> None:
+    def _start(self, asked: _SessionAsker, request: Request[object]) -> None:
         self._open_weight += asked.weight
         self._share.open += asked.writes
         self.connection.is_saturated = self._open_weight >= limits.REQUESTS_PER_CONNECTION
@@ -79,7 +79,7 @@ class Session:
             self._driver.request(asked, self._agent, request, as_deputy=self._is_deputy)
 
 
-class _Asked:
+class _SessionAsker:
     __slots__ = ("_number", "_session", "weight", "writes")
 
     def __init__(self, session: Session, number: int, request: Request[object]) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from swarmctl.model.slots.clock import Clock
 from swarmctl.model.slots.slot import Slot
-from swarmctl.protocol.runtime.storage import Operation
+from swarmctl.protocol.runtime.storage import DedupRecord
 
 Place = tuple[str, bytes]
 """A key, and the id of one of its slots."""
@@ -17,7 +17,7 @@ class Commit(NamedTuple):
     progress: Clock
     state: dict[str, object]
     """The fields of the HardState that changed."""
-    operations: dict[bytes, Operation]
+    operations: dict[bytes, DedupRecord]
 
 
 class Uncommitted:
@@ -28,7 +28,7 @@ class Uncommitted:
         self.progress: Clock = {}
         self.own_places: dict[Place, None] = {}
         self.own_progress: Clock = {}
-        self.operations: dict[bytes, Operation] = {}
+        self.operations: dict[bytes, DedupRecord] = {}
 
     def __bool__(self) -> bool:
         return bool(self.slots or self.progress or self.operations)

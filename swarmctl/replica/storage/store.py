@@ -25,7 +25,7 @@ from swarmctl.model.slots.clock import Clock, join
 from swarmctl.model.slots.slot import EMPTY, NewRow, PackedRecord, Record, Slot, as_stored
 from swarmctl.protocol.runtime.memos import Memos
 from swarmctl.protocol.runtime.state import HardState
-from swarmctl.protocol.runtime.storage import Operation, Provenance
+from swarmctl.protocol.runtime.storage import DedupRecord, Provenance
 from swarmctl.replica.storage import traits
 from swarmctl.replica.storage.journal import Commit, Uncommitted, Unsynced
 from swarmctl.replica.storage.schema import check_swarm
@@ -77,11 +77,11 @@ class Store:
         self.memos = Memos()
 
         self._cache: dict[str, _Key] = {}
-        self._operations: dict[bytes, Operation] = {}
+        self._operations: dict[bytes, DedupRecord] = {}
         self._cached_bytes = 0
         # Not yet in the tables:
         self._changed: dict[str, _Key] = {}
-        self._changed_operations: dict[bytes, Operation] = {}
+        self._changed_operations: dict[bytes, DedupRecord] = {}
         self._recent: defaultdict[str, list[tuple[int, str, bytes]]] = defaultdict(list)
         self._changed_bytes = 0
         self._first_unindexed_expiry = math.inf
@@ -265,10 +265,10 @@ class Store:
     def advance(self, actor: str, counter: int) -> None:
         self.progress[actor] = self._uncommitted.progress[actor] = counter
 
-    def operation(self, name: bytes) -> Operation | None:
+    def operation(self, name: bytes) -> DedupRecord | None:
         return self._operations.get(name) or self._tables.operation(name)
 
-    def remember(self, name: bytes, operation: Operation) -> None:
+    def remember(self, name: bytes, operation: DedupRecord) -> None:
         if name not in self._operations:
             self._cached_bytes += _BYTES_PER_SLOT
             self._changed_bytes += _BYTES_PER_SLOT

@@ -16,7 +16,7 @@ from swarmctl.model.encoding.records import decode_as
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.clock import Clock
 from swarmctl.model.slots.slot import EMPTY, NewRow, PackedRecord, Record, Slot, as_stored, slot_from_wire
-from swarmctl.protocol.runtime.storage import Operation
+from swarmctl.protocol.runtime.storage import DedupRecord
 from swarmctl.replica.storage import schema
 from swarmctl.replica.storage.journal import Commit
 from swarmctl.replica.storage.schema import RANGE_BITS, RowsDamaged, anchor, checksum
@@ -178,9 +178,9 @@ class Tables:
         bounds = (self.state.actors.get(actor), number << RANGE_BITS, ((number + 1) << RANGE_BITS) - 1)
         return self._run(f"SELECT checksum, key, slots.slot {_BY_DOT} BETWEEN ? AND ?", bounds).fetchall()
 
-    def operation(self, name: bytes) -> Operation | None:
+    def operation(self, name: bytes) -> DedupRecord | None:
         found = self._run("SELECT sequence, actor, counter FROM operations WHERE name = ?", (name,)).fetchone()
-        return Operation(*found) if found else None
+        return DedupRecord(*found) if found else None
 
     def index(self, changes: Iterable[tuple[str, bytes, Slot, Row | None]]) -> list[Row]:
         """Write slots over the rows that they had, if any. Returns their rows now."""
@@ -292,7 +292,7 @@ class Tables:
         indexes.write(self._db)
         self.absorb_journal({})  # the state is saved, so a journal from before it would read as a gap
 
-    def absorb_journal(self, operations: dict[bytes, Operation]) -> None:
+    def absorb_journal(self, operations: dict[bytes, DedupRecord]) -> None:
         """Once `index` has had every changed slot: store the rest of what the journal held, and empty it."""
         age = self.state.age
         self._run("DELETE FROM journal")

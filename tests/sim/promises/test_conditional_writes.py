@@ -12,7 +12,8 @@ from swarmctl.model.errors import Conflict, InvalidInput, NotShardable, OutcomeU
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.clock import covers
 from swarmctl.protocol.consensus import client as deciders
-from swarmctl.protocol.wire.messages import Accept, Ask, Prepare
+from swarmctl.protocol.wire.consensus import Accept, Prepare
+from swarmctl.protocol.wire.messages import Ask
 from tests.sim.cluster import kind_of, member, only
 from tests.sim.replica import Replica
 
@@ -443,7 +444,7 @@ def test_the_deciders_keep_a_write_until_its_answer_is_on_the_disk_of_the_agents
     home = next(each for each in cluster if each is not proposer)
     first, second = cluster.client(home.name), cluster.client(home.name)
     first.update("k", lambda n: n + 1, default=0)
-    (lane,) = made = proposer.node._proposer.term.made
+    (lane,) = made = proposer.node._proposer.term.applied
     second.spawn(second.plans.put("other", 1, if_absent=True))
     cluster.run_until(lambda: lane not in made, "the proposer to forget it", every=0.0001)
     home.restart()

@@ -11,9 +11,9 @@ from swarmctl.model.errors import Conflict, InvalidInput, NotShardable, Unavaila
 from swarmctl.model.keys.context import seal
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.clock import covers
-from swarmctl.protocol.replication.collecting import COLLECT_EVERY
-from swarmctl.protocol.wire.messages import Dump
+from swarmctl.protocol.forgetting.rounds import COLLECT_EVERY
 from swarmctl.protocol.wire.queries import ListKeys, ReadKey
+from swarmctl.protocol.wire.replication import Dump
 from swarmctl.protocol.wire.requests import Load, Reconcile
 from swarmctl.replica.storage.migration import migrate
 from tests.faults.old_store import STORES
@@ -228,7 +228,7 @@ def test_a_transfer_goes_on_if_the_point_passes_it_meanwhile(simulate):
         cluster.run_until(lambda: held, "a second page")
         client.delete("a", w=2)
         for name in ("r1", "r2"):  # as if r3 had vouched for it just before the wipe
-            cluster[name].node._collector.offer(cluster["r1"].store.progress)
+            cluster[name].node._collected.offer(cluster["r1"].store.progress)
         cluster.oracle.ever_durable["r3", "s3"].update(cluster["r1"].store.progress)
         cluster.run_until(lambda: not cluster[held[0][1]].slots("a"), "the collection")
         cluster.intercept = None

@@ -1,5 +1,7 @@
 """Promise 19: counters and logs pay nothing for retired actors, and lose nothing by it."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from swarmctl.api.plan import Pause
@@ -7,11 +9,11 @@ from swarmctl.model.errors import Conflict, Unavailable
 from swarmctl.model.keys.read import fold
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.slot import Record, Slot, Version
+from swarmctl.protocol.forgetting.shedding import Shedding
 from swarmctl.protocol.keyspace.generations import newest_generation
-from swarmctl.protocol.keyspace.shedding import Shedding
 from swarmctl.protocol.reads.answers import read_key
-from swarmctl.protocol.wire.messages import Dump
 from swarmctl.protocol.wire.queries import ReadKey
+from swarmctl.protocol.wire.replication import Dump
 from swarmctl.protocol.wire.requests import Load
 from tests.sim import knobs
 from tests.sim.cluster import kind_of
@@ -305,7 +307,7 @@ def test_a_busy_slot_keeps_an_actor_until_every_replica_has_what_replaced_its_ve
         slot = Slot(clock, tuple(Version(*dot, 0.0, "a", 1, b"1") for dot in dots))
         return sorted(shedding.swept(Record("k", kinds.REGISTER, slot), point, {"a": 1, "b": 1}).clock)
 
-    shedding, old = Shedding(), {"a": 1, "b": 1}
+    shedding, old = Shedding(SimpleNamespace(shed={})), {"a": 1, "b": 1}
     assert swept(old, old | {"c": 1}, ("b", 1), ("c", 1)) == ["a", "b", "c"]
     assert swept(old, old | {"c": 2}, ("c", 2)) == ["a", "b", "c"]
     assert swept(old | {"c": 1}, old | {"c": 3}, ("c", 3)) == ["b", "c"]

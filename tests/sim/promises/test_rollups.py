@@ -11,7 +11,7 @@ from swarmctl.model.errors import Unavailable, WrongKind
 from swarmctl.model.slots import kinds
 from swarmctl.model.swarm.config import RollupRule
 from swarmctl.protocol.replication.pull import collect
-from swarmctl.protocol.wire.messages import Span
+from swarmctl.protocol.wire.replication import Span
 from swarmctl.protocol.wire.requests import Reconcile, RollUp
 from tests.sim.cluster import only, without_pulls
 

@@ -4,7 +4,7 @@ import pytest
 
 from swarmctl.model.encoding.packing import pack
 from swarmctl.model.swarm.config import RollupRule
-from swarmctl.protocol.wire.messages import Span
+from swarmctl.protocol.wire.replication import Span
 from swarmctl.protocol.wire.requests import RollUp
 
 MONTH = 30 * 86400

@@ -26,8 +26,8 @@ from swarmctl.protocol.requests import Requests
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
 from swarmctl.protocol.runtime.timing import Recent
+from swarmctl.protocol.wire.consensus import Ballot
 from swarmctl.protocol.wire.lease_commands import Acquired, AcquireLease, EndLease, RenewLease
-from swarmctl.protocol.wire.messages import Ballot
 from swarmctl.protocol.wire.requests import Release, Renew
 from swarmctl.protocol.writes.writer import Writer
 
@@ -87,9 +87,9 @@ class LeaseService:
         if (known := self._acquisitions.get((command.agent, command.id))) and known.ballot:
             # That proposer knows of the lease, so we can save the round trip that finds it. Only once, though: if it
             # has been deposed unawares, it may not know what an earlier try did.
-            found, known.ballot = self._deciders.found_again(known.ballot, key), None
+            found, known.ballot = self._deciders.route_again(known.ballot, key), None
         try:
-            self._store((await self._deciders.decide(command, key, found=found))[0])
+            self._store((await self._deciders.decide(command, key, route=found))[0])
         except (Unavailable, OutcomeUnknown):
             self._scheduler.spawn(self._end_eventually(command, key))
             raise Unavailable(
@@ -103,10 +103,10 @@ class LeaseService:
         if known.is_given_up:
             return None
         known.was_sent = True
-        lease, sent = await self._deciders.decide(command, key, found=found)
+        lease, sent = await self._deciders.decide(command, key, route=found)
         if not lease:
             return None
-        fetching = self._scheduler.spawn(self._fetch_writes(lease, sent.found))
+        fetching = self._scheduler.spawn(self._fetch_writes(lease, sent.route))
         with suppress(LeaseLost):  # then its client finds that no time is left, and asks anew
             while not await self._scheduler.until(lambda: fetching.done, [fetching], command.ttl / 3):
                 # Asked again, the proposer renews it. Running out would cost a task an attempt.
@@ -114,7 +114,7 @@ class LeaseService:
                 if not renewed:
                     return None
                 lease, sent = renewed, sent_again
-        known.ballot, known.lacks_writes = sent.found.ballot, not await fetching
+        known.ballot, known.lacks_writes = sent.route.ballot, not await fetching
         if known.lacks_writes:
             raise Unavailable(
                 f"{self._env.name} can't get the writes of the last holder of {command.resource}, or those that led to "
@@ -140,7 +140,7 @@ class LeaseService:
         if renew.resource.part is None:
             raise InvalidInput(f"A renewal must say which lease under {renew.resource} it is for.")
         record, sent = await self._deciders.decide(RenewLease(agent, renew.resource, renew.lease_id, renew.ttl))
-        self._acquisitions.put((agent, renew.lease_id), _Acquisition(was_sent=True, ballot=sent.found.ballot))
+        self._acquisitions.put((agent, renew.lease_id), _Acquisition(was_sent=True, ballot=sent.route.ballot))
         self._store(record)
 
     async def _release(self, agent: str, release: Release) -> None:

@@ -21,7 +21,7 @@ from swarmctl.model.keys import tasks
 from swarmctl.model.keys.tasks import NewTask, StoredTask
 from swarmctl.protocol.consensus.client import ConsensusClient
 from swarmctl.protocol.keyspace.dots import Author
-from swarmctl.protocol.replication.quorum import Quorum
+from swarmctl.protocol.replication.quorum import WriteQuorum
 from swarmctl.protocol.requests import Requests
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.wire.queues import PutTasks, TasksPut
@@ -33,7 +33,7 @@ _CATCH_UP_WITHIN = 2.0
 
 class PutService:
     def __init__(
-        self, env: Environment, author: Author, quorum: Quorum, writer: Writer, deciders: ConsensusClient
+        self, env: Environment, author: Author, quorum: WriteQuorum, writer: Writer, deciders: ConsensusClient
     ) -> None:
         self._env = env
         self._scheduler = env.scheduler

@@ -137,7 +137,7 @@ class QueueService:
         command = MendTasks(change.queue, change.action, change.ids)
         mended, sent = await self._deciders.decide(command, _EVERY_TASK)
         with suppress(Unavailable):
-            await self._deciders.catch_up_with(sent.found)
+            await self._deciders.catch_up_with(sent.route)
         return mended
 
     def _on_change(self, key: str, slot_id: bytes, slot: Slot) -> None:

@@ -9,7 +9,8 @@ from __future__ import annotations
 from itertools import islice
 
 from swarmctl.model.slots import kinds
-from swarmctl.protocol.keyspace import expiry, key_view
+from swarmctl.protocol.forgetting import expiry
+from swarmctl.protocol.keyspace import key_view
 from swarmctl.protocol.keyspace.dots import Author
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise

@@ -9,16 +9,13 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from swarmctl.model.errors import Unavailable
-from swarmctl.model.slots import kinds
 from swarmctl.model.slots.clock import Clock, covers, join
-from swarmctl.model.slots.retirement import generation_name
-from swarmctl.protocol.keyspace.collection import Collector
-from swarmctl.protocol.keyspace.dots import Author
-from swarmctl.protocol.keyspace.generations import next_generation
+from swarmctl.protocol.forgetting.retirement import Retirement
+from swarmctl.protocol.keyspace.collected import Collected
 from swarmctl.protocol.membership import Membership
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
-from swarmctl.protocol.wire.messages import Collect, ProgressReport, ShowProgress
+from swarmctl.protocol.wire.forgetting import Collect, ProgressReport, ShowProgress
 
 COLLECT_EVERY = 10.0
 """Each round goes as far as progress was at the one before, so history is there to inspect for this long at least."""
@@ -32,18 +29,17 @@ class _Proposal(NamedTuple):
 
 
 class CollectionRounds:
-    def __init__(self, env: Environment, membership: Membership, collector: Collector, author: Author) -> None:
+    def __init__(self, env: Environment, membership: Membership, collected: Collected, retirement: Retirement) -> None:
         self._env = env
         self._store = env.store
         self._membership = membership
-        self._collector = collector
-        self._author = author
+        self._collected = collected
+        self._retirement = retirement
         self._proposal = _Proposal({}, {})
-        self._finished: Clock = {}
         self._due = env.scheduler.now
         self._round: Promise[None] | None = None
-        env.network.serve(ShowProgress, lambda *_: self._standing())
-        env.network.listen(Collect, lambda _, message: collector.offer(message.point))
+        env.network.serve(ShowProgress, lambda *_: self._report())
+        env.network.listen(Collect, lambda _, message: collected.offer(message.point))
 
     def tick(self) -> None:
         env = self._env
@@ -51,18 +47,12 @@ class CollectionRounds:
             return
         if (self._round is None or self._round.done) and all(map(self._membership.may_answer, env.peers)):
             self._due = env.scheduler.now + COLLECT_EVERY
-            if sum(self._store.progress.values()) > self._collector.total:
+            if sum(self._store.progress.values()) > self._collected.total:
                 self._round = env.scheduler.spawn(self._ask_all())
-
-    def retire_finished(self) -> None:
-        finished, self._finished = self._finished, {}
-        if finished and (generation := next_generation(self._store, finished)):
-            slot_id = kinds.named(kinds.GENERATION, generation_name(self._env.random.getrandbits(48)))
-            self._author.replace(kinds.NO_KEY, slot_id, generation, self._env.name)
 
     async def _ask_all(self) -> None:
         env, config, earlier = self._env, self._env.config, self._proposal
-        point, at_work = self._standing()
+        point, at_work = self._report()
         needs = point
         is_everywhere = covers(point, earlier.needs)
         for answer in [env.network.ask(peer, ShowProgress(), _TIMEOUT) for peer in env.peers]:
@@ -72,13 +62,12 @@ class CollectionRounds:
             needs = join(needs, progress)
         self._proposal = _Proposal(point, needs)
         if is_everywhere and earlier.point and env.config is config:
-            self._collector.offer(earlier.point)
+            self._collected.offer(earlier.point)
             env.network.send(env.peers, Collect(earlier.point))
-            self._finished = {actor: n for actor, n in earlier.point.items() if n == needs[actor]}
-            for actor in at_work:
-                self._finished.pop(actor, None)
+            idle = {actor: n for actor, n in earlier.point.items() if n == needs[actor]}
+            self._retirement.note_finished({actor: n for actor, n in idle.items() if actor not in at_work})
 
-    def _standing(self) -> ProgressReport:
+    def _report(self) -> ProgressReport:
         self._env.check_storage()
         if self._store.state.mending or self._env.is_held:
             raise Unavailable(f"{self._env.name} is refilling damaged rows, or being upgraded.")

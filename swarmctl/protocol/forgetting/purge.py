@@ -12,15 +12,14 @@ from swarmctl.model.errors import Unavailable
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.clock import Clock, join
 from swarmctl.model.slots.slot import Slot
+from swarmctl.protocol.keyspace.collected import Place
 from swarmctl.protocol.keyspace.key_view import just_after, page_of
 from swarmctl.protocol.keyspace.merge import Merger
 from swarmctl.protocol.runtime.environment import Environment
-from swarmctl.protocol.wire.messages import Current, ShowSlots
+from swarmctl.protocol.wire.forgetting import CurrentSlots, ShowSlots
 
 _SLOTS_AT_ONCE = 1000
 _TIMEOUT = 10.0
-
-Place = tuple[str, bytes]
 
 
 class Purge:
@@ -68,9 +67,9 @@ class Purge:
             for slot_id, slot in self._store.scan(key, just_after(last[1]) if key == last[0] else b"", kinds.END):
                 yield (key, slot_id), slot
 
-    def _show(self, _: str, question: ShowSlots) -> Current:
+    def _show(self, _: str, question: ShowSlots) -> CurrentSlots:
         page, _more = page_of((place, self._store.get(*place)) for place in question.places)
-        return Current([slot if slot.versions else None for _, slot in page], self._life)
+        return CurrentSlots([slot if slot.versions else None for _, slot in page], self._life)
 
 
 def _may_be_collected(place: Place, slot: Slot, point: Clock) -> bool:

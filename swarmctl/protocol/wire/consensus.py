@@ -1,0 +1,193 @@
+"""The messages that keep the deciders' register, and those that have its proposer carry out a command."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import ClassVar, Literal, NamedTuple, TypeVar
+
+from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.encoding.records import Tagged
+from swarmctl.model.slots.clock import CheckedClock, CheckedCounter
+from swarmctl.model.slots.slot import Record
+from swarmctl.protocol.wire.frames import Failure
+from swarmctl.protocol.wire.messages import Message, Question
+from swarmctl.protocol.wire.requests import Answerable
+
+R = TypeVar("R", covariant=True)
+
+
+# The register
+
+
+class Ballot(NamedTuple):
+    epoch: int = 0
+    round: CheckedCounter = 0
+    proposer: str = ""
+    nonce: int = 0
+    """Tells apart two runs of a proposer that forgot its rounds."""
+
+
+class SlotBatch(NamedTuple):
+    """The value of the deciders' register."""
+
+    number: CheckedCounter
+    base: CheckedClock
+    """The last dots of all earlier batches."""
+    last: CheckedClock
+    """Its own last dot, if it has any."""
+    records: Sequence[Record]
+    state: bytes
+    """A packed `RegisterState`, which only a proposer reads."""
+
+
+class Applied(NamedTuple):
+    """A write that was decided, and whose replica may not know that."""
+
+    sequence: int
+    actor: str
+    counter: int
+    clock: float
+
+
+class RegisterState(NamedTuple):
+    era: int
+    """Names the clock. It changes only if every decider has lost it."""
+    token: int
+    """The last that was granted."""
+    applied: dict[bytes, Applied]
+
+
+class Accepted(NamedTuple):
+    ballot: Ballot
+    batch: SlotBatch
+    deciders: tuple[str, ...]
+    clock: float
+    """The register's own, on which leases run."""
+
+
+class Voter(NamedTuple):
+    """A decider that votes, as of now."""
+
+    epoch: int
+    promised: Ballot
+    is_proposer: bool
+    undecided: CheckedClock
+    """The last dot of a batch that it has accepted, and does not know to be decided."""
+
+
+class Vote(NamedTuple):
+    promised: Ballot
+    """It is a yes if this is the ballot that asked."""
+    serial: CheckedCounter
+
+
+class AcceptorState(NamedTuple):
+    """All that a decider remembers."""
+
+    vote: Vote
+    accepted: Accepted | None
+    """With its clock brought up to now."""
+    may_have_forgotten: bool
+
+
+@frozen
+class Prepare(Question[AcceptorState]):
+    ballot: Ballot
+    serial: CheckedCounter
+
+
+@frozen
+class Accept(Question[Vote]):
+    accepted: Accepted
+    serial: CheckedCounter
+
+
+@frozen
+class Decided(Message):
+    last: CheckedClock
+
+
+class RecoveryReply(NamedTuple):
+    acceptor: AcceptorState
+    memory: Literal["lost", "rebooted", "whole"]
+    serial_seen: CheckedCounter
+    """The asker's greatest."""
+
+
+@frozen
+class RecoveryRequest(Question[RecoveryReply]):
+    """From a decider that may not vote yet."""
+
+    epoch: int
+
+
+# Having something decided
+
+
+class QuorumCheckReply(NamedTuple):
+    voter: Voter | None
+    dots: CheckedClock
+    """Progress that covers all that it holds of the key."""
+
+
+@frozen
+class QuorumCheck(Question[QuorumCheckReply]):
+    key: str | None
+
+
+@frozen
+class TakeOver(Question[None]):
+    beyond: Ballot
+
+
+class Command(Tagged, Answerable[R]):
+    """What a proposer can be asked to do. Its class names its result."""
+
+    is_harmless_unseen: ClassVar[bool] = True
+    """Its sender may report a failure although it was carried out, as with a lease, which then just runs out."""
+
+    @property
+    def patience(self) -> float:
+        """How long it may wait in line at the proposer."""
+        return 0.0
+
+
+class ProposeReply(NamedTuple):
+    failure: Failure | None
+    """Nothing was done, under this ballot or any before it."""
+    result: object
+    is_pending: bool = False
+    """The proposer has the command, and no result yet."""
+
+
+@frozen
+class Propose(Question[ProposeReply]):
+    """It is void under any other ballot."""
+
+    ballot: Ballot
+    command: Command[object]
+    dots: dict[str, CheckedClock]
+    """By replica, writes that the proposer must have first."""
+    stored: dict[bytes, int]
+    """Made writes, by name and sequence, whose answers the sender now has on disk."""
+    answer_within: float | None = None
+    """In a resend: after so long, say that the command is pending, so that its sender can tell that from silence."""
+
+
+@frozen
+class Stored(Message):
+    """`Propose.stored`, from a replica with nothing to propose."""
+
+    stored: dict[bytes, int]
+
+
+class LeaseClock(NamedTuple):
+    era: int
+    now: float
+
+
+@frozen
+class Settle(Command[LeaseClock]):
+    """Have the register accepted again."""
+
+    raises_tokens: bool = False
