@@ -20,8 +20,16 @@ if TYPE_CHECKING:
 
     from swarmctl.api.reads import Entries, Entry
     from swarmctl.api.updates import latest
-    from swarmctl.client.asynchronous import AsyncBatch, AsyncLease, AsyncQueue, AsyncReceipt, AsyncSwarm, AsyncTask
-    from swarmctl.client.blocking import Batch, Lease, Queue, Receipt, Swarm, Task
+    from swarmctl.client.asynchronous import (
+        AsyncBatch,
+        AsyncLease,
+        AsyncQueue,
+        AsyncReceipt,
+        AsyncSemaphore,
+        AsyncSwarm,
+        AsyncTask,
+    )
+    from swarmctl.client.blocking import Batch, Lease, Queue, Receipt, Semaphore, Swarm, Task
     from swarmctl.client.transport.endpoint import Locate
     from swarmctl.model.errors import (
         AccessDenied,
@@ -50,6 +58,7 @@ __all__ = [
     "AsyncLease",
     "AsyncQueue",
     "AsyncReceipt",
+    "AsyncSemaphore",
     "AsyncSwarm",
     "AsyncTask",
     "Batch",
@@ -73,6 +82,7 @@ __all__ = [
     "Queue",
     "Read",
     "Receipt",
+    "Semaphore",
     "Sibling",
     "StorageFailed",
     "SummaryRow",

@@ -1,4 +1,4 @@
-"""A lease as its holder sees it, whether it is on a key or on a task.
+"""A lease as its holder sees it, whether it is on a key, a place of a semaphore or a task.
 
 The invariant is that it ends here, on this process's clock, before any decider lets it go. Each stretch of time is
 counted from before the request that gave it was sent, and is shortened by `CLOCK_MARGIN`. A renewal whose answer comes
@@ -10,13 +10,13 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from swarmctl.api.plan import Agent, Pause, Plan, ask, operation
 from swarmctl.model.encoding.values import check_text
 from swarmctl.model.errors import InvalidInput, LeaseLost, OutcomeUnknown, StorageFailed, SwarmError, Unavailable
 from swarmctl.model.keys.write import check_ttl, check_wait
-from swarmctl.model.slots.leases import CLOCK_MARGIN, Resource
+from swarmctl.model.slots.leases import CLOCK_MARGIN, Resource, check_size, claimed
 from swarmctl.protocol.wire.queues import Assigned
 from swarmctl.protocol.wire.requests import Claim, Granted, Release, Renew, Request
 
@@ -79,7 +79,7 @@ def claim(client: Agent, key: str, ttl: float, wait: float) -> Plan[Tenure | Non
 class HeldLease:
     """The part of a lease that does not depend on how the client waits."""
 
-    def __init__(self, client: Agent, key: str, tenure: Tenure) -> None:
+    def __init__(self, client: Agent, key: str, tenure: Tenure, place: int | None = None) -> None:
         self.key = key
         self.ttl = tenure.ttl
         self.token = tenure.token
@@ -87,6 +87,7 @@ class HeldLease:
         self.on_lost: Callable[[], object] | None = None
         self._client = client
         self._tenure = tenure
+        self._place = place
         self._is_released = self._was_lost = False
         self._process = os.getpid()
 
@@ -129,7 +130,7 @@ class HeldLease:
 
     @property
     def _resource(self) -> Resource:
-        return Resource("claim", self.key, "")
+        return claimed(self.key, self._place)
 
     @property
     def _is_ours(self) -> bool:
@@ -169,3 +170,29 @@ class HeldLease:
             raise
         self.check()
         self._tenure = tenure._replace(ends_at=max(self._tenure.ends_at, asked_at + self.ttl * CLOCK_MARGIN))
+
+
+H = TypeVar("H", bound=HeldLease)
+
+
+class Places(Generic[H]):
+    """A semaphore: at most `size` leases at a time. It needs no setting up, and leaves nothing once all have ended."""
+
+    _lease: Callable[[Agent, str, Tenure, int | None], H]
+
+    def __init__(self, client: Agent, name: str, size: int) -> None:
+        self.name = check_text(name, "semaphore's name")
+        self.size = check_size(size)
+        self._client = client
+
+    def __repr__(self) -> str:
+        return f"Semaphore({self.name!r}, {self.size})"
+
+    @operation
+    def acquire(self, ttl: float = 30.0, *, wait: float = 0.0) -> Plan[H | None]:
+        """None if no place is free, still after `wait` seconds in line. Without a majority it raises Unavailable."""
+        name, ttl, wait = self.name, check_ttl(ttl), check_wait(wait)
+        acquired = yield from acquire(
+            self._client, Resource("semaphore", name), ttl, wait, lambda id, left: Claim(name, id, ttl, left, self.size)
+        )
+        return acquired and self._lease(self._client, name, acquired[0], acquired[1].place)

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Generator
 from contextlib import suppress
 from typing import cast
 
-from swarmctl.api.leases import HeldLease
+from swarmctl.api.leases import HeldLease, Places
 from swarmctl.api.operations import Operations, WriteBuffer
 from swarmctl.api.plan import Agent, Apply, Awaiting, Call, Emit, Finished, Pause, Pending, Plan, T, advance
 from swarmctl.api.queues import HeldTask, TaskQueue
@@ -93,6 +93,11 @@ class AsyncLease(HeldLease, _OfAsyncSwarm):
             await called
 
 
+@returning(H=AsyncLease)
+class AsyncSemaphore(Places[AsyncLease], _OfSwarm):
+    _lease = AsyncLease
+
+
 @returning()
 class AsyncTask(HeldTask, AsyncLease):
     """In `async with` it is renewed. Leaving makes it done, or failed if the block raised."""
@@ -135,6 +140,9 @@ class AsyncSwarm(Operations[AsyncReceipt, AsyncLease], Writes[Pending[AsyncRecei
 
     def queue(self, name: str) -> AsyncQueue:
         return AsyncQueue(self, name)
+
+    def semaphore(self, name: str, size: int) -> AsyncSemaphore:
+        return AsyncSemaphore(self, name, size)
 
     async def close(self) -> None:
         self._is_closed = True

@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import suppress
 from typing import cast
 
-from swarmctl.api.leases import HeldLease
+from swarmctl.api.leases import HeldLease, Places
 from swarmctl.api.operations import Operations, WriteBuffer
 from swarmctl.api.plan import Agent, Apply, Blocking, Call, Emit, Finished, Pause, Plan, T, advance
 from swarmctl.api.queues import HeldTask, TaskQueue
@@ -74,6 +74,11 @@ class Lease(HeldLease, _OfSwarm):
             asyncio.run(called)
 
 
+@returning(H=Lease)
+class Semaphore(Places[Lease], _OfSwarm):
+    _lease = Lease
+
+
 @returning()
 class Task(HeldTask, Lease):
     """In a `with` block a thread renews it. Leaving makes it done, or failed if the block raised."""
@@ -112,6 +117,9 @@ class Swarm(Operations[Receipt, Lease], Writes[Receipt], Blocking):
 
     def queue(self, name: str) -> Queue:
         return Queue(self, name)
+
+    def semaphore(self, name: str, size: int) -> Semaphore:
+        return Semaphore(self, name, size)
 
     def close(self) -> None:
         self._is_closed = True

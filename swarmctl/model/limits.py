@@ -17,6 +17,7 @@ TASK_BYTES = MIB
 """Each renewal writes the task again."""
 TASKS_AT_ONCE = 1000
 LEASE_SECONDS = 3600.0
+SEMAPHORE_SIZE = 1000
 LONGEST_WAIT = 365 * 24 * 3600.0
 """What an infinite `wait` or `deadline` comes to."""
 TTL_SECONDS = 3650 * 86400.0

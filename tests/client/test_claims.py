@@ -151,3 +151,20 @@ def test_large_values_cost_nobody_a_lease(a, replicas, key):
                 break
         assert all(leases)
     a.delete(f"{key}/large")
+
+
+def test_a_semaphore_is_shared_by_both_clients(replicas, a, key):
+    async def acquire():
+        async with replicas.connect_async("b1") as swarm, await swarm.semaphore(key, 2).acquire(ttl=600):
+            assert await swarm.semaphore(key, 2).acquire() is None
+
+    with a.semaphore(key, 2).acquire(ttl=600), a.claim(key):
+        asyncio.run(acquire())
+        assert a.semaphore(key, 1).acquire() is None
+    assert a.semaphore(key, 1).acquire()
+
+
+@pytest.mark.parametrize("size", [0, 1001, 2.0, True, "8", None])
+def test_a_semaphores_size_is_checked(a, size):
+    with pytest.raises(swarmctl.InvalidInput, match="from 1 to 1,000"):
+        a.semaphore("s", size)

@@ -196,3 +196,15 @@ def test_a_queues_name_is_matched_as_a_key_is(worker):
             refused()
     with pytest.raises(AccessDenied):
         worker.queue("tasks/open").put(1)
+
+
+def test_a_semaphore_is_bound_by_the_scope_also_over_http(replica, worker):
+    with pytest.raises(AccessDenied, match="may not write 'plan'"):
+        worker.semaphore("plan", 2).acquire()
+    assert replica.post("acquire", semaphore="plan", size=2)[0] == 403
+    status, held = replica.post("acquire", semaphore="results/pool", size=1, ttl=600)
+    assert status == 200
+    assert replica.post("acquire", semaphore="results/pool", size=1)[1]["error"] == "ClaimRefused"
+    renewed = replica.post("renew", key=held["key"], lease=held["lease"])[1]
+    assert replica.post("release", key=held["key"], lease=renewed["lease"])[0] == 200
+    assert worker.semaphore("results/pool", 1).acquire().token > held["token"]

@@ -2,7 +2,7 @@
 
 from swarmctl.api import queues, sync
 from swarmctl.api.delivery import Delivery
-from swarmctl.api.leases import HeldLease
+from swarmctl.api.leases import HeldLease, Places
 from swarmctl.api.operations import Operations
 from swarmctl.api.plan import Apply, Call, Emit, Finished, Pause, Planning, advance, ask
 from swarmctl.api.receipts import Written
@@ -38,6 +38,14 @@ class Queue(queues.TaskQueue, Planning):
         return task
 
 
+class Semaphore(Places, Planning):
+    def _lease(self, plans, *parts):
+        lease, oracle = Lease(plans, *parts), plans._client.cluster.oracle
+        if oracle:
+            oracle.semaphores.granted(plans._client, lease, self.size)
+        return lease
+
+
 class Plans(Operations, Writes, Planning):
     """The client's methods, each returning its plan."""
 
@@ -51,6 +59,9 @@ class Plans(Operations, Writes, Planning):
 
     def queue(self, name):
         return Queue(self, name)
+
+    def semaphore(self, name, size):
+        return Semaphore(self, name, size)
 
     def _now(self):
         return self._client.cluster.now * self._client.rate

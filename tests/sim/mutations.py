@@ -15,8 +15,10 @@ from swarmctl.protocol.consensus.acceptor import Acceptor
 from swarmctl.protocol.consensus.client import ConsensusClient
 from swarmctl.protocol.consensus.proposer import Proposer
 from swarmctl.protocol.consensus.recovery import Recovery
+from swarmctl.protocol.decided.leases.lines import Lines
 from swarmctl.protocol.decided.leases.proposer import LeaseProposer
 from swarmctl.protocol.decided.leases.replica import LeaseService
+from swarmctl.protocol.decided.leases.semaphores import SemaphoreSlots
 from swarmctl.protocol.decided.leases.table import LeaseTable
 from swarmctl.protocol.decided.queues.backlog import Backlog
 from swarmctl.protocol.decided.queues.proposer import QueueProposer
@@ -419,6 +421,17 @@ MUTATIONS = [Mutation(*fields) for fields in [
     ("claims: earlier holders are forgotten", LeaseTable.give_up,
      "resource, last, end", "resource, last._replace(replicas=last.replicas[-1:]), end", (),
      "test_a_new_holder_gets_the_writes"),
+    ("semaphores: one more than the size is granted", SemaphoreSlots.candidates,
+     ">= size", "> size", ("claim",)),
+    ("semaphores: only the places up to the caller's size count", SemaphoreSlots.candidates,
+     "len(taken := self._taken_of(name))", "sum(int(p) <= size for p in self._taken_of(name)) + 0 * len(taken := {})",
+     ("claim",)),
+    ("semaphores: a new proposer overlooks the places that are held", SemaphoreSlots._taken_of,
+     "and not grant.released", "and False", (), "test_a_new_proposer_counts"),
+    ("semaphores: a proposer goes by its earlier term", SemaphoreSlots._taken_of,
+     "term is not self._term", "self._term is None", (), "test_a_new_proposer_counts"),
+    ("semaphores: a newcomer passes the line", Lines.is_next,
+     "not line or", "True or", (), "test_waiters_are_served_in_order"),
     ("queues: a lease is let go early", Grant.ends_at.fget,
      "self.ttl", "self.ttl * 0.7", ("queue",)),
     ("queues: the token does not grow", LeaseTable.grant,

@@ -23,6 +23,7 @@ from tests.sim.history import History
 from tests.sim.ledger import Intent, Ledger, Violation, visible
 from tests.sim.queues import Queues
 from tests.sim.retirement import Retirement
+from tests.sim.semaphores import Semaphores
 
 
 def _size(quorum, config):
@@ -38,6 +39,7 @@ class Oracle:
         self.consensus = Consensus(self)
         self.history = History()
         self.queues = Queues(self)
+        self.semaphores = Semaphores(self)
         self.retirement = Retirement(self)
         self.ledger.hidden_besides = self.retirement.hidden_besides
         self.ledger.on_decided = self.consensus.decided

@@ -283,9 +283,11 @@ class Workload:
 
     def _claim(self, client):
         random = self._random
-        lease = yield from client.plans.claim(
-            random.choice(("task/1", "task/1", "task/2")), random.choice((0.3, 1, 3, 20)), wait=random.choice((0, 0, 1))
-        )
+        ttl, wait = random.choice((0.3, 1, 3, 20)), random.choice((0, 0, 1))
+        if random.random() < 0.4:
+            lease = yield from client.plans.semaphore("pool", random.choice((1, 2, 2, 3))).acquire(ttl, wait=wait)
+        else:
+            lease = yield from client.plans.claim(random.choice(("task/1", "task/1", "task/2")), ttl, wait=wait)
         while lease and (roll := random.random()) > 0.15:
             yield Pause(min(lease.ttl, 1) * random.random())
             if roll < 0.55:
@@ -298,7 +300,8 @@ class Workload:
         if "rolled-up" in self._activities and self._random.random() < 0.6:
             return (yield from client.asking(self._random.choice(names), RollUp(ROLLED_UP)))
         if "claim" in self._activities and self._random.random() < 0.3:
-            return (yield from client.asking(self._random.choice(names), Revoke("task/1")))
+            revoke = self._random.choice((Revoke("task/1"), Revoke("pool", 1)))
+            return (yield from client.asking(self._random.choice(names), revoke))
         if "queue" in self._activities and self._random.random() < 0.3:
             ids = [f"t{number}" for number in range(1, 30)]
             return (yield from client.asking(self._random.choice(names), ChangeTasks(QUEUE, "retry", ids)))

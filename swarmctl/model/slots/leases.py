@@ -1,18 +1,30 @@
-"""A lease, as it is stored and as it is named. A claim is one, and so is the hold that a worker has on a task."""
+"""A lease, as it is stored and as it is named. A claim is one, as are a semaphore's place and the hold on a task."""
 
 from __future__ import annotations
 
 import math
 from typing import Annotated, Literal, NamedTuple
 
+from swarmctl.model import limits
 from swarmctl.model.encoding.packing import unpack
-from swarmctl.model.encoding.values import Key, check_text
+from swarmctl.model.encoding.values import Key, check_text, shown
+from swarmctl.model.errors import InvalidInput
 from swarmctl.model.slots.slot import Slot
 
 CLOCK_MARGIN = 0.99
 """The share of a lease that its holder counts on, which allows a decider's clock to run 1% faster."""
 
-ResourceKind = Literal["claim", "task"]
+ResourceKind = Literal["claim", "semaphore", "task"]
+PLACE_PREFIX = "\0semaphore:"
+"""Semaphores have names of their own, so their places are kept apart from the keys that agents use."""
+
+
+def check_size(size: object) -> int:
+    if type(size) is not int or not 0 < size <= limits.SEMAPHORE_SIZE:
+        raise InvalidInput(
+            f"A semaphore's size is a whole number from 1 to {limits.SEMAPHORE_SIZE:,}, not {shown(size)}."
+        )
+    return size
 
 
 def _check_part(part: str | None) -> str | None:
@@ -24,15 +36,37 @@ class Resource(NamedTuple):
 
     kind: ResourceKind
     name: Key
-    """The claimed key, or the queue."""
+    """The claimed key, the semaphore or the queue."""
     part: Annotated[str | None, _check_part] = None
-    """Which of the things under that name: a task's id. A key is one thing, whose part is "".
+    """Which of the things under that name: a task's id, or a place's number. A key is one thing, whose part is "".
 
     None leaves it to the proposer, in asking for a lease and in giving up one that was never answered.
     """
 
+    @property
+    def place(self) -> int | None:
+        return int(self.part) if self.kind == "semaphore" and self.part else None
+
     def __str__(self) -> str:
+        if self.kind == "semaphore":
+            return f"a place of the semaphore {self.name!r}"
         return f"the {self.kind} {self.part!r} of {self.name!r}" if self.part else repr(self.name)
+
+
+def claimed(key: str, place: int | None = None) -> Resource:
+    """A key, or that place of the semaphore of that name."""
+    return Resource("claim", key, "") if place is None else Resource("semaphore", key, str(place))
+
+
+def lease_key(resource: Resource) -> str:
+    """The key whose lease slot holds a claim or a place."""
+    return f"{PLACE_PREFIX}{resource.name}\0{resource.part or ''}" if resource.kind == "semaphore" else resource.name
+
+
+def resource_at(key: str) -> Resource:
+    name, _, place = key.removeprefix(PLACE_PREFIX).rpartition("\0")
+    is_place = key.startswith(PLACE_PREFIX) and place.isascii() and place.isdigit()
+    return Resource("semaphore", name, place) if is_place else claimed(key)
 
 
 class Ending(NamedTuple):

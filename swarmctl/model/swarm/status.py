@@ -107,3 +107,16 @@ class Claimed:
     remaining_seconds: float
     """Unless it is renewed."""
     revoked: bool
+    place: int | None = None
+    """If `key` is a semaphore's name."""
+
+
+@frozen
+class Waiting:
+    """An agent in the line for a lease."""
+
+    key: str
+    agent: str
+    waited_seconds: float
+    size: int | None
+    """As it gave it, if `key` is a semaphore's name."""

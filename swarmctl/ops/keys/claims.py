@@ -7,9 +7,9 @@ from swarmctl.fleet.access import SwarmAccess
 from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.encoding.values import check_text
 from swarmctl.model.errors import SwarmError
-from swarmctl.model.swarm.status import Claimed
+from swarmctl.model.swarm.status import Claimed, Waiting
 from swarmctl.ops.targets import best_connected
-from swarmctl.protocol.wire.requests import ListClaims, Revoke
+from swarmctl.protocol.wire.requests import ListClaims, ListWaiting, Revoke
 
 _LOOK_EVERY = 0.25
 
@@ -17,6 +17,8 @@ _LOOK_EVERY = 0.25
 @frozen
 class ClaimList:
     claims: list[Claimed]
+    waiting: list[Waiting]
+    """Each line in its order."""
 
 
 @frozen
@@ -30,18 +32,25 @@ class Released:
 
 
 async def list_claims(swarm: SwarmAccess, prefix: str = "") -> ClaimList:
-    admin = await best_connected(swarm)
-    return ClaimList(await admin.call_patiently(ListClaims(check_text(prefix, "prefix", may_be_empty=True))))
+    admin, prefix = await best_connected(swarm), check_text(prefix, "prefix", may_be_empty=True)
+    return ClaimList(await admin.call_patiently(ListClaims(prefix)), await admin.call_patiently(ListWaiting(prefix)))
 
 
-async def release(swarm: SwarmAccess, key: str, wait: bool, on_waiting: Callable[[Claimed], None]) -> Released:
+async def release(
+    swarm: SwarmAccess, key: str, place: int | None, wait: bool, on_waiting: Callable[[Claimed], None]
+) -> Released:
     """The lease is renewed no more, so it ends when its holder next tries that, or when its time is up."""
     admin = await best_connected(swarm)
-    if (taken := await admin.call_patiently(Revoke(check_text(key)))) is None:
-        raise SwarmError(f"Nobody holds {key!r}. `swarmctl inspect claims` lists the leases that run.")
+    if (taken := await admin.call_patiently(Revoke(check_text(key), place))) is None:
+        what = repr(key) if place is None else f"place {place} of {key!r}"
+        raise SwarmError(
+            f"Nobody holds {what}. `swarmctl inspect claims` lists the leases that run; a semaphore's needs --place."
+        )
     await swarm.audit(f"release {key!r}, held by {taken.holder}")
     while True:
-        running = [each for each in await admin.call_patiently(ListClaims(key)) if each.key == key]
+        running = [
+            each for each in await admin.call_patiently(ListClaims(key)) if (each.key, each.place) == (key, place)
+        ]
         if not running or running[0].token != taken.token:
             return Released(key, taken.holder, taken.token, True, 0.0)
         if not wait:

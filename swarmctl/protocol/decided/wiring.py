@@ -8,6 +8,7 @@ from swarmctl.protocol.decided.leases.claim_slots import ClaimSlots
 from swarmctl.protocol.decided.leases.claims import ClaimService
 from swarmctl.protocol.decided.leases.proposer import LeaseProposer
 from swarmctl.protocol.decided.leases.replica import LeaseService
+from swarmctl.protocol.decided.leases.semaphores import SemaphoreSlots
 from swarmctl.protocol.decided.queues.backlog import Backlogs
 from swarmctl.protocol.decided.queues.proposer import QueueProposer
 from swarmctl.protocol.decided.queues.puts import PutService
@@ -41,6 +42,7 @@ class LeasesAndQueues:
         backlogs = Backlogs(env, feed)
         self.at_proposer = at_proposer = LeaseProposer(env, proposer, deciders)
         at_proposer.serve("claim", ClaimSlots(env, proposer, at_proposer))
+        at_proposer.serve("semaphore", SemaphoreSlots(env, proposer, at_proposer))
         at_proposer.serve("task", QueueProposer(env, backlogs, proposer, deciders, at_proposer))
 
         leases = LeaseService(env, merger, deciders, quorum_reads, writer)

@@ -11,6 +11,7 @@ from itertools import islice
 
 from swarmctl.model.keys import tasks
 from swarmctl.model.slots import kinds
+from swarmctl.model.slots.leases import PLACE_PREFIX
 from swarmctl.model.slots.slot import Slot
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
@@ -34,7 +35,7 @@ class ChangeFeed:
 
     def note(self, key: str) -> None:
         """Callers check `is_watched` first, to save the call."""
-        if tasks.is_queue(key):
+        if tasks.is_queue(key) or key.startswith(PLACE_PREFIX):
             return
         if key == kinds.NO_KEY:
             return

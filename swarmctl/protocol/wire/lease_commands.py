@@ -8,7 +8,7 @@ from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.slots.clock import CheckedClock
 from swarmctl.model.slots.leases import Ending, Resource
 from swarmctl.model.slots.slot import Record
-from swarmctl.model.swarm.status import Claimed
+from swarmctl.model.swarm.status import Claimed, Waiting
 from swarmctl.protocol.wire.consensus import Command
 
 BACKLOG_LOADS_WITHIN = 300.0
@@ -35,6 +35,8 @@ class AcquireLease(Command[Acquired | None]):
     id: bytes
     ttl: float
     wait: float
+    size: int | None = None
+    """Of a semaphore."""
 
     @property
     def patience(self) -> float:
@@ -60,3 +62,8 @@ class EndLease(Command[Record | None]):
 @frozen
 class RevokeLease(Command[Claimed | None]):
     resource: Resource
+
+
+@frozen
+class ListLines(Command[list[Waiting]]):
+    prefix: str

@@ -18,10 +18,10 @@ from swarmctl.model.errors import InvalidInput, ProtocolError
 from swarmctl.model.keys.write import Outcome, Ticket, Write, check_id, check_ttl, check_wait
 from swarmctl.model.recording.contention import Ranking, RankingQuestion, Tallies, TalliesQuestion
 from swarmctl.model.slots.clock import CheckedClock, CheckedCounter
-from swarmctl.model.slots.leases import Resource
+from swarmctl.model.slots.leases import Resource, check_size
 from swarmctl.model.slots.slot import Record, Slot
 from swarmctl.model.swarm.config import QuorumSize
-from swarmctl.model.swarm.status import Claimed, MemberState, PendingWrites, ReplicaStatus, Sample
+from swarmctl.model.swarm.status import Claimed, MemberState, PendingWrites, ReplicaStatus, Sample, Waiting
 from swarmctl.protocol.wire.frames import Failure, checked
 
 R = TypeVar("R", covariant=True)
@@ -147,6 +147,7 @@ class Granted(NamedTuple):
     token: int
     waited: float
     """From the request's arrival to the start of the lease."""
+    place: int | None = None
 
 
 @frozen
@@ -155,6 +156,8 @@ class Claim(AgentRequest[Granted | None]):
     lease_id: LeaseId
     ttl: Annotated[float, check_ttl]
     wait: Annotated[float, check_wait]
+    size: Annotated[int, check_size] | None = None
+    """With one, it is for a place of the semaphore that `key` names."""
 
 
 @frozen
@@ -177,10 +180,16 @@ class ListClaims(OperatorRequest[list[Claimed]]):
 
 
 @frozen
+class ListWaiting(OperatorRequest[list[Waiting]]):
+    prefix: str
+
+
+@frozen
 class Revoke(OperatorRequest[Claimed | None]):
-    """Let the lease on a key be renewed no more."""
+    """Let the lease on a key, or on a place of a semaphore, be renewed no more."""
 
     key: Key
+    place: int | None = None
 
 
 @frozen

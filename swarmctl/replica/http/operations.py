@@ -23,7 +23,7 @@ from swarmctl.model.swarm.config import QuorumSize
 from swarmctl.protocol.wire.queries import KEYS_PER_PAGE, ReadKeys
 from swarmctl.protocol.wire.requests import Release
 from swarmctl.replica.http.arguments import checked
-from swarmctl.replica.http.leases import lease_fields, tenure_in
+from swarmctl.replica.http.leases import HttpSemaphore, lease_fields, opened_lease
 from swarmctl.replica.http.responses import Fields, Response, answer, error_fields, json_line, read_fields, refusal
 from swarmctl.replica.sharing import PIECE_BYTES
 
@@ -142,6 +142,11 @@ class HttpOperations(Writes[Plan[Response]]):
         message = f"Another agent holds {key!r}."
         return answer({"error": "ClaimRefused", "message": message}, 409)
 
+    def acquire(self, semaphore: str, size: int, ttl: float = 30, wait: float = 0) -> Plan[Response]:
+        if lease := (yield from HttpSemaphore(self._client, semaphore, size).acquire(ttl, wait=wait)):
+            return self._held(lease)
+        return answer({"error": "ClaimRefused", "message": f"No place of {semaphore!r} is free."}, 409)
+
     def renew(self, key: str, lease: str) -> Plan[Response]:
         yield from (held := self._opened(key, lease))._renew_once()
         return self._held(held)
@@ -158,9 +163,7 @@ class HttpOperations(Writes[Plan[Response]]):
         return answer({"key": lease.key} | lease_fields(lease, self._lineage()))
 
     def _opened(self, key: str, sealed: str) -> HeldLease:
-        if tenure := tenure_in(unseal(check_text(key), sealed, "lease"), self._lineage(), self._client._now()):
-            return HeldLease(self._client, key, tenure)
-        raise InvalidInput("That is not a lease. Pass the `lease` that `claim` or `renew` gave, unchanged.")
+        return opened_lease(self._client, key, sealed, self._lineage())
 
 
 _recent_lines: deque[tuple[Read, bytes]] = deque(maxlen=2)

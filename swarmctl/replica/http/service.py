@@ -18,7 +18,8 @@ from swarmctl.replica.http.responses import Response, refusal, response_to
 from swarmctl.replica.http.runner import resume
 from swarmctl.replica.sharing import PIECE_BYTES
 
-OPERATIONS = (*WRITES, *READS, "delete_prefix", "batch", "wait", "claim", "renew", "release", *QUEUE_OPERATIONS)
+_LEASES = ("claim", "acquire", "renew", "release")
+OPERATIONS = (*WRITES, *READS, "delete_prefix", "batch", "wait", *_LEASES, *QUEUE_OPERATIONS)
 
 
 class Service:

@@ -1,6 +1,9 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 import swarmctl
+from tests.support.waiting import wait_for
 
 
 def test_leases_are_listed_and_one_can_be_taken_away(swarm):
@@ -17,6 +20,23 @@ def test_leases_are_listed_and_one_can_be_taken_away(swarm):
         lease.renew()
     assert "Nobody holds" in swarm.cli("release", "tasks/41", status=1).stderr
     assert swarm.connect("agent-3").claim("tasks/41").token > lease.token
+
+
+def test_a_semaphores_holders_and_its_line_are_listed_and_a_place_can_be_taken_away(swarm):
+    first, second = (swarm.connect(f"agent-{n}").semaphore("vllm", 2).acquire(ttl=600) for n in (1, 2))
+    with ThreadPoolExecutor() as threads:
+        third = threads.submit(swarm.connect("agent-3").semaphore("vllm", 2).acquire, wait=60)
+        (waiting,) = wait_for(lambda: swarm.json("inspect", "claims", "vl")["waiting"], "the line")
+        assert (waiting["key"], waiting["agent"], waiting["size"]) == ("vllm", "agent-3", 2)
+        shown = swarm.cli("inspect", "claims").stdout
+        assert "vllm (place 2)" in shown and "vllm (a place of 2)" in shown
+        assert "--place" in swarm.cli("release", "vllm", status=1).stderr
+        assert "agent-2 can't renew" in swarm.cli("release", "vllm", "--place", "2").stdout
+        with pytest.raises(swarmctl.LeaseLost):
+            second.renew()
+        third.result().release()
+    first.release()
+    assert swarm.json("keys", "--fresh")["keys"] == []
 
 
 def test_conditional_writes_on_the_command_line(swarm):

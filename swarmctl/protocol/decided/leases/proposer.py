@@ -1,4 +1,4 @@
-"""Leases at the proposer: run each command's rule as a job, keep the line of those who wait, and expire leases on time.
+"""Leases at the proposer: run each command's rule as a job, and expire leases on time.
 
 No safety rests on this module. Every decision is a rule of `table.py`, which reads the lease and the clock for itself,
 so a deadline that is missed here only delays the next holder. What this module sees to:
@@ -10,6 +10,7 @@ so a deadline that is missed here only delays the next holder. What this module 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 from itertools import islice, takewhile
@@ -19,15 +20,15 @@ from swarmctl.model.errors import Unavailable
 from swarmctl.model.slots.clock import Clock
 from swarmctl.model.slots.leases import Grant, Resource, ResourceKind
 from swarmctl.model.slots.slot import Record
-from swarmctl.model.swarm.status import Claimed
+from swarmctl.model.swarm.status import Claimed, Waiting
 from swarmctl.protocol.consensus.client import ConsensusClient
 from swarmctl.protocol.consensus.proposer import Deposed, Proposer, Term
+from swarmctl.protocol.decided.leases.lines import Lines, Waiter
 from swarmctl.protocol.decided.leases.table import Leasable, LeaseTable
 from swarmctl.protocol.decided.ordering import Alarm, SortedEntries
-from swarmctl.protocol.decided.turns import Turns
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise, Scheduler
-from swarmctl.protocol.wire.lease_commands import Acquired, AcquireLease, EndLease, RenewLease, RevokeLease
+from swarmctl.protocol.wire.lease_commands import Acquired, AcquireLease, EndLease, ListLines, RenewLease, RevokeLease
 
 _TRY_AGAIN_AFTER = 1.0
 _FIND_LEASES_EVERY = 60.0
@@ -35,9 +36,11 @@ _FIND_LEASES_EVERY = 60.0
 _EXPIRED_AT_ONCE = 200
 
 
-def as_listed(name: str, grant: Grant, clock: float) -> Claimed:
+def as_listed(resource: Resource, grant: Grant, clock: float) -> Claimed:
     held_for = max(0.0, clock - grant.granted_at)
-    return Claimed(name, grant.holder, grant.token, held_for, grant.remaining(clock), grant.revoked)
+    return Claimed(
+        resource.name, grant.holder, grant.token, held_for, grant.remaining(clock), grant.revoked, resource.place
+    )
 
 
 class _TermLeases:
@@ -51,9 +54,7 @@ class _TermLeases:
         self.table = LeaseTable(term, kinds, self.watch)
         self.acquiring: dict[tuple[str, bytes], Promise[Acquired | None]] = {}
         """By agent and lease id, so that a request which comes twice keeps its one place in line."""
-        self.lines = Turns(scheduler, term.ended)
-        self.freed: dict[tuple[str, str], Promise[None]] = {}
-        """By kind and name, what the first in its line waits for."""
+        self.lines = Lines(scheduler, term.ended)
         self._ends_at: dict[Resource, float] = {}
         self._by_end: SortedEntries[tuple[float, Resource]] = SortedEntries()
         self._alarm = Alarm(scheduler, self.expire_some)
@@ -70,8 +71,8 @@ class _TermLeases:
             self._ends_at[resource] = ends_at
             self._by_end.add((ends_at, resource))
             self._alarm.ring_within(ends_at - self.term.clock)
-        elif freed := self.freed.get(resource[:2]):
-            freed.resolve(None)
+        else:
+            self.lines.call_first(resource)
 
     def expire_some(self) -> Promise[None] | None:
         """None if nothing has run out."""
@@ -103,6 +104,7 @@ class LeaseProposer:
         deciders.serve(RenewLease, self._on_renew)
         deciders.serve(EndLease, self._on_end)
         deciders.serve(RevokeLease, self._on_revoke)
+        deciders.serve(ListLines, self._on_list_lines)
 
     def serve(self, name: ResourceKind, kind: Leasable) -> None:
         self._kinds[name] = kind
@@ -146,10 +148,16 @@ class LeaseProposer:
         self, leases: _TermLeases, replica: str, asked: AcquireLease, dots: dict[str, Clock]
     ) -> Acquired | None:
         """Its `lasts` counts from the start of the deciders' clock, since copies of a request arrive at other times."""
-        kind, deadline = self._kinds[asked.resource.kind], self._scheduler.now + asked.wait
+        scheduler, lines, kind = self._scheduler, leases.lines, self._kinds[asked.resource.kind]
+        waiter = Waiter(asked, scheduler.now, scheduler.promise())
 
         def grant() -> Acquired | str:
-            if isinstance(granted := leases.table.grant(asked, replica), str):
+            if (granted := leases.table.grant(asked, replica, lines.is_next(asked))) == "busy" and asked.wait:
+                waiter.called = scheduler.promise()
+                lines.join(waiter)
+            else:
+                lines.leave(asked.resource, asked.agent, asked.id)
+            if isinstance(granted, str):
                 return granted
             resource, lease, inputs = granted
             return Acquired(lease.token, lease.ends_at, lease.replicas, inputs, kind.record(resource))
@@ -157,12 +165,18 @@ class LeaseProposer:
         is_caught_up = await self._deciders.get_first(dots)
         await kind.prepare(leases.term, asked.resource.name)
         attempt = partial(self._proposer.submit, leases.term, grant, is_urgent=kind.is_urgent)
-        # Before it joins the line, for it may be a repeat whose own lease the others there are waiting for.
-        if (result := await attempt()) == "busy" and (expiring := leases.expire_some()):
-            await expiring
-            result = await attempt()
-        if result == "busy" and asked.wait:
-            result = await self._wait_in_line(leases, asked, attempt, deadline)
+        try:
+            if (result := await attempt()) == "busy" and (expiring := leases.expire_some()):
+                await expiring
+                result = await attempt()
+            # Only the first in line tries, each time that something is freed. One whose time is up has a last try.
+            while result == "busy" and (left := waiter.since + asked.wait - scheduler.now) > 0:
+                pause = _TRY_AGAIN_AFTER if lines.is_next(asked) else math.inf
+                await scheduler.first([waiter.called], min(left, pause) + 1e-4)
+                if isinstance(result := await attempt(), Acquired):
+                    result = result._replace(had_to_wait=True)
+        finally:
+            lines.leave(asked.resource, asked.agent, asked.id)
         if isinstance(result, Acquired):
             return result
         leases.table.refuse(asked.agent, asked.id)
@@ -170,33 +184,20 @@ class LeaseProposer:
             raise Unavailable(f"{self._env.name} could not get the latest writes to {asked.resource}. Try again.")
         return None
 
-    async def _wait_in_line(
-        self, leases: _TermLeases, asked: AcquireLease, attempt: Callable[[], Promise[Acquired | str]], deadline: float
-    ) -> Acquired | str:
-        """Only the first in line tries, each time that something is freed. One whose time is up has a last try."""
-        scheduler, line = self._scheduler, asked.resource[:2]
-        if not await leases.lines.take(line, asked.id, deadline - scheduler.now):
-            result = await attempt()
-        else:
-            try:
-                while True:
-                    freed = leases.freed[line] = scheduler.promise()  # before the try, so that no release is missed
-                    if (result := await attempt()) != "busy" or scheduler.now >= deadline:
-                        break
-                    await scheduler.first([freed], min(deadline - scheduler.now, _TRY_AGAIN_AFTER) + 1e-4)
-            finally:
-                del leases.freed[line]
-                leases.lines.pass_on(line)
-        return result._replace(had_to_wait=True) if isinstance(result, Acquired) else result
-
     async def _on_renew(self, term: Term, replica: str, renew: RenewLease, _: dict[str, Clock]) -> Record | None:
         return await self._change(term, renew.resource, partial(self.table(term).renew, renew, replica))
 
     async def _on_end(self, term: Term, replica: str, end: EndLease, dots: dict[str, Clock]) -> Record | None:
         table, kind = self.table(term), self._kinds[end.resource.kind]
         if end.resource.part is None:
+            lines = self._during(term).lines
+
+            def give_up() -> None:
+                table.give_up(end)
+                lines.leave(end.resource, end.agent, end.id)
+
             await kind.prepare(term, end.resource.name)
-            await self._proposer.submit(term, partial(table.give_up, end), is_urgent=True)
+            await self._proposer.submit(term, give_up, is_urgent=True)
             return None
         # The tasks that a worker put come first, or its queue could look empty in between. But nobody renews the lease
         # any longer, so waiting must not use it up.
@@ -207,7 +208,10 @@ class LeaseProposer:
 
     async def _on_revoke(self, term: Term, _: str, revoke: RevokeLease, __: dict[str, Clock]) -> Claimed | None:
         grant = await self._proposer.submit(term, partial(self.table(term).revoke, revoke.resource), is_urgent=True)
-        return grant and as_listed(revoke.resource.name, grant, term.clock)
+        return grant and as_listed(revoke.resource, grant, term.clock)
+
+    async def _on_list_lines(self, term: Term, _: str, asked: ListLines, __: dict[str, Clock]) -> list[Waiting]:
+        return list(self._during(term).lines.listed(asked.prefix))
 
     def _change(self, term: Term, resource: Resource, rule: Callable[[], None]) -> Promise[Record | None]:
         """Gives the lease's slot, so that reads at the holder's replica show the change at once."""

@@ -42,7 +42,7 @@ class Leasable(ABC):
         return
 
     @abstractmethod
-    def candidates(self, name: str) -> Iterable[str]:
+    def candidates(self, asked: AcquireLease) -> Iterable[str]:
         """The parts that may be free, the best first."""
 
     @abstractmethod
@@ -99,8 +99,13 @@ class LeaseTable:
             raise LeaseLost(f"The operator has taken the lease on {resource} away. Stop the work that it guarded.")
         return grant
 
-    def grant(self, asked: AcquireLease, replica: str) -> tuple[Resource, Grant, Clock] | Literal["busy", "refused"]:
-        """Gives what it is on, the lease and its inputs. A repeat renews its own lease, or raises if that has ended."""
+    def grant(
+        self, asked: AcquireLease, replica: str, is_next: bool
+    ) -> tuple[Resource, Grant, Clock] | Literal["busy", "refused"]:
+        """Gives what it is on, the lease and its inputs. A repeat renews its own lease, or raises if that has ended.
+
+        Only one that `is_next`, with nobody in line before it, gets a new lease.
+        """
         term, kind, closed = self._term, self._kinds[asked.resource.kind], self._closed.get((asked.agent, asked.id))
         if closed == "refused":
             return "refused"
@@ -113,7 +118,7 @@ class LeaseTable:
             if last.released:
                 raise lost(resource)
             return resource, self._write(resource, last._replace(renewed_at=term.clock)), kind.inputs(resource)
-        for part in kind.candidates(asked.resource.name):
+        for part in kind.candidates(asked) if is_next else ():
             last = self._read(resource := asked.resource._replace(part=part))
             if last and last.remaining(term.clock):
                 self._on_change(resource, last)  # so that it is expired on time, even if an earlier term granted it

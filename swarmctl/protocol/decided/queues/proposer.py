@@ -30,6 +30,7 @@ from swarmctl.protocol.decided.leases.table import Leasable
 from swarmctl.protocol.decided.queues.backlog import AT_ONCE, Backlog, Backlogs
 from swarmctl.protocol.decided.queues.waiters import Waiters
 from swarmctl.protocol.runtime.environment import Environment
+from swarmctl.protocol.wire.lease_commands import AcquireLease
 from swarmctl.protocol.wire.queue_commands import CallWhenReady, MendTasks, RankTasks, TallyQueues
 from swarmctl.protocol.wire.queues import MENDED_AT_ONCE, Mended, RankedPage
 
@@ -74,8 +75,8 @@ class QueueProposer(Leasable):
         await self._require_loaded(name)
         await self._backlogs.up_to_date(name)
 
-    def candidates(self, name: str) -> Iterator[str]:
-        backlog = self._backlogs[name]
+    def candidates(self, asked: AcquireLease) -> Iterator[str]:
+        backlog = self._backlogs[asked.resource.name]
         for *_, task_id in backlog.ranked("ready"):
             if not self._draft.written(backlog.key, tasks.slot_of(task_id)):  # the backlog knows nothing of this batch
                 yield task_id
