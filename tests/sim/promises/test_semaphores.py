@@ -58,13 +58,17 @@ def test_waiters_are_served_in_order_and_no_newcomer_passes_them(deciding, size)
     def hold(client, name):
         lease = yield from asking(client, 60)
         tokens[name] = lease.token
-        yield Pause(0.3)
+        yield Pause(0.02)
         yield from lease.release()
 
     def intrude(client):
-        while not (lease := (yield from asking(client, 0))):
-            pass
-        tokens["newcomer"] = lease.token
+        if lease := (yield from asking(client, 0)):
+            tokens["newcomer"] = lease.token
+
+    def keep_busy(lease):
+        """So that a release and a newcomer's try wait for the same batch."""
+        while True:
+            yield from lease.renew()
 
     tokens, holder = {}, deciding.client("r1")
     held = [holder.run(asking(holder, 0)) for _ in range(size or 1)]
@@ -73,10 +77,14 @@ def test_waiters_are_served_in_order_and_no_newcomer_passes_them(deciding, size)
         deciding.run(0.2)
     line = deciding.operator().ask("r2", ListWaiting("po"))
     assert [each.agent for each in line] == ["agent-1", "agent-2", "agent-3", "agent-1"]
-    (newcomer := deciding.client(proposer_of(deciding).name)).spawn(intrude(newcomer))
-    holder.run(held[0].release())
-    deciding.run_until(lambda: len(tokens) == 5, "all to be served", timeout=30)
-    assert sorted(tokens, key=tokens.get) == [0, 1, 2, 3, "newcomer"]
+    newcomer = deciding.client(proposer_of(deciding).name)
+    newcomer.spawn(keep_busy(newcomer.claim("other", 600)))
+    holder.spawn(held[0].release())
+    for _ in range(40):
+        newcomer.spawn(intrude(newcomer))
+        deciding.run(0.0003)
+    deciding.run_until(lambda: len(tokens) >= 4, "the line to be served", timeout=30)
+    assert sorted(tokens, key=tokens.get) == [0, 1, 2, 3]
 
 
 def test_places_that_are_released_or_run_out_leave_nothing(simulate):
