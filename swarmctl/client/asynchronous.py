@@ -94,7 +94,7 @@ class AsyncLease(HeldLease, _OfAsyncSwarm):
 
 
 @returning(H=AsyncLease)
-class AsyncSemaphore(Places[AsyncLease], _OfSwarm):
+class AsyncSemaphore(Places[AsyncLease], _OfAsyncSwarm):
     _lease = AsyncLease
 
 

@@ -78,7 +78,10 @@ def test_waiters_are_served_in_order_and_no_newcomer_passes_them(deciding, size)
     line = deciding.operator().ask("r2", ListWaiting("po"))
     assert [each.agent for each in line] == ["agent-1", "agent-2", "agent-3", "agent-1"]
     newcomer = deciding.client(proposer_of(deciding).name)
-    newcomer.spawn(keep_busy(newcomer.claim("other", 600)))
+    assert not (size and acquire(deciding, "r1", size + 1)), "its size leaves a place, and it is still not its turn"
+    for lease in [newcomer.claim(f"other/{number}", 600) for number in range(8)]:
+        newcomer.spawn(keep_busy(lease))
+        deciding.run(0.0007)
     holder.spawn(held[0].release())
     for _ in range(40):
         newcomer.spawn(intrude(newcomer))
