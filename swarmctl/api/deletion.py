@@ -27,7 +27,7 @@ def delete_prefix(client: Agent, prefix: str, w: QuorumSize | None, r: QuorumSiz
     after: str | None = ""
     while after is not None:
         listed, after = yield from key_page(prefix, after, KEYS_PER_PAGE, r, False)
-        outcomes, refusal = yield from send_batch(client, [delete(each.key, w=w) for each in listed])
+        outcomes, refusal = yield from send_batch(client, [delete(key, w=w) for key in listed])
         if refusal:
             raise type(refusal)(f"{count + len(outcomes):,} keys were deleted, and the rest may not be. {refusal}")
         count, committed = count + len(outcomes), committed and all(each.committed for each in outcomes)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any
@@ -62,6 +62,16 @@ class Reads(Agent):
         return read
 
     @operation
+    def get_many(self, keys: Iterable[str], *, r: QuorumSize | None = None, fresh: bool = False) -> Plan[list[Read]]:
+        """A read of each key, in order. Those that fit in a page come in one request."""
+        r, wanted, reads = whom_to_ask(r, fresh), checked_keys(keys), list[Read]()
+        while len(reads) < len(wanted):
+            reads += yield from read_keys(wanted[len(reads) : len(reads) + KEYS_PER_PAGE], r)
+        for read in reads:
+            self._note_get(read)
+        return reads
+
+    @operation
     def keys(
         self,
         prefix: str = "",
@@ -78,23 +88,23 @@ class Reads(Agent):
         found = page.keys
         while page.rest is not None and len(found) < most:
             page = yield from key_page(prefix, page.rest, most - len(found), r, reverse)
-            found += page.keys
-        return found
+            found |= page.keys
+        return key_infos(found)
 
     @stream[Read]()
     def scan(
         self, prefix: str = "", *, reverse: bool = False, r: QuorumSize | None = None, fresh: bool = False
     ) -> Plan[None]:
         """Every key with this prefix, in order. It holds no snapshot: each is as it was when its page was read."""
-        r = whom_to_ask(r, fresh)
+        r, prefix = whom_to_ask(r, fresh), check_text(prefix, "prefix", may_be_empty=True)
         after: str | None = ""
         while after is not None:
-            listed, after = yield from key_page(prefix, after, KEYS_PER_PAGE, r, reverse)
-            keys = [each.key for each in listed]
-            while keys:
-                reads = yield from read_keys(keys, r)
-                yield from _shown(self, [read for read in reads if read.exists])
-                del keys[: len(reads)]
+            pages, after = yield from ask(queries.ScanKeys(r, prefix, after, bool(reverse)))
+            for key, page in pages.items():
+                read = (yield from read_on(key, page)) if page.bookmark else fold(key, dict(page.slots), page.progress)
+                if read.exists:
+                    self._note_get(read)  # one at a time, as a page can hold more keys than the client remembers
+                    yield Emit([read])
 
     @stream[Read]()
     def watch(
@@ -205,12 +215,25 @@ def all_slots(
 def key_page(prefix: str, after: str, limit: int, r: QuorumSize | None, reverse: bool) -> Plan[KeyPage]:
     """At most `limit` keys, and none only at the end."""
     check_text(prefix, "prefix", may_be_empty=True)
-    page, limit = KeyPage([], check_text(after, "key", may_be_empty=True)), _checked_limit(limit)
+    page, limit = KeyPage({}, check_text(after, "key", may_be_empty=True)), _checked_limit(limit)
     while not page.keys and page.rest is not None:
         page = yield from ask(
             queries.ListKeys(r, prefix, page.rest, min(max(limit, 100), KEYS_PER_PAGE), bool(reverse))
         )
-    return KeyPage(page.keys[:limit], page.keys[limit - 1].key) if len(page.keys) > limit else page
+    if len(page.keys) <= limit:
+        return page
+    first = list(page.keys.items())[:limit]
+    return KeyPage(dict(first), first[-1][0])
+
+
+def key_infos(kinds: dict[str, str]) -> list[KeyInfo]:
+    return list(map(KeyInfo, kinds, kinds.values()))
+
+
+def checked_keys(keys: Iterable[str]) -> list[str]:
+    if isinstance(keys, str | bytes) or not isinstance(keys, Iterable):
+        raise InvalidInput(f'`keys` is a list of keys, such as ["a", "b"], not {shown(keys)}.')
+    return list(map(check_text, keys))
 
 
 def entry_page(key: str, cursor: str | None, limit: int, since: float | None, r: QuorumSize | None) -> Plan[Entries]:

@@ -53,5 +53,5 @@ def follow(prefix: str, follower: Follower, left: Callable[[], float]) -> Plan[N
         while after is not None:
             listed, after = yield from ask(ListKeys(None, prefix, after, KEYS_PER_PAGE))
             if listed:
-                yield from follower.changed([each.key for each in listed])
+                yield from follower.changed(list(listed))
         yield from follower.scanned()

@@ -21,7 +21,7 @@ from swarmctl.model.recording.contention import Ranking, RankingQuestion, Tallie
 from swarmctl.model.slots.slot import Slot
 from swarmctl.model.swarm.status import PendingWrites, ReplicaStatus
 from swarmctl.protocol.wire import requests
-from swarmctl.protocol.wire.queries import AS_IT_IS, ReadSlots
+from swarmctl.protocol.wire.queries import AS_IT_IS, ReadKey, ReadSlots, ScanKeys
 from swarmctl.protocol.wire.requests import Request
 
 _KNOWN_ALIVE_FOR = 0.25
@@ -48,6 +48,29 @@ class ReplicaAdmin:
             for item in found.items():
                 yield item
             keys = keys[len(found) :]
+
+    async def scan(self, prefix: str) -> AsyncIterator[list[tuple[str, dict[bytes, Slot]]]]:
+        """Every key with the prefix, and the slots that a read folds. The replica fills the next page meanwhile."""
+        coming = asyncio.ensure_future(self.call_patiently(ScanKeys(1, prefix, "")))
+        try:
+            while True:
+                pages, rest = await coming
+                if rest is not None:
+                    coming = asyncio.ensure_future(self.call_patiently(ScanKeys(1, prefix, rest)))
+                    await asyncio.sleep(0.001)  # for the request to leave
+                some = []
+                for key, page in pages.items():
+                    if page.bookmark is None:
+                        some.append((key, dict(page.slots)))
+                    else:  # by itself, so that only one large key is in memory
+                        yield [*some, (key, await self.run(all_slots(ReadKey, key, page), patiently=True))]
+                        some = []
+                yield some
+                if rest is None:
+                    return
+        finally:
+            if not coming.cancel() and not coming.cancelled():
+                coming.exception()  # marks it as seen
 
     async def key_digest(self, key: str) -> str:
         """Equal on replicas that hold the same slots of the key."""

@@ -95,14 +95,14 @@ def _of_writes(writes: Iterable[Write]) -> Touches | None:
     return Touches([write.key for write in writes if write.conditional], [write.key for write in writes])
 
 
-def _of_listing(request: queries.ListKeys) -> Touches:
+def _of_listing(request: queries.ListKeys | queries.ScanKeys) -> Touches:
     def narrowed(scope: Scope, reply: object) -> object:
         page = cast(queries.KeyPage, reply)
-        keys = [each for each in page.keys if scope.may_read(each.key)]
+        keys = {key: found for key, found in page.keys.items() if scope.may_read(key)}
         if page.rest is None or scope.may_read(page.rest):
             return page._replace(keys=keys)
         # Where to go on is a key's name too.
-        return page._replace(keys=keys, rest=keys[-1].key) if keys else AskAgain(replace(request, after=page.rest))
+        return page._replace(keys=keys, rest=[*keys][-1]) if keys else AskAgain(replace(request, after=page.rest))
 
     return Touches(narrowing=narrowed)
 
@@ -130,6 +130,7 @@ _declare(queues.CountTasks, lambda it: Touches(reads=[it.queue]) if it.queue els
 _declare(queues.ListTasks, lambda it: Touches(reads=[it.queue]))
 _declare(queries.ReadKeys, lambda it: Touches(reads=it.keys))
 _declare(queries.ListKeys, _of_listing)
+_declare(queries.ScanKeys, _of_listing)
 for _query in queries.Query.__subclasses__():
     # A read needs no line of its own if `key` is the only thing in it that could name a key.
     if [each.name for each in fields(_query) if re.search(r"\b(Key|str)\b", str(each.type))] == ["key"]:

@@ -83,6 +83,35 @@ def test_keys_are_listed_in_reverse_and_deleted_by_prefix(replicas, a, key):
     assert (done.deleted, done.committed) == (2, True)
 
 
+def test_bulk_reads_agree_with_get_on_keys_that_are_more_than_a_register(replicas, a, key):
+    names = [f"{key}/{name}" for name in ("brief", "claimed", "gone", "large", "log", "plain", "set", "sharded", "ttl")]
+    brief, claimed, gone, large, log, plain, members, sharded, ttl = names
+    for name in (claimed, gone, plain, sharded):
+        a.put(name, 1)
+    a.put(brief, 1, ttl=0.001)
+    a.put(ttl, 1, ttl=600)
+    a.put(large, "x" * 600_000)
+    a.shard(sharded, "counter")
+    a.delete(gone)
+    for number in range(3):
+        a.append(log, "x" * 300_000)
+        a.add(members, number)
+    with a.claim(claimed, ttl=600):
+        for number in range(2):
+            replicas.sync()  # which moves them into the tables
+            if number:
+                a.put(plain, 2)
+                a.put(gone, 2)
+            reads = [a.get(name) for name in names]
+            live = [read for read in reads if read]
+            assert len(live) == 7 + number
+            assert a.get_many([*names, plain]) == [*reads, a.get(plain)]
+            assert list(a.scan(f"{key}/")) == live == list(a.scan(f"{key}/", reverse=True))[::-1]
+            assert [(info.key, info.kind) for info in a.keys(f"{key}/")] == [(read.key, read.kind) for read in live]
+    assert a.get_many([]) == []
+    assert [read.key for read in a.get_many(map(str, range(2500)))] == list(map(str, range(2500)))
+
+
 def test_a_watch_ends_at_its_timeout(replicas, a, b, key):
     async def at_once():
         async with replicas.connect_async("a2") as client:
@@ -108,6 +137,7 @@ def test_a_watch_ends_at_its_timeout(replicas, a, b, key):
         (lambda a: a.entries("k", since="1h"), "seconds since the epoch"),
         (lambda a: a.entries("k", since=time.time() * 1000), "seconds since the epoch"),
         (lambda a: next(a.watch(timeout=-1)), "`timeout` is a number"),
+        (lambda a: a.get_many("ab"), "a list of keys"),
         (lambda a: a.delete_prefix(""), "prefix is empty"),
     ],
 )

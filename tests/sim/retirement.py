@@ -10,7 +10,7 @@ from swarmctl.model.slots import kinds
 from swarmctl.model.slots.retirement import is_generation
 from swarmctl.model.slots.slot import age_order, as_of
 from swarmctl.protocol.keyspace import log_base
-from swarmctl.protocol.wire.queries import ReadEntries, ReadKey, ReadKeys, ReadLastEntries
+from swarmctl.protocol.wire.queries import ReadEntries, ReadKey, ReadKeys, ReadLastEntries, ScanKeys, SlotPage
 from tests.sim.ledger import Violation, visible
 
 _COUNTER = kinds.TAGS["counter"]
@@ -54,7 +54,10 @@ class Retirement:
                 self._check_page(replica, query.key, result)
             case ReadKeys():
                 for key, page in zip(query.keys, result, strict=False):
-                    self._check_page(replica, key, page)
+                    self._check_page(replica, key, _unpacked(page))
+            case ScanKeys():
+                for key, page in result.keys.items():
+                    self._check_page(replica, key, _unpacked(page))
             case ReadEntries() | ReadLastEntries(through=None) if query.key not in self._oracle.damaged:
                 self._check_entries(replica, query, result)
         return result
@@ -115,3 +118,7 @@ class Retirement:
         if unseen := [dot for dot in besides if dot[1] > gone and written.key not in self._oracle.damaged]:
             raise Violation(2, f"{written.intent} deletes {unseen}, which its context had not seen")
         return besides
+
+
+def _unpacked(page):
+    return SlotPage.decoded(page) if type(page) is bytes else page

@@ -17,10 +17,15 @@ from swarmctl.model.errors import InvalidInput, LimitExceeded
 _BYTES = "$base64"
 # JSON may leave these raw, but terminals obey them, and some programs end a line at them.
 _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_unmarked_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=lambda _: _BYTES).encode
 
 
 def to_json(value: Any) -> str:
-    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", json.dumps(marked(value), ensure_ascii=False))
+    if _BYTES in (text := _unmarked_json(value)):  # few values need marks, and that walk is most of the cost
+        text = json.dumps(marked(value), ensure_ascii=False)
+    if text.isascii() and "\x7f" not in text:
+        return text
+    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def from_json(text: str) -> Any:

@@ -12,6 +12,7 @@ from swarmctl.model.encoding.packing import UNREADABLE, pack
 from swarmctl.model.errors import InvalidInput, LimitExceeded
 
 INTEGERS = range(-(2**63), 2**64)
+PAST_EVERY_KEY = "\U0010ffff" * (limits.KEY_BYTES // 4 + 1)
 _LARGEST_COUNTED = 1e300
 """Small enough that no number of shards adds up to infinity."""
 _AS_THEY_ARE = frozenset({str, bytes, bool, type(None)})

@@ -25,8 +25,10 @@ async def copy_tables(swarm: SwarmAccess, scratch: Scratch, prefix: str, step: S
     admin, copied = pivot.admin, 0
     after: str | None = "" if scratch.tables & {"keys", "entries"} else None
     while after is not None:
-        listed, after = await admin.call_patiently(ListKeys(1, prefix, after, KEYS_PER_PAGE))
-        listed = [each for each in listed if each.kind == "log" or "keys" in scratch.tables]
+        found, after = await admin.call_patiently(ListKeys(1, prefix, after, KEYS_PER_PAGE))
+        listed = [
+            each for each in map(KeyInfo, found, found.values()) if each.kind == "log" or "keys" in scratch.tables
+        ]
         while listed:
             pages = await admin.call_patiently(ReadKeys(1, [each.key for each in listed]))
             for info, page in zip(listed, pages, strict=False):

@@ -11,7 +11,6 @@ from swarmctl.ops.queues import queue_names, tasks_of
 from swarmctl.ops.sync import Step, filled_pivot
 from swarmctl.ops.transfer.lines import LONGEST_LINE, line_of
 from swarmctl.ops.transfer.task_lines import line_of_task
-from swarmctl.protocol.wire.queries import KEYS_PER_PAGE, ListKeys
 
 
 @frozen
@@ -27,18 +26,17 @@ async def export_keys(swarm: SwarmAccess, prefix: str, file: IO[bytes], step: St
     check_text(prefix, "prefix", may_be_empty=True)
     pivot = await filled_pivot(swarm, step)
     keys = size = 0
-    after: str | None = ""
-    while after is not None:
-        listed, after = await pivot.admin.call_patiently(ListKeys(1, prefix, after, KEYS_PER_PAGE))
-        async for key, slots in pivot.admin.read_slots([each.key for each in listed]):
+    async for some in pivot.admin.scan(prefix):
+        lines = []
+        for key, slots in some:
             if line := line_of(key, slots):
-                text = to_json(line) + "\n"
+                lines.append(text := to_json(line) + "\n")
                 if len(text) > LONGEST_LINE:
                     raise LimitExceeded(
                         f"{key!r} needs a line of {len(text):,} characters, and the limit is {LONGEST_LINE:,}. "
                         "Use `swarmctl backup`, or a --prefix that leaves it out."
                     )
-                keys, size = keys + 1, size + file.write(text.encode())
+        keys, size = keys + len(lines), size + file.write("".join(lines).encode())
         step(f"Exporting ({keys:,} keys)")
     tasks = 0
     for queue in await queue_names(pivot.admin, prefix):

@@ -20,6 +20,10 @@ Slots = Mapping[bytes, Slot]
 
 def line_of(key: str, slots: Slots) -> Line | None:
     """None for a key that is deleted, or only claimed."""
+    if len(slots) == 1 and len(versions := slots.get(kinds.REGISTER, EMPTY).versions) == 1:
+        only = versions[0]
+        if only.value and only.expires is None:  # most keys
+            return {"key": key, "kind": "register", "value": decode(only.value)}
     read = fold(key, slots)
     if not read.exists:
         return None

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from hashlib import blake2b
-from itertools import chain, islice, takewhile
+from itertools import chain, islice
 from typing import Any
 
 from swarmctl.model import limits
 from swarmctl.model.encoding.packing import pack
+from swarmctl.model.encoding.values import PAST_EVERY_KEY
 from swarmctl.model.errors import Unavailable, WrongKind
 from swarmctl.model.keys import context
-from swarmctl.model.keys.read import KeyInfo
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.clock import join
 from swarmctl.model.slots.slot import Slot, as_of
@@ -35,11 +35,14 @@ from swarmctl.protocol.wire.queries import (
     ReadLogTail,
     ReadSlots,
     ReadSummaries,
+    ScanKeys,
+    ScanPage,
     SlotPage,
     Summaries,
 )
 
-_PAST_EVERY_KEY = "\U0010ffff" * limits.KEY_BYTES
+_LISTED_BYTES = 8 * limits.MIB
+"""A listing checks each value against its checksum."""
 _ONLY_A_REGISTER = {kinds.REGISTER}
 _READ_WITH_PROGRESS = (kinds.ENTRY, *kinds.MEMBERS)
 
@@ -69,11 +72,12 @@ def read_key(env: Environment, query: ReadKey) -> SlotPage:
     return found._replace(slots=[stand_in, *page]) if stand_in else found
 
 
-def read_keys(env: Environment, query: ReadKeys) -> list[SlotPage]:
+def read_keys(env: Environment, query: ReadKeys) -> list[SlotPage | bytes]:
     pages, room = [], key_view.PAGE_BYTES
     for key in query.keys[:KEYS_PER_PAGE]:
-        pages.append(page := read_key(env, ReadKey(query.r, key)))
-        if (room := room - sum(slot.size for _, slot in page.slots)) <= 0:
+        pages.append(page := env.store.lone_register(key) or read_key(env, ReadKey(query.r, key)))
+        env.counters["reads"] += type(page) is bytes
+        if (room := room - _size_of(page)) <= 0:
             break
     return pages
 
@@ -83,15 +87,32 @@ def read_slots(env: Environment, query: ReadSlots) -> SlotPage:
 
 
 def list_keys(env: Environment, query: ListKeys) -> KeyPage:
-    limit = min(query.limit, KEYS_PER_PAGE)
-    if query.reverse:
-        end = query.prefix + _PAST_EVERY_KEY
-        stored = env.store.live_keys_before(min(query.after or end, end))
-    else:
-        stored = env.store.live_keys(max(query.prefix, query.after + "\0"))
-    examined = list(islice(takewhile(lambda key: key and key.startswith(query.prefix), stored), limit))
-    live = [KeyInfo(key, kind) for key in examined if (kind := key_view.kind_of(env.store, key))]
-    return KeyPage(live, examined[-1] if examined and len(examined) == limit else None)
+    limit, room, found = min(query.limit, KEYS_PER_PAGE), _LISTED_BYTES, {}
+    for number, (key, packed) in enumerate(islice(_listing(env.store, query), limit), 1):
+        if packed:
+            found[key] = "register"
+            room -= len(packed)
+        elif kind := key_view.kind_of(env.store, key):
+            found[key] = kind
+        if number == limit or room <= 0:
+            return KeyPage(found, key)
+    return KeyPage(found, None)
+
+
+def scan_keys(env: Environment, query: ScanKeys) -> ScanPage:
+    room = key_view.PAGE_BYTES
+    found: dict[str, Any] = {}
+    for number, (key, packed) in enumerate(_listing(env.store, query), 1):
+        if packed:
+            found[key] = packed
+            room -= len(packed)
+            env.counters["reads"] += 1
+        elif key_view.kind_of(env.store, key):
+            found[key] = page = read_key(env, ReadKey(query.r, key))
+            room -= _size_of(page)
+        if number == KEYS_PER_PAGE or room <= 0:
+            return ScanPage(found, key)
+    return ScanPage(found, None)
 
 
 def read_entries(env: Environment, query: ReadEntries) -> EntryPage:
@@ -142,6 +163,7 @@ ANSWERS: dict[type, Callable[[Environment, Any], object]] = {
     ReadKeys: read_keys,
     ReadSlots: read_slots,
     ListKeys: list_keys,
+    ScanKeys: scan_keys,
     ReadEntries: read_entries,
     ReadLastEntries: read_last_entries,
     ReadLogTail: read_log_tail,
@@ -158,6 +180,17 @@ async def digest_of(env: Environment, key: str) -> str:
         if bookmark is None:
             return digest.hexdigest()
         await env.scheduler.sleep()
+
+
+def _listing(store: Storage, query: ListKeys | ScanKeys) -> Iterator[tuple[str, bytes | None]]:
+    low, high = max(query.prefix, kinds.NO_KEY + "\0"), query.prefix + PAST_EVERY_KEY
+    if query.reverse:
+        return store.listing(low, min(query.after or high, high), reverse=True)
+    return store.listing(max(low, query.after + "\0"), high)
+
+
+def _size_of(page: SlotPage | bytes) -> int:
+    return len(page) if isinstance(page, bytes) else sum(slot.size for _, slot in page.slots)
 
 
 def _stored(store: Storage, key: str, low: bytes) -> SlotPage:

@@ -60,8 +60,14 @@ class Storage(Protocol):
     def live_keys(self, low: str) -> Iterator[str]:
         """In order, every key that has data, and a few that lost it lately."""
 
-    def live_keys_before(self, high: str) -> Iterator[str]:
-        """As `live_keys`, in reverse."""
+    def listing(self, low: str, high: str, reverse: bool = False) -> Iterator[tuple[str, bytes | None]]:
+        """As `live_keys`, for low <= key < high, each with its `lone_register`."""
+
+    def lone_register(self, key: str) -> bytes | None:
+        """The key's one slot, packed, if that is a register that never expires and has not just changed.
+
+        Most keys are such, and a bulk read passes them on without unpacking them.
+        """
 
     def entries_before(self, key: str, low: bytes, high: bytes) -> Iterator[tuple[bytes, Slot]]:
         """As `scan` over a log's entries, in reverse."""

@@ -6,13 +6,15 @@ They come a page at a time, and clients fold the slots themselves, so a key may 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.encoding.packing import unpack
+from swarmctl.model.encoding.records import decoder
 from swarmctl.model.encoding.values import Key
-from swarmctl.model.keys.read import KeyInfo
+from swarmctl.model.slots import kinds
 from swarmctl.model.slots.clock import CheckedClock, CheckedCounter, CheckedTime
-from swarmctl.model.slots.slot import Slot, Version
+from swarmctl.model.slots.slot import Slot, Version, slot_from_wire
 from swarmctl.model.swarm.config import QuorumSize
 from swarmctl.protocol.wire.requests import Request
 
@@ -37,6 +39,17 @@ class SlotPage(NamedTuple):
     """Where the next page starts, if there is one."""
     progress: CheckedClock | None = None
     """The store's, for the key's actors at least, with the first page of a large set or map."""
+
+    @staticmethod
+    def decoded(raw: Any) -> SlotPage:
+        """In a reply with many keys, a lone register comes as the store has packed it."""
+        if type(raw) is bytes:
+            return _new(SlotPage, ([(kinds.REGISTER, slot_from_wire(unpack(raw)))], None, None))
+        return _new(SlotPage, _page_fields(raw))
+
+
+_new = tuple.__new__
+_page_fields = decoder(tuple[list[tuple[bytes, Slot]], bytes | None, CheckedClock | None])
 
 
 @frozen
@@ -63,7 +76,8 @@ class ReadSlots(Query[SlotPage]):
 
 
 class KeyPage(NamedTuple):
-    keys: list[KeyInfo]
+    keys: dict[str, str]
+    """In order, each with its kind."""
     rest: str | None
     """The key to go on after. Keys deleted lately take room, so a page may be empty."""
 
@@ -74,6 +88,19 @@ class ListKeys(Query[KeyPage]):
     prefix: str
     after: str
     limit: CheckedCounter
+    reverse: bool = False
+
+
+class ScanPage(NamedTuple):
+    keys: dict[str, SlotPage]
+    """In order, each with its first page."""
+    rest: str | None
+
+
+@frozen
+class ScanKeys(Query[ScanPage]):
+    prefix: str
+    after: str
     reverse: bool = False
 
 

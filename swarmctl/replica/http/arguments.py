@@ -59,7 +59,7 @@ def _parameters_after_self(function: Callable[..., object]) -> dict[str, Paramet
 
 def _typed(parameter: Parameter, text: str) -> object:
     """A query string holds only text, so the annotation says where that stands for a number or a flag."""
-    if "str" not in parameter.annotation:
+    if "str" not in parameter.annotation.split(" | "):
         with suppress(InvalidInput):
             return from_json(text)
     return text

@@ -17,10 +17,10 @@ from swarmctl.model import limits
 from swarmctl.model.encoding.values import check_text
 from swarmctl.model.errors import InvalidInput, LimitExceeded, SwarmError
 from swarmctl.model.keys.context import seal, unseal
-from swarmctl.model.keys.read import Read
+from swarmctl.model.keys.read import Read, fold
 from swarmctl.model.keys.write import Outcome, Write, check_quorum
 from swarmctl.model.swarm.config import QuorumSize
-from swarmctl.protocol.wire.queries import KEYS_PER_PAGE, ReadKeys
+from swarmctl.protocol.wire.queries import KEYS_PER_PAGE, ReadKey, ReadKeys
 from swarmctl.protocol.wire.requests import Release
 from swarmctl.replica.http.arguments import checked
 from swarmctl.replica.http.leases import HttpSemaphore, lease_fields, opened_lease
@@ -72,7 +72,7 @@ class HttpOperations(Writes[Plan[Response]]):
         fresh: bool = False,
     ) -> Plan[Fields]:
         page = yield from reads.key_page(prefix, after, limit, reads.whom_to_ask(r, fresh), reverse)
-        return {"keys": page.keys, "next": page.rest}
+        return {"keys": reads.key_infos(page.keys), "next": page.rest}
 
     def scan(
         self,
@@ -84,8 +84,19 @@ class HttpOperations(Writes[Plan[Response]]):
         fresh: bool = False,
     ) -> Plan[Fields]:
         listed, rest = yield from reads.key_page(prefix, after, limit, r := reads.whom_to_ask(r, fresh), reverse)
-        found = yield from _read_some([each.key for each in listed], r)
-        return {"reads": found, "next": listed[len(found) - 1].key if len(found) < len(listed) else rest}
+        found = yield from _read_some(list(listed), r)
+        return {"reads": found, "next": found[-1]["key"] if len(found) < len(listed) else rest}
+
+    def get_many(self, keys: list[str], r: QuorumSize | None = None, fresh: bool = False) -> Plan[Fields]:
+        wanted, r = reads.checked_keys(keys), reads.whom_to_ask(r, fresh)
+        found, room = list[Fields](), LARGEST_KEY_BYTES
+        while some := wanted[len(found) : len(found) + KEYS_PER_PAGE]:
+            for key, page in zip(some, (yield from ask(ReadKeys(r, some))), strict=False):
+                slots = yield from reads.all_slots(ReadKey, key, page, LARGEST_KEY_BYTES)
+                if (room := room - 200 - sum(slot.size for slot in slots.values())) < 0:
+                    raise LimitExceeded(f"These {len(wanted):,} keys are too much for one reply. Ask for fewer.")
+                found.append(read_fields(fold(key, slots, page.progress)))
+        return {"reads": found}
 
     def entries(
         self,

@@ -178,9 +178,19 @@ class Store:
     def live_keys(self, low: str) -> Iterator[str]:
         return self._keys(low, traits.DATA)
 
-    def live_keys_before(self, high: str) -> Iterator[str]:
-        changed = sorted([key for key in self._changed if key < high], reverse=True)
-        return (key for key, _ in groupby(heapq.merge(self._tables.live_keys_before(high), changed, reverse=True)))
+    def listing(self, low: str, high: str, reverse: bool = False) -> Iterator[tuple[str, bytes | None]]:
+        stored = self._tables.listing(low, high, reverse)
+        changed = sorted([key for key in self._changed if low <= key < high], reverse=not reverse)
+        for row in stored:
+            while changed and (changed[-1] >= row[0] if reverse else changed[-1] <= row[0]):
+                yield changed.pop(), None
+            if row[0] not in self._changed:
+                yield row
+        while changed:
+            yield changed.pop(), None
+
+    def lone_register(self, key: str) -> bytes | None:
+        return None if key in self._changed else self._tables.lone_register(key)
 
     def entries_before(self, key: str, low: bytes, high: bytes) -> Iterator[tuple[bytes, Slot]]:
         return self._with_changes(self._tables.data_before(key, low, high), key, low, high, reverse=True)

@@ -57,6 +57,13 @@ _NEXT_KEY = _on_every_shelf("key", "key >= ?1") + " ORDER BY key LIMIT 1"
 _NEXT_KEY_ON_SHELF = "SELECT key FROM slots WHERE shelf = ?2 AND key >= ?1 ORDER BY key LIMIT 1"
 _SCAN = _on_every_shelf(f"slot, {_BODY}, id", _WITHIN) + " ORDER BY slot"
 _SCAN_DATA = f"SELECT slot, {_BODY}, id FROM slots WHERE shelf = {DATA} AND {_WITHIN} ORDER BY slot"
+_IS_LONE = f"""slot = x'{kinds.REGISTER.hex()}' AND expires IS NULL
+AND NOT EXISTS (SELECT 1 FROM slots WHERE shelf = {BACK} AND key = one.key)
+AND NOT EXISTS (SELECT 1 FROM slots WHERE shelf = {LEASES} AND key = one.key)
+AND NOT EXISTS (SELECT 1 FROM slots WHERE shelf = {DATA} AND key = one.key AND id != one.id)"""
+_LISTED = f"SELECT key, CASE WHEN {_IS_LONE} THEN CAST(body AS BLOB) END, checksum FROM slots AS one"
+_LISTING = f"{_LISTED} WHERE shelf = {DATA} AND key >= ? AND key < ? ORDER BY key"
+_LONE_AT = f"SELECT {_BODY} FROM slots AS one WHERE shelf = {DATA} AND key = ? AND {_IS_LONE}"
 _BY_DOT = "FROM dots CROSS JOIN slots ON slots.id = dots.slot WHERE actor = ? AND counter"
 
 
@@ -131,10 +138,24 @@ class Tables:
             yield found[0]
             low = found[0] + "\0"
 
-    def live_keys_before(self, high: str) -> Iterator[str]:
-        query = f"SELECT key FROM slots WHERE shelf = {DATA} AND key < ? ORDER BY key DESC LIMIT 1"
-        while found := self._run(query, (high,)).fetchone():
-            yield (high := found[0])
+    def listing(self, low: str, high: str, reverse: bool) -> Iterator[tuple[str, bytes | None]]:
+        """One statement, which starts afresh only to skip the other rows of a key that has several."""
+        last = None
+        while True:
+            for key, body, stored in self._run(f"{_LISTING} DESC" if reverse else _LISTING, (low, high)):
+                if key == last:
+                    low, high = (low, key) if reverse else (key + "\0", high)
+                    break
+                if body is not None:
+                    _check(key, kinds.REGISTER, body, stored)
+                yield (last := key), body
+            else:
+                return
+
+    def lone_register(self, key: str) -> bytes | None:
+        if found := self._run(_LONE_AT, (key,)).fetchone():
+            _check(key, kinds.REGISTER, *found)
+        return found[0] if found else None
 
     def data_before(self, key: str, low: bytes, high: bytes) -> Iterator[tuple[bytes, Slot]]:
         for slot_id, body, stored, _ in self._run(f"{_SCAN_DATA} DESC", (key, low, high)):

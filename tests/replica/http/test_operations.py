@@ -112,6 +112,14 @@ def test_pages_give_each_key_once(api, op, field, limit):
     assert found == keys[120:]
 
 
+def test_many_keys_are_read_in_the_order_given(api):
+    api("put", key="many/a", value=1)
+    api("incr", key="many/b")
+    names = ["many/b", "many/none", "many/a"]
+    assert api("get_many", keys=names)["reads"] == [api("get", key=name) for name in names]
+    assert "a list of keys" in api("get_many", 400, keys="many/a")["message"]
+
+
 def test_a_log_is_followed_by_cursor_and_summarised(shared, api):
     api("batch", writes=[{"op": "append", "key": "events", "value": {"n": n}} for n in range(3)])
     first = api("entries", key="events", limit=2)
