@@ -13,7 +13,7 @@ from swarmctl.model.keys.context import from_token
 from swarmctl.model.keys.read import fold
 from swarmctl.model.keys.rollup import summary_rows
 from swarmctl.model.slots import kinds
-from swarmctl.protocol.wire.queries import FRESH, ReadKey, ReadKeys
+from swarmctl.protocol.wire.queries import FRESH, ReadKey, ReadKeys, ScanKeys
 from swarmctl.protocol.wire.requests import Confirm, MakeBatch, MakeWrite, TryUpdate
 from tests.sim import meaning
 from tests.sim.clocks import Clocks
@@ -258,9 +258,9 @@ class Oracle:
                 return replace(request, write=self._intend(task, request.write, getattr(request, "turn", None)))
             case MakeBatch():
                 return replace(request, writes=[self._intend(task, write) for write in request.writes])
-            case ReadKey(bookmark=None) | ReadKeys():
+            case ReadKey(bookmark=None) | ReadKeys() | ScanKeys():
                 home = self.cluster.replicas.get(client.home)
-                for key in [request.key] if type(request) is ReadKey else request.keys:
+                for key in [request.key] if type(request) is ReadKey else getattr(request, "keys", [*self.by_key]):
                     owed = [each for each in self.by_key[key] if each.is_committed]
                     task.readings[key] = SimpleNamespace(
                         slots={},
@@ -322,6 +322,11 @@ class Oracle:
                 self._take_page(task, request.key, *result)
             case ReadKeys():
                 for key, page in zip(request.keys, result, strict=False):
+                    self._take_page(task, key, *page)
+            case ScanKeys():
+                for key, page in result.keys.items():
+                    unwritten = SimpleNamespace(slots={}, progress=None, began=None, r=request.r, owed=[])
+                    task.readings.setdefault(key, unwritten)  # when it was asked for
                     self._take_page(task, key, *page)
 
     def _take_page(self, task, key, slots, bookmark, progress):

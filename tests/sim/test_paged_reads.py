@@ -89,9 +89,11 @@ def test_a_paged_read_raises_rather_than_go_on_in_an_empty_store(cluster, read):
 
 
 def test_a_scan_goes_on_in_a_store_that_is_refilled(cluster):
+    assert cluster.client("r1").put("first page", 0).committed
     wipe = restart_r1(cluster, is_wiped=True, is_cut_off=False)
     assert cluster.client("r1").run(interrupted(scanning(cluster.client("r1").plans, "majority"), wipe)) == {
-        "log": [1, 2, 3]
+        "first page": 0,
+        "log": [1, 2, 3],
     }
 
 
