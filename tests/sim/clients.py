@@ -112,7 +112,7 @@ class Client:
             while not all(task.done for task in tasks.values()):
                 yield Pause(0.01)
             failures = {name: str(task.error) for name, task in tasks.items() if task.error}
-            pulled = sync.Pulled({name: task.result for name, task in tasks.items() if not task.error}, failures)
+            pulled = sync.PullTotals({name: task.result for name, task in tasks.items() if not task.error}, failures)
         if any(side.failures for side in pulls.result):
             raise Unavailable("It did not converge.")
 
