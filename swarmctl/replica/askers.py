@@ -9,8 +9,7 @@ from typing import Protocol
 
 from swarmctl.model import limits
 from swarmctl.model.errors import SwarmError, Unavailable
-from swarmctl.protocol.wire.requests import Request
-from swarmctl.replica.scopes import AskAgain
+from swarmctl.protocol.wire.requests import AskAgain, Request
 
 WRITES_PER_AGENT = limits.QUEUED_WRITES // 10
 """A batch starts whole, so an agent may go over this by one batch, which still leaves room for the others."""

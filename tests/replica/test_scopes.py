@@ -17,7 +17,7 @@ from swarmctl.model.swarm.scopes import Scope
 from swarmctl.protocol.wire.handshake import http_token
 from swarmctl.protocol.wire.queries import ListKeys, ReadKey
 from swarmctl.protocol.wire.requests import MakeWrite, Request
-from swarmctl.replica.scopes import TOUCHES, ScopeGuard
+from swarmctl.replica.scopes import ScopeGuard, states_its_keys
 from swarmctl.replica.settings import read_settings
 from tests.support.replicas import Replicas
 
@@ -73,8 +73,8 @@ def worker(replica):
 def test_every_request_that_an_agent_can_make_says_which_keys_it_touches():
     kinds = {kind for kind in Request._family.values() if kind.__module__.startswith("swarmctl.")}
     sent = {kind for kind in kinds if "__dataclass_fields__" in vars(kind) and kind.open_to != "the operator"}
-    undeclared = {kind.__name__ for kind in sent - TOUCHES.keys()}
-    assert undeclared == {"Query"}, "Say at the end of replica/scopes.py which keys the new request touches."
+    undeclared = {kind.__name__ for kind in sent if not states_its_keys(kind)}
+    assert undeclared == {"Query"}, "Give the new request a `touches` method."
 
 
 def test_a_request_or_a_write_that_has_not_said_so_is_refused(monkeypatch):

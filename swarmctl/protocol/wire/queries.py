@@ -6,7 +6,9 @@ They come a page at a time, and clients fold the slots themselves, so a key may 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, TypeVar, cast
 
 from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.encoding.packing import unpack
@@ -16,7 +18,9 @@ from swarmctl.model.slots import kinds
 from swarmctl.model.slots.clock import CheckedClock, CheckedCounter, CheckedTime
 from swarmctl.model.slots.slot import Slot, Version, slot_from_wire
 from swarmctl.model.swarm.config import QuorumSize
-from swarmctl.protocol.wire.requests import Request
+from swarmctl.model.swarm.scopes import Scope
+from swarmctl.protocol.wire.access import Touches
+from swarmctl.protocol.wire.requests import AskAgain, Request
 
 KEYS_PER_PAGE = 1000
 FRESH = "fresh"
@@ -59,12 +63,18 @@ class ReadKey(Query[SlotPage]):
     key: Key
     bookmark: bytes | None = None
 
+    def touches(self) -> Touches:
+        return Touches(reads=[self.key])
+
 
 @frozen
 class ReadKeys(Query[list[SlotPage]]):
     """The first page of as many of the keys as fit."""
 
     keys: Sequence[Key]
+
+    def touches(self) -> Touches:
+        return Touches(reads=self.keys)
 
 
 @frozen
@@ -73,6 +83,9 @@ class ReadSlots(Query[SlotPage]):
 
     key: Key
     bookmark: bytes | None = None
+
+    def touches(self) -> Touches:
+        return Touches(reads=[self.key])
 
 
 class KeyPage(NamedTuple):
@@ -90,6 +103,9 @@ class ListKeys(Query[KeyPage]):
     limit: CheckedCounter
     reverse: bool = False
 
+    def touches(self) -> Touches:
+        return Touches(narrowing=partial(_narrowed, self))
+
 
 class ScanPage(NamedTuple):
     keys: dict[str, SlotPage]
@@ -102,6 +118,18 @@ class ScanKeys(Query[ScanPage]):
     prefix: str
     after: str
     reverse: bool = False
+
+    def touches(self) -> Touches:
+        return Touches(narrowing=partial(_narrowed, self))
+
+
+def _narrowed(request: ListKeys | ScanKeys, scope: Scope, reply: object) -> object:
+    page = cast(KeyPage, reply)
+    keys = {key: found for key, found in page.keys.items() if scope.may_read(key)}
+    if page.rest is None or scope.may_read(page.rest):
+        return page._replace(keys=keys)
+    # Where to go on is a key's name too.
+    return page._replace(keys=keys, rest=[*keys][-1]) if keys else AskAgain(replace(request, after=page.rest))
 
 
 class EntryPage(NamedTuple):
@@ -118,6 +146,9 @@ class ReadEntries(Query[EntryPage]):
     limit: CheckedCounter
     since: CheckedTime | None = None
 
+    def touches(self) -> Touches:
+        return Touches(reads=[self.key])
+
 
 @frozen
 class ReadLastEntries(Query[EntryPage]):
@@ -129,6 +160,9 @@ class ReadLastEntries(Query[EntryPage]):
     since: CheckedTime | None
     through: CheckedClock | None
     """None for the log's end."""
+
+    def touches(self) -> Touches:
+        return Touches(reads=[self.key])
 
 
 class LogTail(NamedTuple):
@@ -147,6 +181,9 @@ class ReadLogTail(Query[LogTail | None]):
     key: Key
     after: CheckedClock
 
+    def touches(self) -> Touches:
+        return Touches(reads=[self.key])
+
 
 class Summaries(NamedTuple):
     rules: list[str]
@@ -158,3 +195,6 @@ class Summaries(NamedTuple):
 @frozen
 class ReadSummaries(Query[Summaries]):
     key: Key
+
+    def touches(self) -> Touches:
+        return Touches(reads=[self.key])

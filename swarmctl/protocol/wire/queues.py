@@ -13,6 +13,7 @@ from swarmctl.model.keys.tasks import Counts, NewTask, QueueName, TaskId, TaskIn
 from swarmctl.model.keys.write import Outcome, check_ttl, check_wait
 from swarmctl.model.slots.leases import Ending
 from swarmctl.model.swarm.config import QuorumSize
+from swarmctl.protocol.wire.access import Touches
 from swarmctl.protocol.wire.requests import AgentRequest, LeaseId, OperatorRequest, Request
 
 LONGEST_HOLD = 20.0
@@ -60,12 +61,18 @@ class PutTasks(Request[TasksPut]):
     def unticketed_writes(self) -> int:
         return len(self.tasks)
 
+    def touches(self) -> Touches:
+        return Touches(writes=[self.queue])
+
 
 @frozen
 class TakeTask(AgentRequest[Assigned | None]):
     queue: QueueName
     lease_id: LeaseId
     ttl: Annotated[float, check_ttl]
+
+    def touches(self) -> Touches:
+        return Touches(reads=[self.queue], writes=[self.queue])
 
 
 @frozen
@@ -76,6 +83,9 @@ class AwaitTask(AgentRequest[bool]):
     queue: QueueName
     wait: Annotated[float, check_wait]
 
+    def touches(self) -> Touches:
+        return Touches(reads=[self.queue], writes=[self.queue])
+
 
 @frozen
 class FinishTask(AgentRequest[None]):
@@ -84,12 +94,18 @@ class FinishTask(AgentRequest[None]):
     lease_id: LeaseId
     ending: Annotated[Ending, check_ending]
 
+    def touches(self) -> Touches:
+        return Touches(writes=[self.queue])
+
 
 @frozen
 class CountTasks(Request[list[Counts]]):
     queue: QueueName | None
     """None for every queue."""
     fresh: bool = True
+
+    def touches(self) -> Touches | None:
+        return Touches(reads=[self.queue]) if self.queue else None
 
 
 class TaskPage(NamedTuple):
@@ -108,6 +124,9 @@ class ListTasks(Request[TaskPage]):
     with_done: bool = False
     fresh: bool = False
     """First get what a majority holds, if one answers."""
+
+    def touches(self) -> Touches:
+        return Touches(reads=[self.queue])
 
 
 Rank = tuple[float, float, float, int, str]

@@ -1,7 +1,7 @@
 """What agents and the operator can ask of a replica. Each request's class names its reply.
 
 A client sends (number, request), and gets a `Reply` with that number. Reads of the store are requests too: they are
-in `queries.py`. `Dump` is in `messages.py`, which no agent needs to load.
+in `queries.py`. `Dump` is in `replication.py`, which no agent needs to load.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import cache
-from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, cast, get_args
 
 from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.encoding.records import Decoder, Tagged, UnknownTag, decoder
@@ -21,7 +21,9 @@ from swarmctl.model.slots.clock import CheckedClock, CheckedCounter
 from swarmctl.model.slots.leases import Resource, check_size
 from swarmctl.model.slots.slot import Record, Slot
 from swarmctl.model.swarm.config import QuorumSize
+from swarmctl.model.swarm.scopes import Scope
 from swarmctl.model.swarm.status import Claimed, MemberState, PendingWrites, ReplicaStatus, Sample, Waiting
+from swarmctl.protocol.wire.access import Touches, touched_by
 from swarmctl.protocol.wire.frames import Failure, checked
 
 R = TypeVar("R", covariant=True)
@@ -43,6 +45,16 @@ class Request(Tagged, Answerable[R]):
     def unticketed_writes(self) -> int:
         """How many writes it makes that need no ticket, as a repeat of them does nothing."""
         return 0
+
+    def touches(self) -> Touches | None:
+        """Each kind that an agent may send says so itself. With None, an agent that has a scope is refused."""
+        return None
+
+
+class AskAgain(NamedTuple):
+    """In place of a reply that has nothing for the agent yet, not even where to go on."""
+
+    request: Request[object]
 
 
 class AgentRequest(Request[R]):
@@ -76,6 +88,9 @@ class MakeWrite(AgentRequest[Outcome]):
     ticket: Ticket
     write: Write
 
+    def touches(self) -> Touches | None:
+        return touched_by([self.write])
+
 
 class Attempted(NamedTuple):
     outcome: Outcome | None
@@ -96,12 +111,18 @@ class TryUpdate(AgentRequest[Attempted]):
     """The same for all its attempts."""
     patience: Annotated[float, check_wait]
 
+    def touches(self) -> Touches | None:
+        return touched_by([self.write._replace(conditional=True)])
+
 
 @frozen
 class FindWrite(AgentRequest[Outcome | None]):
     """Whether a write with this key and `op_id` was made."""
 
     write: Write
+
+    def touches(self) -> Touches | None:
+        return touched_by([self.write])
 
 
 class BatchOutcome(NamedTuple):
@@ -114,6 +135,9 @@ class BatchOutcome(NamedTuple):
 class MakeBatch(AgentRequest[BatchOutcome]):
     ticket: Ticket
     writes: Sequence[Write]
+
+    def touches(self) -> Touches | None:
+        return touched_by(self.writes)
 
 
 Ticketed = MakeWrite | TryUpdate | MakeBatch
@@ -134,6 +158,9 @@ class Confirm(Request[Outcome]):
     w: QuorumSize | None
     of_deciders: bool = False
     """In place of `w`: have it copied to a majority of the deciders."""
+
+    def touches(self) -> Touches:
+        return Touches()
 
 
 # Leases
@@ -159,6 +186,9 @@ class Claim(AgentRequest[Granted | None]):
     size: Annotated[int, check_size] | None = None
     """With one, it is for a place of the semaphore that `key` names."""
 
+    def touches(self) -> Touches:
+        return Touches(writes=[self.key])
+
 
 @frozen
 class Renew(AgentRequest[None]):
@@ -166,12 +196,18 @@ class Renew(AgentRequest[None]):
     lease_id: LeaseId
     ttl: Annotated[float, check_ttl]
 
+    def touches(self) -> Touches:
+        return Touches(writes=[self.resource.name])
+
 
 @frozen
 class Release(AgentRequest[None]):
     resource: Resource
     """With no part, the request for the lease is given up, perhaps before it was answered."""
     lease_id: LeaseId
+
+    def touches(self) -> Touches:
+        return Touches(writes=[self.resource.name], is_counted=self.resource.part is not None)
 
 
 @frozen
@@ -221,10 +257,18 @@ class AwaitChanges(Request[Changed]):
     wait: float = math.inf
     """At most. The replica has a limit of its own."""
 
+    def touches(self) -> Touches:
+        return Touches(narrowing=self._narrowed)
+
+    def _narrowed(self, scope: Scope, reply: object) -> Changed:
+        changed = cast(Changed, reply)
+        return changed._replace(keys=changed.keys and [key for key in changed.keys if scope.may_read(key)])
+
 
 @frozen
 class ListMembers(Request[list[MemberState]]):
-    pass
+    def touches(self) -> Touches:
+        return Touches()
 
 
 # The operator's, which the node answers
