@@ -38,6 +38,7 @@ from swarmctl.protocol.reads.reader import Reader
 from swarmctl.protocol.replication.anti_entropy import AntiEntropy
 from swarmctl.protocol.replication.catchup import CatchUp
 from swarmctl.protocol.replication.gossip import GOSSIP_EVERY, TICK_WHEN_CALM_EVERY, Gossip
+from swarmctl.protocol.replication.pacing import Pacing
 from swarmctl.protocol.replication.partners import Partners
 from swarmctl.protocol.replication.pull import Pulls
 from swarmctl.protocol.replication.push import Push
@@ -113,6 +114,7 @@ class Node:
         self._gossip = Gossip(env, membership, pulls, push, anti_entropy, pruner, collected, self._collector)
         self._catch_up = CatchUp(env, membership, sync, pulls, anti_entropy)
         self._quorum = quorum = WriteQuorum(env, Partners(env, membership), push)
+        author.between_steps = Pacing(env, membership, author, quorum).between_steps
         quorum_reads = QuorumReads(env, membership, sync, pulls)
         self._edits = Edits(env, author, membership)
         acceptor = Acceptor(env, merger, pulls)

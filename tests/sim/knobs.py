@@ -9,7 +9,7 @@ from swarmctl.model.slots import retirement
 from swarmctl.protocol.consensus import proposer, recovery
 from swarmctl.protocol.forgetting import collection, expiry, purge, rounds
 from swarmctl.protocol.keyspace import deletes, key_view, pruning
-from swarmctl.protocol.replication import pull, quorum, sync_state
+from swarmctl.protocol.replication import pacing, pull, quorum, sync_state
 from swarmctl.protocol.rollups import rollups
 from swarmctl.protocol.writes import writer
 from swarmctl.replica.storage import schema, store, tables
@@ -25,6 +25,7 @@ KNOBS = {
         (quorum, "_MOST_RUNS", 2),
         (collection, "_SLOTS_AT_ONCE", 2),
         (purge, "_SLOTS_AT_ONCE", 2),
+        (pacing, "_MOST_AHEAD", 16),
     ],
     "small cache": [(store, "CACHE_BYTES", 3000), (store, "INDEX_AFTER_BYTES", 3000)],
     "early indexing": [(store, "INDEX_AFTER_SECONDS", 0.5)],

@@ -44,7 +44,7 @@ class Clearing:
             for tag in [tag for tag, clock in zip(kinds.MEMBERS, clocks, strict=True) if clock]:
                 low: bytes | None = tag
                 while low is not None:
-                    await self._env.scheduler.sleep()
+                    await self._author.between_steps()
                     if not self.is_due(key):
                         return
                     low = self._erase_page(key, tag, low)

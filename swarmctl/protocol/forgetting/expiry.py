@@ -53,4 +53,4 @@ class Expiry:
                     self._author.write(key, slot_id, slot, None, self._env.name, slot.depth, None, kept)
                     self._env.counters["expired"] += 1
             self._store.roots()  # indexes them, so that they are not found again
-            await self._env.scheduler.sleep()
+            await self._author.between_steps()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from swarmctl.model import limits
 from swarmctl.model.errors import InvalidInput, LimitExceeded
@@ -28,6 +28,8 @@ class Author:
         self._feed = feed
         self.issued = 0
         """Dots, since the node started."""
+        self.between_steps: Callable[[], Awaitable[None]] = env.scheduler.sleep
+        """Work that writes very many slots awaits this, in place of a bare `sleep`."""
         if env.store.provenance != "unbroken":
             self.end_actor()
 

@@ -102,7 +102,7 @@ class Pulls:
         self._pages = 0
         self._round_trip = RoundTrip()
         self._nudged: tuple[float, Promise[PullResult]] | None = None
-        env.network.serve(Pull, lambda _, pull: self._on_pull(pull))
+        env.network.serve(Pull, lambda _, pull: env.scheduler.spawn(self._on_pull(pull)))
 
     @property
     def is_busy(self) -> bool:
@@ -113,7 +113,9 @@ class Pulls:
     def is_long_pull_under_way(self) -> bool:
         return self._long_pull is not None
 
-    def _on_pull(self, pull: Pull) -> Page:
+    async def _on_pull(self, pull: Pull) -> Page:
+        if not pull.is_first:
+            await self._env.scheduler.sleep()
         page, held = self._page(pull.after, pull.is_first, is_packed=not pull.is_first), pull.registers
         if not held:
             return page

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar, cast
 
 from swarmctl.model.errors import SwarmError, Unavailable
 from swarmctl.protocol.runtime.scheduler import Promise, Scheduler, Timer, call
+from swarmctl.protocol.wire.consensus import Accept, Prepare, Propose, QuorumCheck
 from swarmctl.protocol.wire.frames import Failure, checked
 from swarmctl.protocol.wire.messages import Answer, Ask, Message, Question
 
@@ -15,6 +16,8 @@ Q = TypeVar("Q", bound=Question)  # type: ignore[type-arg]
 R = TypeVar("R")
 
 _Handler = Callable[[str, object], object]
+_URGENT = {QuorumCheck, Propose, Prepare, Accept}
+"""Leases wait for these."""
 
 
 class Outgoing(NamedTuple):
@@ -55,6 +58,8 @@ class Network:
     def ask(self, peer: str, question: Question[R], timeout: float) -> Promise[R]:
         """A replica may ask itself, which takes no message."""
         answer: Promise[R] = self._scheduler.promise()
+        if type(question) in _URGENT:
+            self._scheduler.hurry()
         if peer == self._name:
             call(
                 lambda: self._handlers[type(question)](peer, question),
@@ -86,6 +91,8 @@ class Network:
         def answer(error: SwarmError | None, value: object) -> None:
             self.send((peer,), Answer(ask.number, None if error is None else Failure.of(error), value))
 
+        if type(ask.question) in _URGENT:
+            self._scheduler.hurry()
         call(lambda: self._handlers[type(ask.question)](peer, ask.question), answer)
 
     def _on_answer(self, peer: str, answer: Answer) -> None:

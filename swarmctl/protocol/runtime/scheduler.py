@@ -18,6 +18,11 @@ T = TypeVar("T")
 Waited = Iterable["Promise[Any]"]
 _Ready = deque[Callable[[], object]]
 
+_QUICK_STEP = 0.03
+"""Seconds. A dozen of these do a lease no harm, so long work rests only for what a step takes beyond."""
+_SHORTEST_REST, _LONGEST_REST = 0.001, 2.0
+"""The first is for the event loop to read what came during the step."""
+
 
 def detached(error: SwarmError) -> SwarmError:
     """A copy with no traceback, to be kept or raised again.
@@ -99,6 +104,9 @@ class Scheduler:
         self._timers: list[tuple[float, int, Timer]] = []
         self._timers_made = 0
         self._ready: _Ready = deque()
+        self._step_began = math.inf
+        self._step_ended = self._hurried_at = -math.inf
+        self._rest = 0.0
 
     @property
     def next_due(self) -> float:
@@ -108,6 +116,9 @@ class Scheduler:
 
     def run_timers(self) -> None:
         """Those that they set in turn wait for the next call, so that long work can't starve the caller."""
+        if self.now > self._step_began:
+            self._rest = min(2 * (self.now - self._step_began - _QUICK_STEP), _LONGEST_REST)
+            self._step_began, self._step_ended = math.inf, self.now
         due = []
         while self._timers and self._timers[0][0] <= self.now:
             due.append(heapq.heappop(self._timers)[2])
@@ -136,12 +147,37 @@ class Scheduler:
         return Confirmation(self._ready)
 
     def sleep(self, seconds: float = 0.0) -> Promise[None]:
-        """With no argument, lets other work in."""
-        return self.first([], seconds)
+        """With no argument, it comes between two steps of long work, and lets other work in."""
+        return self.first([], seconds) if seconds else self._next_step(0.0)
 
     def after_sending(self) -> Promise[None]:
-        """Resolves in a later flush than this one. A bare `sleep` may end before this one's messages have left."""
-        return self.sleep(1e-6)
+        """As a bare `sleep`, but it ends in a later flush, when this one's messages have left."""
+        return self._next_step(1e-6)
+
+    def hurry(self) -> None:
+        """An urgent exchange is under way, so long work rests after a slow step.
+
+        Renewing a lease takes half a dozen messages, one after another. If each waited for a step at both its ends,
+        steps that are harmless alone would use the lease up. Long work always keeps a third of the time.
+        """
+        self._hurried_at = self.now
+
+    def _next_step(self, delay: float) -> Promise[None]:
+        woken: Promise[None] = self.promise()
+
+        def wake() -> None:
+            is_hurried = self._hurried_at >= self._step_ended - self._rest
+            rest = self._rest if is_hurried else min(self._rest, _SHORTEST_REST)
+            if (left := self._step_ended + rest - self.now) > 0:
+                self.later(left + 1e-6, wake)
+                return
+            if self._step_began > self.now:
+                self._step_began = self.now
+                self.later(1e-6, lambda: None)  # the time at the next flush tells what the step took, with its commit
+            woken.resolve(None)
+
+        self.later(delay, wake)
+        return woken
 
     def first(self, promises: Waited, timeout: float) -> Promise[None]:
         """Resolves when one of them is done, or at the timeout."""

@@ -1,0 +1,38 @@
+"""Keeping work that writes very many slots from running far ahead of the deciders.
+
+Writing a tombstone is quicker than storing it elsewhere, and a peer takes an actor's writes in order. So the deciders
+would fall minutes behind, and this replica's next write, and every fresh read, would wait until they had caught up.
+"""
+
+from __future__ import annotations
+
+from swarmctl.protocol.keyspace.dots import Author
+from swarmctl.protocol.membership import Membership
+from swarmctl.protocol.replication.quorum import WriteQuorum
+from swarmctl.protocol.runtime.environment import Environment
+
+_MOST_AHEAD = 4000
+"""Slots. A peer takes about half a second to store them."""
+_PATIENCE = 5.0
+"""A decider that stores nothing slows the work down, and does not stop it."""
+
+
+class Pacing:
+    def __init__(self, env: Environment, membership: Membership, author: Author, quorum: WriteQuorum) -> None:
+        self._env = env
+        self._membership = membership
+        self._author = author
+        self._quorum = quorum
+        self._issued_when_level = 0
+
+    async def between_steps(self) -> None:
+        env, issued, actor = self._env, self._author.issued, self._env.store.state.actor
+        if actor and issued - self._issued_when_level >= _MOST_AHEAD:
+            last, deadline = env.store.progress.get(actor, 0), env.scheduler.now + _PATIENCE
+            while last and env.scheduler.now < deadline:
+                others = [it for it in env.config.voters if it != env.name and self._membership.is_responsive(it)]
+                if (await self._quorum.confirm(actor, last, 1 + len(others))).committed:
+                    break
+                await env.scheduler.sleep(0.01)
+            self._issued_when_level = issued
+        await env.scheduler.sleep()
