@@ -64,7 +64,9 @@ class Meter:
 
 
 def _place_of(key, item):
-    """An item is a key, a slot with its id, or a record with its counter."""
+    """An item is a key, a key with its register, a slot with its id, or a record with its counter."""
     if type(item) is str:
         return item
+    if type(item[0]) is str:
+        return item[0]
     return (key, item[0]) if type(item[0]) is bytes else item[1][:2]
