@@ -10,7 +10,7 @@ from swarmctl.model.encoding.packing import pack
 from swarmctl.model.errors import Unavailable, WrongKind
 from swarmctl.model.slots import kinds
 from swarmctl.model.swarm.config import RollupRule
-from swarmctl.protocol.replication.pull import collect
+from swarmctl.protocol.replication.pull import page_since
 from swarmctl.protocol.wire.replication import Span
 from swarmctl.protocol.wire.requests import Reconcile, RollUp
 from tests.sim.cluster import only, without_pulls
@@ -71,7 +71,7 @@ def test_a_restarted_hub_relays_no_span_over_entries_that_were_pruned_before_it_
     cluster.operator().ask("r2", RollUp("log"))
     roller = writer.store.state.actor
     through = writer.store.progress[roller]
-    records, _ = collect(writer.store, {roller: 0})
+    records, _ = page_since(writer.store, {roller: 0})
 
     cluster.heal()
     only(cluster)
