@@ -1,16 +1,15 @@
 """One replica's whole protocol, behind the few calls that a driver makes.
 
 A driver sets the time, gives the node any number of messages and requests, and calls `flush`, which commits and returns
-what to send. Once that commit is on the disk, it calls `note_sync` and sends. It comes back by `next_due` at the
+a `Ready`: what to send before that commit is on the disk, and what after. It comes back by `next_due` at the
 latest. If the store raises, the node is finished: the driver drops it with all that it had yet to send, opens the store
 again and makes a new one, as after a crash.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from random import Random
-from typing import NamedTuple
 
 from swarmctl.model.errors import SwarmError
 from swarmctl.model.recording.attempt import Attempt
@@ -47,8 +46,9 @@ from swarmctl.protocol.replication.sync_state import SyncTracker
 from swarmctl.protocol.requests import Requests
 from swarmctl.protocol.rollups.rollups import Rollups
 from swarmctl.protocol.runtime.environment import Environment
-from swarmctl.protocol.runtime.network import Network, Outgoing
-from swarmctl.protocol.runtime.scheduler import Confirmation, Promise, Scheduler, Timer
+from swarmctl.protocol.runtime.network import Network
+from swarmctl.protocol.runtime.outbox import Answered, Outbox, Ready
+from swarmctl.protocol.runtime.scheduler import Scheduler, Timer, detached
 from swarmctl.protocol.runtime.storage import Storage
 from swarmctl.protocol.swarm_time import Timekeeper
 from swarmctl.protocol.wire.messages import Message
@@ -58,20 +58,6 @@ from swarmctl.protocol.wire.requests import Request
 from swarmctl.protocol.writes.conditional import Conditional
 from swarmctl.protocol.writes.edits import Edits
 from swarmctl.protocol.writes.writer import Writer
-
-
-class Answered(NamedTuple):
-    token: object
-    """What came with the request."""
-    error: SwarmError | None
-    result: object
-
-
-class Outputs(NamedTuple):
-    messages: list[Outgoing]
-    replies: list[Answered]
-    early: Sequence[Outgoing] = ()
-    """These need not wait for the disk, so that the peers' fsyncs run beside ours."""
 
 
 class Node:
@@ -87,12 +73,10 @@ class Node:
         report: Callable[[str], None] = lambda line: None,
     ) -> None:
         self._scheduler = scheduler = Scheduler(now)
-        self._network = Network(name, scheduler, random.getrandbits(48))
+        self._outbox = outbox = Outbox(store)
+        self._network = network = Network(name, scheduler, outbox, random.getrandbits(48))
         server = config.by_name[name].server
-        self._env = env = Environment(name, server, config, store, scheduler, self._network, random, observe, report)
-        self._replies: list[Answered] = []
-        self._confirmed: list[tuple[int, Answered]] = []  # each with the flush that committed its work
-        self._flushes = self._flushes_synced = 0
+        self._env = env = Environment(name, server, config, store, scheduler, outbox, network, random, observe, report)
         self._waiting_for_time: list[tuple[object, str | None, Request[object]]] = []
 
         self._membership = membership = Membership(env)
@@ -134,7 +118,6 @@ class Node:
             env, membership, feed, author, merger, quorum, quorum_reads, writer, proposer, consensus, self._requests
         )
         self._slow_tick: Timer | None = None
-        self._other_work = (0, store.state.serial)
         scheduler.later(random.uniform(0, GOSSIP_EVERY), self._tick)
 
     @property
@@ -170,26 +153,16 @@ class Node:
         try:
             result = self._requests.handle(agent, request)
         except SwarmError as error:
-            self._replies.append(Answered(token, error, None))
-            return
-        if type(result) is Confirmation:
-            flush = self._flushes + 1
-            result.then(lambda done: self._confirmed.append((flush, _answered(token, done))))
-        elif isinstance(result, Promise):
-            result.then(lambda done: self._replies.append(_answered(token, done)))
-        else:
-            self._replies.append(Answered(token, None, result))
+            result = detached(error)
+        self._outbox.reply(token, result, request.waits_for)
 
     def confirmed_replies(self) -> list[Answered]:
         """To writes that are on the disk and have their copies now. These need not wait for the next commit."""
         self._scheduler.run_ready()
-        confirmed, synced = self._confirmed, self._flushes_synced
-        self._confirmed = [each for each in confirmed if each[0] > synced]
-        return [reply for flush, reply in confirmed if flush <= synced]
+        return self._outbox.take_confirmed()
 
     def note_sync(self) -> None:
-        self._flushes_synced = self._flushes
-        self._env.store.note_sync()
+        self._outbox.note_sync()
 
     def read_at_once(self, read: ReadKey) -> SlotPage | None:
         """The reply, if it need wait for no peer and no commit. If not, make the `request`."""
@@ -226,7 +199,7 @@ class Node:
         self._quorum.reconfigure()
         self._sync.review()
 
-    def flush(self) -> Outputs:
+    def flush(self) -> Ready:
         """Run what is due, commit, and hand over what may now be sent. Encode it before the node's next call."""
         scheduler = self._scheduler
         scheduler.run_ready()
@@ -243,14 +216,7 @@ class Node:
         if self._slow_tick and not self._gossip.is_calm:
             self._slow_tick.cancel()
             self._set_tick()
-        self._env.store.commit()
-        self._flushes += 1
-        messages, replies = self._network.outbox, self._replies + [reply for _, reply in self._confirmed]
-        self._network.outbox, self._replies, self._confirmed = [], [], []
-        if not self._has_only_plain_writes():
-            return Outputs(messages, replies)
-        spans = [each for each in messages if type(each.message) is Span]
-        return Outputs([each for each in messages if type(each.message) is not Span], replies, spans)
+        return self._outbox.commit()
 
     def describe(self) -> ReplicaStatus:
         """Without the fields that only the process knows."""
@@ -277,15 +243,6 @@ class Node:
             epoch=env.config.epoch,
             votes=self._consensus.is_settled,
         )
-
-    def _has_only_plain_writes(self) -> bool:
-        """Of this flush. A power cut may take those from us and leave them with a peer, and that does no harm.
-
-        We come back as a new actor, and had promised nothing. An `op_id`, a long delete or a vote is a promise.
-        """
-        before = self._other_work
-        self._other_work = (self._author.issued - self._writer.plain_dots, self._env.store.state.serial)
-        return before == self._other_work
 
     def _set_tick(self) -> None:
         if self._gossip.is_calm:
@@ -316,7 +273,3 @@ class Node:
             self._expiry.tick(self._membership.rank)
             self._clearing.tick(self._membership.rank)
         self._env.store.maintain(self._scheduler.now)
-
-
-def _answered(token: object, done: Promise[object]) -> Answered:
-    return Answered(token, done.error, None if done.error else done.value)

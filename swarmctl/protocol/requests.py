@@ -105,5 +105,4 @@ class Requests:
         self._merger.adopt(request.progress)
         if request.progress:
             self._feed.restart()
-        self._env.store.require_commit()
         return changed

@@ -8,9 +8,9 @@ from swarmctl.model.errors import StorageFailed
 from swarmctl.model.swarm.config import SwarmConfig
 from swarmctl.model.swarm.status import ReplicaStatus
 from swarmctl.protocol.membership import Membership
-from swarmctl.protocol.node import Outputs
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.network import Network
+from swarmctl.protocol.runtime.outbox import Outbox, Ready
 from swarmctl.protocol.runtime.scheduler import Scheduler
 from swarmctl.protocol.runtime.storage import Storage
 from swarmctl.protocol.wire.frames import Failure
@@ -24,9 +24,11 @@ class StandIn:
     """It is driven as a `Node` is. Of `store`, which is closed, it reads only what is in memory."""
 
     def __init__(self, name: str, config: SwarmConfig, store: Storage, random: Random, now: float) -> None:
-        scheduler = Scheduler(now)
-        network, server = Network(name, scheduler, random.getrandbits(48)), config.by_name[name].server
-        self._env = Environment(name, server, config, store, scheduler, network, random, lambda _: None, lambda _: None)
+        scheduler, outbox = Scheduler(now), Outbox(store)
+        network, server = Network(name, scheduler, outbox, random.getrandbits(48)), config.by_name[name].server
+        self._env = Environment(
+            name, server, config, store, scheduler, outbox, network, random, lambda _: None, lambda _: None
+        )
         self._membership = Membership(self._env)
         network.listen(Progress, lambda peer, message: self._membership.compare(peer, message.view_digest))
 
@@ -50,13 +52,12 @@ class StandIn:
     def link_down(self, peer: str) -> None:
         self._env.network.link_down(peer)
 
-    def flush(self) -> Outputs:
-        scheduler, network = self._env.scheduler, self._env.network
+    def flush(self) -> Ready:
+        scheduler = self._env.scheduler
         scheduler.run_ready()
         scheduler.run_timers()
         scheduler.run_ready()
-        messages, network.outbox = network.outbox, []
-        return Outputs(messages, [])
+        return Ready([], self._env.outbox.take_messages(), [])
 
     def describe(self) -> ReplicaStatus:
         env, members = self._env, self._membership.states()

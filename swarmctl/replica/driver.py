@@ -19,8 +19,8 @@ from swarmctl.model.errors import AccessDenied, ProtocolError, StorageFailed, Sw
 from swarmctl.model.recording.attempt import Attempt
 from swarmctl.model.swarm.groups import group_of
 from swarmctl.model.swarm.status import ReplicaStatus
-from swarmctl.protocol.node import Answered, Node
-from swarmctl.protocol.runtime.network import Outgoing
+from swarmctl.protocol.node import Node
+from swarmctl.protocol.runtime.outbox import Answered, Outgoing
 from swarmctl.protocol.stand_in import StandIn
 from swarmctl.protocol.wire.frames import Frame, checked, frame
 from swarmctl.protocol.wire.messages import Message
@@ -283,9 +283,9 @@ class Driver:
                 self._answer(self.node.confirmed_replies())
             if self._syncer.is_busy:
                 return
-            messages, replies, early = self._front.flush()
-            self._send(_framed(early))
-            framed = _framed(messages)
+            before_sync, after_sync, replies = self._front.flush()
+            self._send(_framed(before_sync))
+            framed = _framed(after_sync)
         except Exception as trouble:
             self.recover(trouble)
             return

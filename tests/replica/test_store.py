@@ -45,8 +45,7 @@ def opened(db, witness):
 
 
 def commit(store):
-    store.require_commit()
-    store.commit()
+    store.commit(is_required=True)
 
 
 def assert_holds(store, slots):

@@ -110,10 +110,10 @@ class _WatchedStore(Store):
             self.replica.cluster.oracle.forgetting.rewriting(self.replica, key, slot_id, self.get(key, slot_id), slot)
         super().rewrite(records)
 
-    def commit(self):
+    def commit(self, *, is_required=False):
         self.replica.crash_if_due("before the commit")
         if not self.replica.is_due("before the fsync"):  # or else the power cut will take this commit
-            super().commit()
+            super().commit(is_required=is_required)
 
 
 class Replica:
@@ -155,7 +155,7 @@ class Replica:
             return dict(self.store.scan(key, b"", kinds.END))
 
     def progress_just_written(self):
-        """As the disk has it, for a commit may leave out some of what is in memory."""
+        """As the disk has it."""
         newest, *earlier = self.disk.execute("SELECT body FROM journal ORDER BY number DESC LIMIT 2")
         indexed = {} if earlier else schema.state_in(self.disk.execute(schema.STATE_ROW).fetchone()).progress
         return indexed | unpack(newest[0])[1]
@@ -328,7 +328,7 @@ class Replica:
         cluster, node = self.cluster, self.node
         try:
             self._answer(node.confirmed_replies())
-            messages, replies, early = node.flush()
+            early, messages, replies = node.flush()
             if self.is_due("before the fsync"):
                 self._lose_power(early)
                 return

@@ -71,7 +71,6 @@ class Acceptor:
         if accepted and accepted.batch.records and not self.undecided:
             batch = accepted.batch._replace(base=join(accepted.batch.base, accepted.batch.last), last={}, records=())
             self._state.accepted = accepted._replace(batch=batch)
-            self._store.require_commit()
 
     def adopt(self, others: list[AcceptorState], serial: int, *, may_have_forgotten: bool) -> None:
         """Take over what others remember, in place of votes that were lost. The store must hold their bases."""
@@ -116,7 +115,6 @@ class Acceptor:
 
     def _vote(self, ballot: Ballot) -> None:
         self._state.promised, self._state.serial = ballot, self._state.serial + 1
-        self._store.require_commit()
 
     def _check_votes(self, ballot: Ballot) -> None:
         if not self.votes or ballot.epoch != self._env.config.epoch:

@@ -360,7 +360,6 @@ class ConsensusClient:
         return {actor: min(counter, store.progress.get(actor, 0)) for actor, counter in dots.items()}
 
     def _take_stored(self) -> dict[bytes, int]:
-        self._env.store.require_commit()
         stored, self._stored = self._stored, {}
         return stored
 

@@ -83,7 +83,6 @@ class Recovery:
         if state.memory == "lost":
             self._adopt(answers if is_founding else whole, serial_seen, is_founding)
         state.memory, state.voting_epoch = "whole", config.epoch
-        env.store.require_commit()
 
     async def _pull_from(self, peers: Iterable[str]) -> None:
         """For the plain writes that a majority acknowledged, as well as for the decided ones."""

@@ -71,6 +71,5 @@ class CollectionRounds:
         self._env.check_storage()
         if self._store.state.mending or self._env.is_held:
             raise Unavailable(f"{self._env.name} is refilling damaged rows, or being upgraded.")
-        self._store.require_commit()
         state = self._store.state
         return ProgressReport(dict(self._store.progress), [*state.proposed, *filter(None, [state.actor])])

@@ -48,7 +48,6 @@ class Collected:
         """The store's progress must cover it."""
         if not covers(self.point, point):
             self._store.state.collected = join(self.point, point)
-            self._store.require_commit()  # of the progress that covers it, too
             self.total, self.needs_sweep = sum(self.point.values()), True
 
     def pause(self) -> None:

@@ -14,7 +14,7 @@ from swarmctl.model.swarm.status import CLOCK_TOLERANCE
 from swarmctl.protocol.keyspace.changes import ChangeFeed
 from swarmctl.protocol.keyspace.collected import Collected
 from swarmctl.protocol.keyspace.pruning import Pruner
-from swarmctl.protocol.keyspace.sharded_slots import has_marker, note_marker
+from swarmctl.protocol.keyspace.sharded_slots import note_marker
 from swarmctl.protocol.runtime.environment import Environment
 
 
@@ -109,8 +109,7 @@ class Author:
             slot = self._collected.without_shed(key, slot_id, before, slot)
         store.issue(key, slot_id, slot, actor, counter)
         self.issued += 1
-        if has_marker(store, key):
-            store.require_commit()  # or a crash could keep this slot and lose its companions
+        self._env.outbox.note_dot(slot_id)
         if (tag := slot_id[:1]) in kinds.CHAINED:
             self._env.counters["chained_writes"] += 1
             self._env.counters["depth_gained"] += self._collected.depth_gained(before, slot)
@@ -120,7 +119,6 @@ class Author:
             self._feed.note_task(key, slot_id, slot)
         elif tag == kinds.MARKER:
             note_marker(store, key)
-            store.require_commit()
         if self._feed and self._feed.is_watched:
             self._feed.note(key)
         return version

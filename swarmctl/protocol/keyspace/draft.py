@@ -89,9 +89,6 @@ class Draft:
         """No entry is drafted."""
         return self._store.entries_before(key, low, high)
 
-    def require_commit(self) -> None:
-        """A batch is stored whole."""
-
     def _over(
         self, stored: Iterator[tuple[bytes, Slot]], key: str, low: bytes, high: bytes
     ) -> Iterator[tuple[bytes, Slot]]:

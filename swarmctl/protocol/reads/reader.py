@@ -44,5 +44,4 @@ class Reader:
         return None
 
     def _answer(self, query: Query[object]) -> object:
-        self._env.store.require_commit()  # so that no crash takes a read back
         return answers.ANSWERS[type(query)](self._env, query)

@@ -35,7 +35,6 @@ class AntiEntropy:
         changed += (await self._pulls.pull(peer)).changed
         await self._pruner.finish()
         self._store.roots()  # indexes it all, so that the file shows it too
-        self._store.require_commit()
         return changed
 
     async def spot_check(self, peer: str) -> None:

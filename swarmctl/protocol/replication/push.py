@@ -167,6 +167,5 @@ class Push:
 
     def _acknowledge(self, peer: str, span: Span) -> None:
         if span.stamp is not None and not self._sync.is_mending:
-            self._store.require_commit()
             for actor, _, _ in span.ranges:
                 self._env.network.send((peer,), Held(actor, self._store.progress.get(actor, 0), span.stamp))

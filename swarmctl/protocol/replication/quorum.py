@@ -19,6 +19,7 @@ from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise, Timer
 from swarmctl.protocol.runtime.state import PendingRuns, Run
 from swarmctl.protocol.runtime.timing import RoundTrip
+from swarmctl.protocol.wire.durability import Durability
 from swarmctl.protocol.wire.replication import Held
 
 _MOST_RUNS = 64
@@ -76,7 +77,7 @@ class WriteQuorum:
             lost: Promise[Outcome] = self._scheduler.promise()
             lost.resolve(Outcome(actor, counter, False, 0, ()))
             return lost
-        self._env.store.require_commit()
+        self._env.outbox.require(Durability.EVERYTHING)  # our copy counts, and it may be of a peer's write
         outcome = self._wait(actor, 2**62, counter, w)
         self._release(actor)
         return outcome

@@ -96,10 +96,8 @@ class SyncTracker:
             self._fill()
         if not self.is_synced and len(self._pulled) == len(peers):
             self._store.state.synced, self._store.state.was_lost = True, False
-            self._store.require_commit()
 
     def _fill(self) -> None:
         self._is_refreshed = True
         if not self._store.state.filled:
             self._store.state.filled = True
-            self._store.require_commit()

@@ -12,6 +12,7 @@ from swarmctl.model.errors import StorageFailed
 from swarmctl.model.recording.attempt import Attempt
 from swarmctl.model.swarm.config import SwarmConfig
 from swarmctl.protocol.runtime.network import Network
+from swarmctl.protocol.runtime.outbox import Outbox
 from swarmctl.protocol.runtime.scheduler import Scheduler
 from swarmctl.protocol.runtime.storage import Storage
 
@@ -49,6 +50,7 @@ class Environment:
     config: SwarmConfig
     store: Storage
     scheduler: Scheduler
+    outbox: Outbox
     network: Network
     random: Random
     observe: Callable[[Attempt], None]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar, cast
 
 from swarmctl.model.errors import SwarmError, Unavailable
+from swarmctl.protocol.runtime.outbox import Outbox
 from swarmctl.protocol.runtime.scheduler import Promise, Scheduler, Timer, call
 from swarmctl.protocol.wire.consensus import Accept, Prepare, Propose, QuorumCheck
 from swarmctl.protocol.wire.frames import Failure, checked
@@ -20,11 +21,6 @@ _URGENT = {QuorumCheck, Propose, Prepare, Accept}
 """Leases wait for these."""
 
 
-class Outgoing(NamedTuple):
-    peers: Sequence[str]
-    message: Message
-
-
 class _OpenQuestion(NamedTuple):
     peer: str
     decode: Callable[[object], object]
@@ -33,10 +29,10 @@ class _OpenQuestion(NamedTuple):
 
 
 class Network:
-    def __init__(self, name: str, scheduler: Scheduler, first_question: int) -> None:
+    def __init__(self, name: str, scheduler: Scheduler, outbox: Outbox, first_question: int) -> None:
         self._name = name
         self._scheduler = scheduler
-        self.outbox: list[Outgoing] = []
+        self._outbox = outbox
         self._handlers: dict[type, _Handler] = {}
         self._asked: dict[int, _OpenQuestion] = {}
         # Starts at random, so that an answer meant for an earlier life matches nothing.
@@ -53,7 +49,7 @@ class Network:
 
     def send(self, peers: Sequence[str], message: Message) -> None:
         if peers:
-            self.outbox.append(Outgoing(peers, message))
+            self._outbox.send(peers, message, message.waits_for)
 
     def ask(self, peer: str, question: Question[R], timeout: float) -> Promise[R]:
         """A replica may ask itself, which takes no message."""
@@ -89,7 +85,8 @@ class Network:
 
     def _on_ask(self, peer: str, ask: Ask) -> None:
         def answer(error: SwarmError | None, value: object) -> None:
-            self.send((peer,), Answer(ask.number, None if error is None else Failure.of(error), value))
+            failure = None if error is None else Failure.of(error)
+            self._outbox.send((peer,), Answer(ask.number, failure, value), ask.waits_for)
 
         if type(ask.question) in _URGENT:
             self._scheduler.hurry()

@@ -40,9 +40,19 @@ class LongDelete(NamedTuple):
     write: Write
 
 
+_HINTS = frozenset(
+    ("time_mark", "last_time", "marked", "clearing", "floors", "horizon", "pending", "accepted_at", "serials_seen")
+)
+"""The fields that can wait for a commit that something else asks for. Most only describe slots, and are lost or kept
+along with those. Losing one of the others only makes the replica more cautious, or less well informed."""
+
+
 @dataclass
 class HardState:
-    """Assigning to a field puts it into the store's next commit. Only the module named above a field assigns to it."""
+    """Assigning to a field is a promise: nothing leaves the node until it is on the disk. `_HINTS` are the exceptions.
+
+    Only the module named above a field assigns to it.
+    """
 
     # replica/storage/store.py
     life: bytes = b""
@@ -66,7 +76,7 @@ class HardState:
     """By log, the actors whose floor is not applied yet."""
     horizon: Clock = field(default_factory=dict)
     """Where floors prune ahead of progress."""
-    # forgetting/collection.py
+    # keyspace/collected.py
     collected: Clock = field(default_factory=dict)
     """Every replica has covered this, so history under it may be gone. Progress covers it."""
     # operations/writes.py
@@ -99,14 +109,21 @@ class HardState:
 
     def __post_init__(self) -> None:
         self.take_changes()
+        self.take_promise()
 
     def __setattr__(self, name: str, value: object) -> None:
         fields = self.__dict__
         fields[name] = fields.setdefault("_changes", {})[name] = value
+        if name not in _HINTS:
+            fields["_has_promise"] = True
 
     @property
     def has_changes(self) -> bool:
         return bool(vars(self).get("_changes"))
+
+    def take_promise(self) -> bool:
+        """Whether any field but a hint was assigned since the last call."""
+        return bool(vars(self).pop("_has_promise", False))
 
     def take_changes(self) -> dict[str, object]:
         """By name, the fields assigned since the last call."""

@@ -43,10 +43,7 @@ class Storage(Protocol):
     def put(self, key: str, slot_id: bytes, slot: Slot) -> None: ...
 
     def issue(self, key: str, slot_id: bytes, slot: Slot, actor: str, counter: int) -> None:
-        """`put` and `advance` for a dot of our own, which the next `commit` makes durable.
-
-        So it does `state` and operations, but not what peers sent: that they still hold, and will send again.
-        """
+        """`put` and `advance` for a dot of our own, which the next `commit` may not put off."""
 
     def tags(self, key: str) -> set[bytes]:
         """The first bytes of the key's slot ids."""
@@ -128,10 +125,8 @@ class Storage(Protocol):
     def in_range(self, actor: str, number: int) -> list[tuple[int, str, bytes]]:
         """The checksum, key and id of each slot that the range's digest may depend on."""
 
-    def require_commit(self) -> None:
-        """Have the next `commit` make everything so far durable."""
-
-    def commit(self) -> None: ...
+    def commit(self, *, is_required: bool = False) -> None:
+        """Write all changes to the file, or none. Unless it is required or a dot was issued, they may wait."""
 
     def note_sync(self) -> None:
         """Every commit so far has reached the disk."""

@@ -10,6 +10,7 @@ from swarmctl.model.keys.write import Outcome, Ticket, Write
 from swarmctl.model.slots.clock import CheckedCounter
 from swarmctl.model.slots.slot import Record, Slot
 from swarmctl.protocol.wire.consensus import Command
+from swarmctl.protocol.wire.durability import Durability
 
 
 class Preview(NamedTuple):
@@ -41,6 +42,11 @@ class WriteIf(Command[Ruling]):
     wait: float
 
     is_harmless_unseen = False
+
+    @property
+    def waits_for(self) -> Durability:
+        """After a restart, the replica must know that it sent one with an `op_id`."""
+        return Durability.OWN_WRITES if self.write.op_id is None else Durability.EVERYTHING
 
     @property
     def patience(self) -> float:

@@ -9,6 +9,7 @@ from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.encoding.records import Tagged
 from swarmctl.model.slots.clock import CheckedClock, CheckedCounter
 from swarmctl.model.slots.slot import Record
+from swarmctl.protocol.wire.durability import Durability
 from swarmctl.protocol.wire.frames import Failure
 from swarmctl.protocol.wire.messages import Message, Question
 from swarmctl.protocol.wire.requests import Answerable
@@ -104,6 +105,7 @@ class Accept(Question[Vote]):
 
 @frozen
 class Decided(Message):
+    waits_for = Durability.OWN_WRITES
     last: CheckedClock
 
 
@@ -132,6 +134,7 @@ class QuorumCheckReply(NamedTuple):
 
 @frozen
 class QuorumCheck(Question[QuorumCheckReply]):
+    waits_for = Durability.OWN_WRITES
     key: str | None
 
 
@@ -173,6 +176,10 @@ class Propose(Question[ProposeReply]):
     answer_within: float | None = None
     """In a resend: after so long, say that the command is pending, so that its sender can tell that from silence."""
 
+    @property
+    def waits_for(self) -> Durability:
+        return Durability.EVERYTHING if self.stored else self.command.waits_for
+
 
 @frozen
 class Stored(Message):
@@ -190,4 +197,5 @@ class LeaseClock(NamedTuple):
 class Settle(Command[LeaseClock]):
     """Have the register accepted again."""
 
+    waits_for = Durability.OWN_WRITES
     raises_tokens: bool = False

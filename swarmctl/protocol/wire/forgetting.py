@@ -8,6 +8,7 @@ from typing import NamedTuple
 from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.slots.clock import CheckedClock
 from swarmctl.model.slots.slot import Slot
+from swarmctl.protocol.wire.durability import Durability
 from swarmctl.protocol.wire.messages import Message, Question
 
 
@@ -40,4 +41,5 @@ class CurrentSlots(NamedTuple):
 class ShowSlots(Question[CurrentSlots]):
     """From a store that is behind the collected point."""
 
+    waits_for = Durability.OWN_WRITES
     places: Sequence[tuple[str, bytes]]

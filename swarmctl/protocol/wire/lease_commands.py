@@ -10,6 +10,7 @@ from swarmctl.model.slots.leases import Ending, Resource
 from swarmctl.model.slots.slot import Record
 from swarmctl.model.swarm.status import Claimed, Waiting
 from swarmctl.protocol.wire.consensus import Command
+from swarmctl.protocol.wire.durability import Durability
 
 BACKLOG_LOADS_WITHIN = 300.0
 """A new proposer reads a queue in steps, and what needs all of the queue waits for that."""
@@ -30,6 +31,7 @@ class Acquired(NamedTuple):
 
 @frozen
 class AcquireLease(Command[Acquired | None]):
+    waits_for = Durability.OWN_WRITES
     agent: str
     resource: Resource
     id: bytes
@@ -45,6 +47,7 @@ class AcquireLease(Command[Acquired | None]):
 
 @frozen
 class RenewLease(Command[Record | None]):
+    waits_for = Durability.OWN_WRITES
     agent: str
     resource: Resource
     id: bytes
@@ -53,6 +56,7 @@ class RenewLease(Command[Record | None]):
 
 @frozen
 class EndLease(Command[Record | None]):
+    waits_for = Durability.OWN_WRITES
     agent: str
     resource: Resource
     id: bytes

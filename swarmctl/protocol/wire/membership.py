@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.slots.clock import CheckedCounter, CheckedTime
+from swarmctl.protocol.wire.durability import Durability
 from swarmctl.protocol.wire.messages import Message, Question
 
 
@@ -19,12 +20,14 @@ class Rumour(NamedTuple):
 
 @frozen
 class View(Message):
+    waits_for = Durability.OWN_WRITES
     rumours: dict[str, Rumour]
     wants_reply: bool
 
 
 @frozen
 class Ping(Question[None]):
+    waits_for = Durability.OWN_WRITES
     view_digest: int
 
 
@@ -32,6 +35,7 @@ class Ping(Question[None]):
 class PingFor(Question[bool]):
     """Does `target` answer you?"""
 
+    waits_for = Durability.OWN_WRITES
     target: str
 
 
@@ -43,4 +47,4 @@ class ClockReading(NamedTuple):
 
 @frozen
 class ReadClock(Question[ClockReading]):
-    pass
+    waits_for = Durability.OWN_WRITES

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.encoding.records import Tagged
+from swarmctl.protocol.wire.durability import Durability
 from swarmctl.protocol.wire.frames import Failure
 from swarmctl.protocol.wire.requests import Answerable
 
@@ -17,6 +18,10 @@ R = TypeVar("R", covariant=True)
 
 class Message(Tagged):
     """One way, with no answer."""
+
+    @property
+    def waits_for(self) -> Durability:
+        return Durability.EVERYTHING
 
 
 class Question(Tagged, Answerable[R]):
@@ -27,6 +32,10 @@ class Question(Tagged, Answerable[R]):
 class Ask(Message):
     number: int
     question: Question[object]
+
+    @property
+    def waits_for(self) -> Durability:
+        return self.question.waits_for
 
 
 @frozen

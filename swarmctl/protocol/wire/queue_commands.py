@@ -8,6 +8,7 @@ from typing import Literal, TypeVar
 from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.keys.tasks import Counts, UnfinishedState
 from swarmctl.protocol.wire.consensus import Command
+from swarmctl.protocol.wire.durability import Durability
 from swarmctl.protocol.wire.lease_commands import BACKLOG_LOADS_WITHIN
 from swarmctl.protocol.wire.queues import Mended, Rank, RankedPage
 
@@ -22,6 +23,7 @@ class _OnWholeQueue(Command[R]):
 
 @frozen
 class CallWhenReady(Command[None]):
+    waits_for = Durability.OWN_WRITES
     queue: str
     wait: float
 

@@ -14,6 +14,7 @@ from swarmctl.model.keys.write import Outcome, check_ttl, check_wait
 from swarmctl.model.slots.leases import Ending
 from swarmctl.model.swarm.config import QuorumSize
 from swarmctl.protocol.wire.access import Touches
+from swarmctl.protocol.wire.durability import Durability
 from swarmctl.protocol.wire.requests import AgentRequest, LeaseId, OperatorRequest, Request
 
 LONGEST_HOLD = 20.0
@@ -53,6 +54,7 @@ class TasksPut(NamedTuple):
 
 @frozen
 class PutTasks(Request[TasksPut]):
+    waits_for = Durability.OWN_WRITES
     queue: QueueName
     tasks: Sequence[Annotated[NewTask, tasks.check_new]]
     w: QuorumSize | None
@@ -67,6 +69,7 @@ class PutTasks(Request[TasksPut]):
 
 @frozen
 class TakeTask(AgentRequest[Assigned | None]):
+    waits_for = Durability.OWN_WRITES
     queue: QueueName
     lease_id: LeaseId
     ttl: Annotated[float, check_ttl]
@@ -79,6 +82,7 @@ class TakeTask(AgentRequest[Assigned | None]):
 class AwaitTask(AgentRequest[bool]):
     """True once one may be ready. It takes none, so a worker that dies while it waits costs no task an attempt."""
 
+    waits_for = Durability.OWN_WRITES
     weight = 1 / 16
     queue: QueueName
     wait: Annotated[float, check_wait]
@@ -89,6 +93,7 @@ class AwaitTask(AgentRequest[bool]):
 
 @frozen
 class FinishTask(AgentRequest[None]):
+    waits_for = Durability.OWN_WRITES
     queue: QueueName
     id: TaskId
     lease_id: LeaseId

@@ -9,6 +9,7 @@ from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.slots.clock import CheckedClock, CheckedCounter
 from swarmctl.model.slots.slot import Record
 from swarmctl.protocol.wire.consensus import Voter
+from swarmctl.protocol.wire.durability import Durability
 from swarmctl.protocol.wire.messages import Message, Question
 from swarmctl.protocol.wire.requests import OperatorRequest
 
@@ -25,6 +26,7 @@ class Range(NamedTuple):
 class Span(Message):
     """Every slot that some actors wrote within these ranges of their counters."""
 
+    waits_for = Durability.PROMISES
     ranges: Sequence[Range]
     records: Sequence[Record]
     stamp: float | None
@@ -47,6 +49,7 @@ class Held(Message):
 class Progress(Message):
     """How far the sender has got. A receiver that finds a difference pulls."""
 
+    waits_for = Durability.OWN_WRITES
     total: int
     digest: bytes
     root: int | None
@@ -59,6 +62,8 @@ class Progress(Message):
 @frozen
 class Behind(Message):
     """A quorum read found that the receiver lacks writes."""
+
+    waits_for = Durability.OWN_WRITES
 
 
 class SyncState(NamedTuple):
@@ -95,6 +100,7 @@ class Page(NamedTuple):
 
 @frozen
 class Pull(Question[Page]):
+    waits_for = Durability.OWN_WRITES
     after: CheckedClock
     is_first: bool
     """Later pages come packed."""
@@ -118,6 +124,7 @@ class Dump(OperatorRequest[Page]):
 class CompareDigests(Question[dict[str, list[tuple[int, int]]]]):
     """For each actor whose root differs, the number and the digest of each of its ranges."""
 
+    waits_for = Durability.OWN_WRITES
     roots: dict[str, int]
     progress: CheckedClock | None
     """If given, only for the actors of which both should hold the same."""
@@ -132,6 +139,7 @@ class DifferingSlots(NamedTuple):
 
 @frozen
 class CompareRange(Question[DifferingSlots]):
+    waits_for = Durability.OWN_WRITES
     actor: str
     number: CheckedCounter
     known: Sequence[int]

@@ -24,6 +24,7 @@ from swarmctl.model.swarm.config import QuorumSize
 from swarmctl.model.swarm.scopes import Scope
 from swarmctl.model.swarm.status import Claimed, MemberState, PendingWrites, ReplicaStatus, Sample, Waiting
 from swarmctl.protocol.wire.access import Touches, touched_by
+from swarmctl.protocol.wire.durability import Durability
 from swarmctl.protocol.wire.frames import Failure, checked
 
 R = TypeVar("R", covariant=True)
@@ -34,6 +35,10 @@ class Answerable(Generic[R]):
     @cache
     def answer_decoder(cls: Any) -> Decoder[R]:
         return decoder(get_args(cls.__orig_bases__[0])[0])
+
+    @property
+    def waits_for(self) -> Durability:
+        return Durability.EVERYTHING
 
 
 class Request(Tagged, Answerable[R]):
@@ -85,6 +90,7 @@ def decode_request(raw: object) -> Request[object]:
 
 @frozen
 class MakeWrite(AgentRequest[Outcome]):
+    waits_for = Durability.OWN_WRITES
     ticket: Ticket
     write: Write
 
@@ -105,6 +111,7 @@ class Attempted(NamedTuple):
 class TryUpdate(AgentRequest[Attempted]):
     """One attempt of an `update`."""
 
+    waits_for = Durability.OWN_WRITES
     ticket: Ticket
     write: Write
     turn: Annotated[bytes, check_id]
@@ -133,6 +140,7 @@ class BatchOutcome(NamedTuple):
 
 @frozen
 class MakeBatch(AgentRequest[BatchOutcome]):
+    waits_for = Durability.OWN_WRITES
     ticket: Ticket
     writes: Sequence[Write]
 
@@ -179,6 +187,7 @@ class Granted(NamedTuple):
 
 @frozen
 class Claim(AgentRequest[Granted | None]):
+    waits_for = Durability.OWN_WRITES
     key: Key
     lease_id: LeaseId
     ttl: Annotated[float, check_ttl]
@@ -192,6 +201,7 @@ class Claim(AgentRequest[Granted | None]):
 
 @frozen
 class Renew(AgentRequest[None]):
+    waits_for = Durability.OWN_WRITES
     resource: Resource
     lease_id: LeaseId
     ttl: Annotated[float, check_ttl]
@@ -202,6 +212,7 @@ class Renew(AgentRequest[None]):
 
 @frozen
 class Release(AgentRequest[None]):
+    waits_for = Durability.OWN_WRITES
     resource: Resource
     """With no part, the request for the lease is given up, perhaps before it was answered."""
     lease_id: LeaseId
@@ -251,6 +262,7 @@ class Changed(NamedTuple):
 
 @frozen
 class AwaitChanges(Request[Changed]):
+    waits_for = Durability.OWN_WRITES
     weight = 1 / 16
     prefix: str
     position: Position | None
@@ -267,6 +279,8 @@ class AwaitChanges(Request[Changed]):
 
 @frozen
 class ListMembers(Request[list[MemberState]]):
+    waits_for = Durability.OWN_WRITES
+
     def touches(self) -> Touches:
         return Touches()
 

@@ -14,6 +14,7 @@ from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.storage import DedupRecord
 from swarmctl.protocol.runtime.timing import Recent
 from swarmctl.protocol.wire.conditional import Ruling, WriteIf
+from swarmctl.protocol.wire.durability import Durability
 
 
 class Conditional:
@@ -59,7 +60,7 @@ class Conditional:
             )
             self._deciders.note_stored(command.name, command.sequence)
             if not env.store.can_read_at_once(command.write.key):  # or else its span came first, and is on the disk
-                env.store.require_commit()
+                env.outbox.require(Durability.EVERYTHING)
         if ruling.outcome and self._clearing.is_due(command.write.key):
             await self._erase_cleared(command.write)
         return ruling

@@ -273,7 +273,6 @@ class Edits:
             # A tombstone of its own, so that "committed" never rests on another replica's pending one.
             seen = write.context.slots.get(kinds.REGISTER, UNSEEN) if write.context else None
             self._author.replace(key, kinds.REGISTER, None, writer, seen)
-        self._store.require_commit()  # of the peers' deletes too, which left this one less to do
         after, depth = self._store.get(key, kinds.REGISTER), 0
         if kind == "register" and after.clock != before.clock:
             depth = max([version.depth for version in after.versions if version.value is None], default=0)

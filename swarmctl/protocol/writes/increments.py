@@ -31,7 +31,6 @@ class Increments:
         self._quorum = quorum
         self._groups: dict[tuple[str, int], _Group] = {}  # by key and W
         self._lanes: set[bytes] = set()
-        self.dots = 0
 
     def takes(self, ticket: Ticket, write: Write) -> bool:
         """Only while other writes are under way, as a lone one would gain nothing."""
@@ -63,7 +62,6 @@ class Increments:
         first = store.progress.get(actor, 0) + 1
         self._edits.add_up(group.writes)
         last = store.progress[actor]
-        self.dots += last - first + 1
         self._env.counters["writes"] += len(group.writes)
         for lane, sequence, _ in group.tickets:
             store.remember(lane, DedupRecord(sequence, actor, last))

@@ -66,12 +66,6 @@ class Writer:
         self._under_way: dict[tuple[bytes, int], Promise[Outcome]] = {}
         self.is_draining = False
         self._increments = Increments(env, author, edits, quorum)
-        self._plain_dots = 0
-
-    @property
-    def plain_dots(self) -> int:
-        """Those issued for writes of one step that have no `op_id`."""
-        return self._plain_dots + self._increments.dots
 
     def single(self, agent: str, request: MakeWrite) -> Promise[Outcome]:
         ticket, write = request.ticket, request.write
@@ -125,7 +119,6 @@ class Writer:
             return self._make(agent, name, sequence, write, w)
         if write.op_id is not None:
             store.remember(name, _ASKED)
-            store.require_commit()
         command = WriteIf(agent, ticket, name, sequence, write, turn, patience)
         return self._start(name, sequence, self._decide(command, w, is_resent))
 
@@ -201,11 +194,9 @@ class Writer:
 
     def _make(self, agent: str, name: bytes, sequence: int, write: Write, w: int) -> Promise[Outcome]:
         store, actor = self._store, self._author.actor()
-        first, issued = store.progress.get(actor, 0) + 1, self._author.issued
+        first = store.progress.get(actor, 0) + 1
         steps = self._edits.apply(write, agent)
         if steps is None or next(steps, "finished") == "finished":
-            if write.op_id is None:
-                self._plain_dots += self._author.issued - issued
             return self._finish(name, sequence, actor, first, w)
         if write.extent:
             store.state.long_deletes = {**store.state.long_deletes, name: LongDelete(agent, sequence, write)}

@@ -118,8 +118,7 @@ class Snapshots:
                 if looks > _LOOKS_WHILE_GAPS_CLOSE or covers(store.progress, store.tops()):
                     if (unindexed := store.unindexed_records()) is not None:
                         return unindexed
-                    store.require_commit()
-                    await driver.ask(CheckAlive())  # which is answered after that commit
+                    await driver.ask(CheckAlive())  # which is answered after a commit
                     continue
             await asyncio.sleep(_LOOK_EVERY)
 

@@ -21,26 +21,17 @@ class Commit(NamedTuple):
 
 
 class Uncommitted:
-    """What this replica issued must go into the next commit. What peers sent may wait: they hold it too."""
-
     def __init__(self) -> None:
         self.slots: dict[Place, Slot] = {}
         self.progress: Clock = {}
-        self.own_places: dict[Place, None] = {}
-        self.own_progress: Clock = {}
         self.operations: dict[bytes, DedupRecord] = {}
 
     def __bool__(self) -> bool:
         return bool(self.slots or self.progress or self.operations)
 
-    def take(self, state: dict[str, object], *, everything: bool) -> Commit:
-        if everything:
-            slots, progress = list(self.slots.items()), self.own_progress | self.progress
-            self.slots, self.progress = {}, {}
-        else:
-            slots, progress = [(place, self.slots.pop(place)) for place in self.own_places], self.own_progress
-        commit = Commit(slots, progress, state, self.operations)
-        self.own_places, self.own_progress, self.operations = {}, {}, {}
+    def take(self, state: dict[str, object]) -> Commit:
+        commit = Commit(list(self.slots.items()), self.progress, state, self.operations)
+        self.slots, self.progress, self.operations = {}, {}, {}
         return commit
 
 
@@ -56,7 +47,7 @@ class Unsynced:
     def __contains__(self, key: str) -> bool:
         return self.may_be_any or key in self.uncommitted or key in self._committed
 
-    def note_full_commit(self, *, needs_sync: bool) -> None:
+    def note_commit(self, *, needs_sync: bool) -> None:
         if self.uncommitted:
             self._committed, self.uncommitted = self.uncommitted if needs_sync else set(), set()
 

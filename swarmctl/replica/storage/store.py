@@ -60,7 +60,7 @@ class _Key:
 
 
 class Store:
-    """Implements `protocol.storage.Storage`. After it has raised, make a new one on the same connection."""
+    """Implements `protocol.runtime.storage.Storage`. After it has raised, make a new one on the same connection."""
 
     def __init__(
         self, db: sqlite3.Connection, witness: Witness, swarm_id: str, random: Random, *, is_shared: bool = False
@@ -152,8 +152,8 @@ class Store:
 
     def issue(self, key: str, slot_id: bytes, slot: Slot, actor: str, counter: int) -> None:
         self.put(key, slot_id, slot)
-        self._uncommitted.own_places[key, slot_id] = None
-        self.progress[actor] = self._uncommitted.own_progress[actor] = counter
+        self.progress[actor] = self._uncommitted.progress[actor] = counter
+        self._must_commit = True
 
     def tags(self, key: str) -> set[bytes]:
         held = self._cache.get(key) or self._hold(key)
@@ -298,21 +298,18 @@ class Store:
     def in_range(self, actor: str, number: int) -> list[tuple[int, str, bytes]]:
         return self._tables.in_range(actor, number)
 
-    def require_commit(self) -> None:
-        self._must_commit = True
-
-    def commit(self) -> None:
+    def commit(self, *, is_required: bool = False) -> None:
+        self._must_commit |= is_required
         if self._changed_bytes > INDEX_AFTER_BYTES or self._cached_bytes > CACHE_BYTES:
             if not self.error:
                 self._index()
             if self._cached_bytes > CACHE_BYTES:
                 self._cache, self._operations = dict(self._changed), dict(self._changed_operations)
                 self._cached_bytes = 0
-        if (self._must_commit or self._uncommitted.own_places) and not self.error:
+        if self._must_commit and not self.error:
             if self._tables_written or self._has_new():
                 self._write_journal()
-            if self._must_commit:
-                self._unsynced.note_full_commit(needs_sync=self.needs_sync)
+            self._unsynced.note_commit(needs_sync=self.needs_sync)
             self._must_commit = False
 
     def note_sync(self) -> None:
@@ -412,7 +409,7 @@ class Store:
 
     def _write_journal(self) -> None:
         number = self._checkpoint.commits + 1
-        contents = self._uncommitted.take(self.state.take_changes(), everything=self._must_commit)
+        contents = self._uncommitted.take(self.state.take_changes())
         self._tables.commit(number, contents)
         self._checkpoint.commits, self._tables_written, self.needs_sync = number, False, True
         self._journal_has_news = self._journal_has_news or any(contents)
@@ -464,4 +461,4 @@ class Store:
         if self._checkpoint.was_damaged:
             self._checkpoint.was_damaged = False
             self._changed_bytes += INDEX_AFTER_BYTES + 1  # so that the first commit saves that too
-        self.require_commit()
+        self._must_commit = True

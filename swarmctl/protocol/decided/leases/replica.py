@@ -27,6 +27,7 @@ from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
 from swarmctl.protocol.runtime.timing import Recent
 from swarmctl.protocol.wire.consensus import Ballot
+from swarmctl.protocol.wire.durability import Durability
 from swarmctl.protocol.wire.lease_commands import Acquired, AcquireLease, EndLease, RenewLease
 from swarmctl.protocol.wire.requests import Release, Renew
 from swarmctl.protocol.writes.writer import Writer
@@ -132,7 +133,7 @@ class LeaseService:
                 return False
         has_them = await self._quorum_reads.writes_of(lease.replicas, _FETCH_WITHIN)
         if len(lease.replicas) > 1:  # the next holder will ask only us for them
-            store.require_commit()
+            self._env.outbox.require(Durability.EVERYTHING)
         return has_them
 
     async def _renew(self, agent: str, renew: Renew) -> None:

@@ -74,7 +74,6 @@ class Backlog:
         page, is_full = key_view.page_of((rank, store.get(self.key, tasks.slot_of(rank[-1]))) for rank in ranks)
         found = [(rank[-1], tasks.current(slot, store.now)) for rank, slot in page]
         listed = [tasks.describe(task_id, each, store.now) for task_id, each in found if each]
-        store.require_commit()  # so that no crash takes a read back
         return RankedPage(listed, page[-1][0] if is_full or len(page) == limit else None)
 
     def file(self, task_id: str, slot: Slot) -> None:

@@ -70,7 +70,6 @@ class PutService:
             packed = self._as_stored(new, known).packed
             issued.append(self._author.write(key, slot_id, slot, packed, agent, siblings=siblings).counter)
         self._env.counters["writes"] += sum(were_new)
-        store.require_commit()
         if self._author.actor() != actor:  # a quorum is counted for one actor, so the new one does it all again
             return TasksPut((await self._put_all(agent, put)).outcome, were_new)
         if issued:

@@ -128,7 +128,6 @@ class QueueService:
             for slot_id, slot in page
             if (found := tasks.current(slot, store.now)) and (request.with_done or found.task.stage != "done")
         ]
-        store.require_commit()  # so that no crash takes a read back
         return TaskPage(listed, kinds.name_of(page[-1][0]) if more or len(page) == _LISTED_AT_ONCE else None)
 
     async def _change(self, change: wire.ChangeTasks) -> Mended:
