@@ -56,7 +56,7 @@ def test_peers_are_answered_while_the_store_is_mended_and_clients_afterwards(tmp
             assert answers[0] is None and "checking every row" in str(answers[1].error())
             assert "checking every row" in driver.describe().storage_error and not reading.done()
             may_finish.set()
-            assert (await reading).keys == []
+            assert (await reading).keys == {}
         assert driver.describe().storage_error is None
 
     witness = SimpleNamespace(last=lambda: None, record=lambda mark: None)
