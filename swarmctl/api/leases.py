@@ -89,6 +89,8 @@ class HeldLease:
         self._tenure = tenure
         self._place = place
         self._is_released = self._was_lost = False
+        self._is_ending = False
+        """A transaction that ends it is under way, so a renewal that is refused may only mean that it was made."""
         self._process = os.getpid()
 
     def __bool__(self) -> bool:
@@ -163,6 +165,8 @@ class HeldLease:
         try:
             yield from ask(Renew(self._resource, tenure.lease_id, self.ttl), self.remaining)
         except LeaseLost:
+            if self._is_ending:
+                raise Unavailable(f"A transaction is ending the lease on {self._resource}.") from None
             if not self._is_released:
                 self._was_lost = True
                 with suppress(SwarmError):  # if the operator took it, the next holder waits only until we know

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Generic, TypeVar
 
-from swarmctl.api import deletion, leases, updates
+from swarmctl.api import deletion, leases, transactions, updates
 from swarmctl.api.leases import HeldLease
-from swarmctl.api.plan import Agent, Plan, operation
+from swarmctl.api.plan import Agent, Apply, Plan, operation
 from swarmctl.api.reads import Reads, whom_to_ask
 from swarmctl.api.receipts import Written, send_batch, send_write
 from swarmctl.api.writes import Writes
-from swarmctl.model.keys.write import Write, plain
+from swarmctl.model.errors import InvalidInput
+from swarmctl.model.keys.write import Write, check_lifetime, check_wait, plain
 from swarmctl.model.swarm.config import QuorumSize
 
 W = TypeVar("W", bound=Written)
@@ -21,6 +23,7 @@ H = TypeVar("H", bound=HeldLease)
 class Operations(Reads, Generic[W, H]):
     _receipt: type[W]
     _lease: type[H]
+    _transaction: type[transactions.OpenTransaction[W]]
 
     @operation
     def update(
@@ -28,8 +31,9 @@ class Operations(Reads, Generic[W, H]):
         key: str,
         function: Callable[[Any], Any],
         *,
-        merge: updates.Merge | None = None,
+        merge: transactions.Merge | None = None,
         default: Any = None,
+        ttl: float | None = None,
         deadline: float | None = None,
         r: QuorumSize | None = None,
         w: QuorumSize | None = None,
@@ -39,14 +43,39 @@ class Operations(Reads, Generic[W, H]):
 
         If the key changes meanwhile, `function` is called again, for up to `deadline` seconds. `merge` gets the values
         of siblings, oldest first, if plain writes left any. On the async client, both may be async.
+        With `ttl` the value is gone that many seconds after this write.
         """
         request, seconds = plain("put", key, w, op_id), self._timeout if deadline is None else deadline
+        request = request if ttl is None else request._replace(ttl=check_lifetime(ttl))
         outcome, value = yield from updates.update(
             self, request, function, merge, default, seconds, whom_to_ask(r, False)
         )
         receipt = self._receipt(self, key, w, outcome)
         receipt.value = value
         return receipt
+
+    @operation
+    def transact(
+        self,
+        function: Callable[[Any], Any],
+        *,
+        deadline: float | None = None,
+        w: QuorumSize | None = None,
+        op_id: str | None = None,
+    ) -> Plan[W]:
+        """Call `function(tx)`, and make all that it writes through `tx` together, or none of it.
+
+        It is called again until nothing that it read has changed, for up to `deadline` seconds. What it raises is
+        raised only if what it read was true at one instant. The receipt's `.value` is what it returned.
+        """
+        if not callable(function):
+            raise InvalidInput("`transact` needs a function that takes the transaction.")
+        seconds = check_wait(self._timeout if deadline is None else deadline)
+        begin = partial(self._transaction, self, self._receipt, w, op_id)
+        return transactions.transact(self, begin, partial(self._calling, function), seconds)
+
+    def _calling(self, function: Callable[[Any], Any], argument: object) -> Plan[Any]:
+        return (yield Apply(function, argument))
 
     @operation
     def delete_prefix(

@@ -56,6 +56,11 @@ class HeldTask(HeldLease):
     def _resource(self) -> Resource:
         return Resource("task", self.queue, self.id)
 
+    def _note_done(self) -> None:
+        """By a transaction."""
+        self._is_released = self._is_finished = True
+        self._stop_renewing()
+
     def _leaving(self, raised: BaseException | None) -> Plan[None]:
         """The end of a `with` block."""
         try:

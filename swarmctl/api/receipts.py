@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -19,13 +19,17 @@ class Written:
     """A write that is durable on the agent's replica. If it is not `committed` it is pending, and will be retried."""
 
     value: Any = None
-    """What an `update` stored."""
+    """What an `update` or an `adjust` stored, or what the function of a `transact` returned."""
+    values: Mapping[str, Any] = {}
+    """For a transaction, by key, what its `adjust`s left."""
 
     def __init__(self, client: Agent, key: str, w: QuorumSize | None, outcome: Outcome) -> None:
         self.key = key
         self._client = client
         self._w = w
         self._outcome = outcome
+        if outcome.results and key:
+            self.value = outcome.results[0]
 
     @property
     def committed(self) -> bool:

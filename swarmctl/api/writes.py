@@ -48,6 +48,25 @@ class Writes(ABC, Generic[R]):
         """Add a number, which may be negative, to a counter."""
         return self._write(writes.plain("incr", key, w, op_id, writes.check_step(by)))
 
+    def adjust(
+        self,
+        key: str,
+        by: float,
+        *,
+        at_least: float | None = None,
+        at_most: float | None = None,
+        default: float = 0,
+        ttl: float | None = None,
+        w: QuorumSize | None = None,
+        op_id: str | None = None,
+    ) -> R:
+        """Add to the number in a register, atomically and with no retry. The receipt's `.value` is the result.
+
+        Raises OutOfBounds, and writes nothing, if that would pass a bound. A key that does not exist starts from
+        `default`, and is gone `ttl` seconds later, however often it is adjusted meanwhile.
+        """
+        return self._write(writes.adjust(key, by, writes.Bounds(at_least, at_most, default), ttl, w, op_id))
+
     def add(self, key: str, element: Any, *, w: QuorumSize | None = None, op_id: str | None = None) -> R:
         """Add to a set. An add beats a concurrent discard."""
         return self._write(writes.plain("add", key, w, op_id, encode(element)))

@@ -11,13 +11,16 @@ from swarmctl.api.leases import HeldLease, Places
 from swarmctl.api.operations import Operations, WriteBuffer
 from swarmctl.api.plan import Agent, Apply, Awaiting, Call, Emit, Finished, Pause, Pending, Plan, T, advance
 from swarmctl.api.queues import HeldTask, TaskQueue
+from swarmctl.api.rates import RateLimiter
 from swarmctl.api.receipts import Written
+from swarmctl.api.transactions import OpenTransaction
 from swarmctl.api.writes import Writes
 from swarmctl.client.signatures import returning
 from swarmctl.client.transport.asynchronous import Channel
 from swarmctl.client.transport.endpoint import Endpoint, Locate
 from swarmctl.model.errors import Conflict, SwarmError
 from swarmctl.model.keys.write import Outcome, Write
+from swarmctl.model.swarm.config import QuorumSize
 from swarmctl.protocol.wire.requests import MakeWrite
 
 
@@ -61,6 +64,24 @@ class AsyncBatch(WriteBuffer[AsyncReceipt], _OfAsyncSwarm):
     async def __aexit__(self, raised: type[BaseException] | None, *details: object) -> None:
         if raised is None and self._writes:
             await self.send()
+
+
+@returning(R=None, W=AsyncReceipt)
+class AsyncTransaction(OpenTransaction[AsyncReceipt], _OfAsyncSwarm):
+    """Only its reads are awaited. Leaving a `async with` block makes its writes, unless the block raised."""
+
+    async def __aenter__(self) -> AsyncTransaction:
+        return self
+
+    async def __aexit__(self, raised: type[BaseException] | None, *details: object) -> None:
+        if raised is None and not self._is_over:
+            await self.commit()
+        self._is_over = True
+
+
+@returning()
+class AsyncRateLimit(RateLimiter, _OfAsyncSwarm):
+    pass
 
 
 @returning()
@@ -122,7 +143,7 @@ class AsyncQueue(TaskQueue[AsyncReceipt, AsyncTask], _OfAsyncSwarm):
 class AsyncSwarm(Operations[AsyncReceipt, AsyncLease], Writes[Pending[AsyncReceipt]], Awaiting):
     """One agent's way into the swarm, for any number of tasks on one event loop at a time."""
 
-    _receipt, _lease = AsyncReceipt, AsyncLease
+    _receipt, _lease, _transaction = AsyncReceipt, AsyncLease, AsyncTransaction
 
     def __init__(
         self,
@@ -137,6 +158,14 @@ class AsyncSwarm(Operations[AsyncReceipt, AsyncLease], Writes[Pending[AsyncRecei
 
     def batch(self) -> AsyncBatch:
         return AsyncBatch(self)
+
+    def transaction(self, *, w: QuorumSize | None = None, op_id: str | None = None) -> AsyncTransaction:
+        """One try at a transaction, for a `with` block. It raises Conflict if something that it read has changed."""
+        return AsyncTransaction(self, AsyncReceipt, w, op_id)
+
+    def rate_limit(self, name: str, limit: float, *, per: float) -> AsyncRateLimit:
+        """At most `limit` in any `per` seconds, over all the agents who use this name."""
+        return AsyncRateLimit(self, name, limit, per)
 
     def queue(self, name: str) -> AsyncQueue:
         return AsyncQueue(self, name)

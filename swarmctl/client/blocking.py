@@ -12,13 +12,16 @@ from swarmctl.api.leases import HeldLease, Places
 from swarmctl.api.operations import Operations, WriteBuffer
 from swarmctl.api.plan import Agent, Apply, Blocking, Call, Emit, Finished, Pause, Plan, T, advance
 from swarmctl.api.queues import HeldTask, TaskQueue
+from swarmctl.api.rates import RateLimiter
 from swarmctl.api.receipts import Written
+from swarmctl.api.transactions import OpenTransaction
 from swarmctl.api.writes import Writes
 from swarmctl.client.signatures import returning
 from swarmctl.client.transport.blocking import Pool
 from swarmctl.client.transport.endpoint import Locate
 from swarmctl.model.errors import SwarmError
 from swarmctl.model.keys.write import Write
+from swarmctl.model.swarm.config import QuorumSize
 
 
 class _OfSwarm(Blocking):
@@ -41,6 +44,24 @@ class Batch(WriteBuffer[Receipt], _OfSwarm):
     def __exit__(self, raised: type[BaseException] | None, *details: object) -> None:
         if raised is None and self._writes:
             self.send()
+
+
+@returning(R=None, W=Receipt)
+class Transaction(OpenTransaction[Receipt], _OfSwarm):
+    """Leaving a `with` block makes its writes, unless the block raised."""
+
+    def __enter__(self) -> Transaction:
+        return self
+
+    def __exit__(self, raised: type[BaseException] | None, *details: object) -> None:
+        if raised is None and not self._is_over:
+            self.commit()
+        self._is_over = True
+
+
+@returning()
+class RateLimit(RateLimiter, _OfSwarm):
+    pass
 
 
 @returning()
@@ -103,7 +124,7 @@ class Queue(TaskQueue[Receipt, Task], _OfSwarm):
 class Swarm(Operations[Receipt, Lease], Writes[Receipt], Blocking):
     """One agent's way into the swarm, for any number of threads. A request rides out a restart for `timeout` s."""
 
-    _receipt, _lease = Receipt, Lease
+    _receipt, _lease, _transaction = Receipt, Lease, Transaction
 
     def __init__(
         self, agent: str, locate: Locate, timeout: float | None = 30.0, on_close: Callable[[], None] = lambda: None
@@ -114,6 +135,14 @@ class Swarm(Operations[Receipt, Lease], Writes[Receipt], Blocking):
 
     def batch(self) -> Batch:
         return Batch(self)
+
+    def transaction(self, *, w: QuorumSize | None = None, op_id: str | None = None) -> Transaction:
+        """One try at a transaction, for a `with` block. It raises Conflict if something that it read has changed."""
+        return Transaction(self, Receipt, w, op_id)
+
+    def rate_limit(self, name: str, limit: float, *, per: float) -> RateLimit:
+        """At most `limit` in any `per` seconds, over all the agents who use this name."""
+        return RateLimit(self, name, limit, per)
 
     def queue(self, name: str) -> Queue:
         return Queue(self, name)

@@ -25,6 +25,10 @@ class Conflict(SwarmError):
     """A conditional write was refused because the key had moved on."""
 
 
+class OutOfBounds(SwarmError):
+    """An `adjust` would have passed its bound. Nothing was written. It is no Conflict, since a retry won't help."""
+
+
 class Unavailable(SwarmError):
     """The replica, or enough of its peers, could not be reached. Nothing was written."""
 

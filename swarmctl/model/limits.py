@@ -13,6 +13,11 @@ SIBLING_BYTES = 16 * MIB
 BATCH_WRITES = 10_000
 CHANGED_MEMBERS = 10_000
 """The fields or entries that one write to a sharded key may change, as it is made in one step."""
+TRANSACTION_PARTS = 1000
+"""Its reads, writes, tasks and leases together. It is made in one step, during which the proposer serves nobody."""
+TRANSACTION_BYTES = 4 * MIB
+TRANSACTION_MEMBERS = 5000
+"""Of the sets and maps that it reads or deletes whole."""
 TASK_BYTES = MIB
 """Each renewal writes the task again."""
 TASKS_AT_ONCE = 1000

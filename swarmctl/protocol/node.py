@@ -19,7 +19,9 @@ from swarmctl.protocol.consensus.acceptor import Acceptor
 from swarmctl.protocol.consensus.client import ConsensusClient
 from swarmctl.protocol.consensus.proposer import Proposer
 from swarmctl.protocol.consensus.recovery import Recovery
-from swarmctl.protocol.decided.rulings import Rulings
+from swarmctl.protocol.decided.transactions.job import Executor
+from swarmctl.protocol.decided.transactions.proposer import TransactionProposer
+from swarmctl.protocol.decided.transactions.replica import TransactionService
 from swarmctl.protocol.decided.wiring import LeasesAndQueues
 from swarmctl.protocol.forgetting.clearing import Clearing
 from swarmctl.protocol.forgetting.collection import GarbageCollector
@@ -45,6 +47,7 @@ from swarmctl.protocol.replication.quorum import WriteQuorum
 from swarmctl.protocol.replication.sync_state import SyncTracker
 from swarmctl.protocol.requests import Requests
 from swarmctl.protocol.rollups.rollups import Rollups
+from swarmctl.protocol.routing import WriteRouter
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.network import Network
 from swarmctl.protocol.runtime.outbox import Answered, Outbox, Ready
@@ -55,9 +58,10 @@ from swarmctl.protocol.wire.messages import Message
 from swarmctl.protocol.wire.queries import ReadKey, SlotPage
 from swarmctl.protocol.wire.replication import Behind, Progress, Span
 from swarmctl.protocol.wire.requests import Request
-from swarmctl.protocol.writes.conditional import Conditional
+from swarmctl.protocol.writes.admission import Admission
 from swarmctl.protocol.writes.edits import Edits
-from swarmctl.protocol.writes.writer import Writer
+from swarmctl.protocol.writes.once import OnceOnly
+from swarmctl.protocol.writes.plain import PlainWrites
 
 
 class Node:
@@ -106,17 +110,22 @@ class Node:
         self._proposer = proposer = Proposer(env, pulls, collected, acceptor)
         self._consensus = consensus = ConsensusClient(env, membership, pulls, acceptor, proposer)
         sync.describe_voter = consensus.voter
-        self._rulings = Rulings(env, membership, quorum, clearing, proposer, consensus)
-        self._conditional = conditional = Conditional(env, merger, clearing, quorum, consensus)
-        self._writer = writer = Writer(env, author, self._edits, quorum, conditional)
+        self._admission = admission = Admission(env, quorum)
+        self._once = once = OnceOnly(env)
+        self._plain = plain = PlainWrites(env, admission, once, author, self._edits, quorum)
         self._rollups = rollups = Rollups(env, author, membership, pruner, sync, timekeeper)
         self._reader = reader = Reader(env, quorum_reads, consensus)
         self._requests = Requests(
-            env, membership, feed, merger, pulls, anti_entropy, quorum, reader, writer, rollups, consensus
+            env, membership, feed, merger, pulls, anti_entropy, quorum, reader, admission, rollups, consensus
         )
         self._leases_and_queues = LeasesAndQueues(
-            env, membership, feed, author, merger, quorum, quorum_reads, writer, proposer, consensus, self._requests
+            env, membership, feed, author, merger, quorum, quorum_reads, admission, proposer, consensus, self._requests
         )
+        leases = self._leases_and_queues
+        self._executor = executor = Executor(membership, proposer, leases.at_proposer, leases.queues_at_proposer)
+        self._transaction_proposer = TransactionProposer(env, quorum, clearing, proposer, consensus, executor)
+        self._transactions = TransactionService(env, admission, once, plain, merger, clearing, quorum, consensus)
+        WriteRouter(env, author, once, plain, self._transactions).serve(self._requests)
         self._slow_tick: Timer | None = None
         scheduler.later(random.uniform(0, GOSSIP_EVERY), self._tick)
 
@@ -170,7 +179,7 @@ class Node:
 
     def drain(self) -> None:
         """Take no more writes."""
-        self._writer.is_draining = True
+        self._admission.is_draining = True
 
     def hold(self, is_held: bool) -> None:
         self._env.is_held = is_held
@@ -181,7 +190,7 @@ class Node:
 
     def succeed(self, predecessor: Node) -> None:
         """Take over what belongs to the process, from a node that it had to drop."""
-        self._writer.is_draining = predecessor._writer.is_draining
+        self._admission.is_draining = predecessor._admission.is_draining
         self._env.counters.update(predecessor._env.counters)
 
     def link_down(self, peer: str) -> None:
@@ -227,7 +236,7 @@ class Node:
             config_number=env.config.number,
             actor=actor,
             synced=self._sync.is_synced,
-            draining=self._writer.is_draining,
+            draining=self._admission.is_draining,
             pending=sum(run.last - run.first + 1 for run in self._quorum.pending()),
             members=self._membership.states(),
             progress=dict(env.store.progress),
@@ -264,10 +273,16 @@ class Node:
         self._pruner.tick()
         self._collection_rounds.tick()
         self._collector.tick()
-        for part in (self._recovery, self._consensus, self._rulings, self._conditional, self._leases_and_queues):
+        for part in (
+            self._recovery,
+            self._consensus,
+            self._transaction_proposer,
+            self._transactions,
+            self._leases_and_queues,
+        ):
             part.tick()
-        if not (self._writer.is_draining or self._env.is_held):
-            self._writer.tick()
+        if not (self._admission.is_draining or self._env.is_held):
+            self._plain.tick()
             self._rollups.tick()
             self._retirement.tick()
             self._expiry.tick(self._membership.rank)

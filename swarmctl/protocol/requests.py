@@ -22,7 +22,7 @@ from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.wire import requests
 from swarmctl.protocol.wire.replication import Dump
 from swarmctl.protocol.wire.requests import Request
-from swarmctl.protocol.writes.writer import Writer
+from swarmctl.protocol.writes.admission import Admission
 
 Q = TypeVar("Q", bound=Request)  # type: ignore[type-arg]
 _Handler = Callable[[str, object], object]
@@ -39,7 +39,7 @@ class Requests:
         anti_entropy: AntiEntropy,
         quorum: WriteQuorum,
         reader: Reader,
-        writer: Writer,
+        admission: Admission,
         rollups: Rollups,
         deciders: ConsensusClient,
     ) -> None:
@@ -47,15 +47,11 @@ class Requests:
         self._feed = feed
         self._merger = merger
         self._anti_entropy = anti_entropy
-        self._writer = writer
+        self._admission = admission
         self._deciders = deciders
         self._handlers: dict[type, _Handler] = {}
         on, spawn = self.on, env.scheduler.spawn
-        on(requests.MakeWrite, writer.single)
-        on(requests.MakeBatch, lambda agent, it: spawn(writer.batch(agent, it.ticket, it.writes)))
         on(requests.Confirm, lambda _, it: quorum.confirm(it.actor, it.counter, self._copies_wanted(it)))
-        on(requests.TryUpdate, lambda agent, it: spawn(writer.update(agent, it)))
-        on(requests.FindWrite, lambda agent, it: spawn(writer.find(agent, it.write)))
         on(requests.RaiseTokens, lambda *_: spawn(self._raise_tokens()))
         on(requests.AwaitChanges, lambda _, it: spawn(feed.changes(it.prefix, it.position, it.wait)))
         on(requests.ListMembers, lambda *_: membership.states())
@@ -64,7 +60,7 @@ class Requests:
         on(requests.ListPending, lambda *_: quorum.pending())
         on(requests.Reconcile, lambda _, it: spawn(self._reconcile(it)))
         on(requests.RollUp, lambda _, it: spawn(rollups.force(it.key)))
-        on(requests.Drain, lambda _, it: setattr(writer, "is_draining", it.on))
+        on(requests.Drain, lambda _, it: setattr(admission, "is_draining", it.on))
         on(Dump, lambda _, it: pulls.dump(it.after, it.is_first))
         on(requests.Load, self._load)
         for kind in ANSWERS:
@@ -100,7 +96,7 @@ class Requests:
         return await self._anti_entropy.reconcile(request.peer, request.dry_run)
 
     def _load(self, _: str, request: requests.Load) -> int:
-        self._writer.check_open()
+        self._admission.check_open()
         changed = self._merger.take(request.records)
         self._merger.adopt(request.progress)
         if request.progress:

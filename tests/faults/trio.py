@@ -12,8 +12,10 @@ from pathlib import Path
 from swarmctl.model.encoding.packing import pack, unpack
 from swarmctl.model.encoding.values import encode
 from swarmctl.model.errors import SwarmError
+from swarmctl.model.keys.context import NOTHING
 from swarmctl.model.keys.tasks import NewTask
-from swarmctl.model.keys.write import Ticket, Write, delete, put
+from swarmctl.model.keys.transaction import Check, TransactionSpec
+from swarmctl.model.keys.write import Bounds, Rate, Ticket, Write, delete, put
 from swarmctl.model.recording.contention import RankingQuestion
 from swarmctl.model.slots.leases import Ending, Resource
 from swarmctl.model.swarm.config import RollupRule
@@ -84,8 +86,18 @@ class Trio:
         ]
         asked = [
             *(requests.MakeWrite(TICKET, write) for write in writes),
-            requests.TryUpdate(TICKET, put("as map", {"a": 3}, if_match=context("as map")), b"turn", 0.01),
-            requests.FindWrite(Write("put", "absent", op_id="op")),
+            requests.TryTransaction(
+                TICKET, TransactionSpec.of(put("as map", {"a": 3}, if_match=context("as map"))), b"turn", 0.01
+            ),
+            requests.TryTransaction(
+                TICKET,
+                TransactionSpec(
+                    [Check("absent", NOTHING)], [Write("adjust", "n", value=1, bounds=Bounds(0))], op_id="op"
+                ),
+                None,
+                0.0,
+            ),
+            requests.MakeWrite(TICKET, Write("rate", "rate", value=1, rate=Rate(5, 1))),
             requests.MakeBatch(TICKET, PLAIN[2:3]),
             requests.Claim("lease", b"claim", 0.01, 0.0),
             queues.PutTasks("queue", [NewTask("task", b"\1", backoff=0.0)], 1),

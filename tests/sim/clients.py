@@ -5,7 +5,9 @@ from swarmctl.api.delivery import Delivery
 from swarmctl.api.leases import HeldLease, Places
 from swarmctl.api.operations import Operations
 from swarmctl.api.plan import Apply, Call, Emit, Finished, Pause, Planning, advance, ask
+from swarmctl.api.rates import RateLimiter
 from swarmctl.api.receipts import Written
+from swarmctl.api.transactions import OpenTransaction
 from swarmctl.api.writes import Writes
 from swarmctl.model.encoding.packing import pack, unpack
 from swarmctl.model.encoding.records import decode_as
@@ -46,10 +48,19 @@ class Semaphore(Places, Planning):
         return lease
 
 
+class Transaction(OpenTransaction, Planning):
+    pass
+
+
+class RateLimit(RateLimiter, Planning):
+    pass
+
+
 class Plans(Operations, Writes, Planning):
     """The client's methods, each returning its plan."""
 
     _receipt = Receipt
+    _transaction = Transaction
     _write = Operations._writing
 
     def __init__(self, client):
@@ -62,6 +73,16 @@ class Plans(Operations, Writes, Planning):
 
     def semaphore(self, name, size):
         return Semaphore(self, name, size)
+
+    def transaction(self, op_id=None):
+        return Transaction(self, Receipt, None, op_id)
+
+    def rate_limit(self, name, limit, per):
+        return RateLimit(self, name, limit, per)
+
+    def _calling(self, function, argument):
+        """A transaction's function is a plan too."""
+        return function(argument)
 
     def _now(self):
         return self._client.cluster.now * self._client.rate

@@ -65,8 +65,8 @@ class Consensus:
                 ]
             ):
                 raise Violation(14, f"{written.dot} of {written.key!r} was decided without seeing {unseen}")
-            if intent and intent.write.preview is not None:
-                for version in intent.view[kinds.REGISTER].versions:
+            if intent and intent.preview is not None and intent.view:
+                for version in intent.view[kinds.REGISTER].live:
                     basis = self._ledger.by_dot.get(version[:2])
                     if not basis or basis.version != version or (basis.batch and not basis.is_decided):
                         raise Violation(14, f"{intent} went on from {version}, which was never decided")

@@ -4,10 +4,10 @@ Values come from a set of three. So a write often sets what a stale replica stil
 values that never repeat, no such write is ever tried.
 """
 
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from swarmctl.api.plan import Pause
-from swarmctl.model.errors import Conflict, NotShardable, OutcomeUnknown, SwarmError, WrongKind
+from swarmctl.model.errors import Conflict, NotShardable, WrongKind
 
 REGISTER, MAP = "exact/register", "exact/map"
 _FIELDS = "ab"
@@ -36,17 +36,6 @@ class Exact:
         if roll < 0.5 and key == MAP:
             return self._shard(client, is_undo=roll > 0.47)
         return self._relay(client, key)
-
-    @contextmanager
-    def _noted(self, client):
-        operation = self._history.begin(client.agent, self._cluster.now)
-        try:
-            yield operation
-        except SwarmError as error:
-            if not isinstance(error, OutcomeUnknown):
-                self._history.drop(operation)
-            raise
-        operation.ended = self._cluster.now
 
     def _read(self, client, key):
         """A map's fields are each read at an instant of their own."""
@@ -79,7 +68,7 @@ class Exact:
             operation.reads, operation.writes = {cell: before}, {cell: step(before)}
             return {**(held or {}), name: step(before)} if key == MAP else step(before)
 
-        with self._noted(client) as operation:
+        with self._history.noting(client) as operation:
             try:
                 yield from client.plans.update(key, function, deadline=2)
             except (NotShardable, WrongKind) as error:
@@ -90,7 +79,7 @@ class Exact:
         random, plans = self._random, client.plans
         read = yield from plans.get(key)
         seen, value = cells_of(key, read.value), random.choice(_VALUES)
-        with suppress(NotShardable), self._noted(client) as operation:
+        with suppress(NotShardable), self._history.noting(client) as operation:
             operation.reads = seen
             if random.random() < 0.25:
                 operation.writes = cells_of(key, None)

@@ -5,8 +5,11 @@ and Gong's: try each operation that may have come first, and go back when one re
 """
 
 import math
+from collections.abc import Callable
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from swarmctl.model.errors import OutcomeUnknown, SwarmError
 from tests.sim.ledger import Violation
 
 
@@ -22,6 +25,10 @@ class Operation:
     writes: dict = field(default_factory=dict)
     expires: bool = False
     """What it writes has a ttl, and so may also read as None."""
+    step: Callable | None = None
+    """Gives the one cell's new value from its old one, or None where it can't have run. `writes` then only names it."""
+    only_reads: bool = False
+    """Its `step` only says whether it can have run."""
 
     @property
     def cells(self):
@@ -33,6 +40,10 @@ class Operation:
             held, expires = state.get(cell, (None, False))
             if value != held and not (expires and value is None):
                 return None
+        if self.step:
+            (cell,) = self.writes
+            value = self.step(state.get(cell, (None, False))[0])
+            return None if value is None else state if self.only_reads else state | {cell: (value, False)}
         return state | {cell: (value, self.expires) for cell, value in self.writes.items()}
 
 
@@ -44,9 +55,17 @@ class History:
         self.operations.append(operation := Operation(agent, now))
         return operation
 
-    def drop(self, operation):
-        """Its client was told that it did nothing."""
-        self.operations.remove(operation)
+    @contextmanager
+    def noting(self, client):
+        """One call. An error other than OutcomeUnknown says that it did nothing."""
+        operation = self.begin(client.agent, client.cluster.now)
+        try:
+            yield operation
+        except SwarmError as error:
+            if not isinstance(error, OutcomeUnknown):
+                self.operations.remove(operation)
+            raise
+        operation.ended = client.cluster.now
 
     def check(self):
         """Returns how many operations it judged."""

@@ -6,12 +6,12 @@ from unittest.mock import patch
 from swarmctl.model import limits
 from swarmctl.model.keys import context
 from swarmctl.model.slots import retirement
+from swarmctl.protocol import routing
 from swarmctl.protocol.consensus import proposer, recovery
 from swarmctl.protocol.forgetting import collection, expiry, purge, rounds
 from swarmctl.protocol.keyspace import deletes, key_view, pruning
 from swarmctl.protocol.replication import pacing, pull, quorum, sync_state
 from swarmctl.protocol.rollups import rollups
-from swarmctl.protocol.writes import writer
 from swarmctl.replica.storage import schema, store, tables
 
 KNOBS = {
@@ -21,7 +21,7 @@ KNOBS = {
         (key_view, "FEW_MEMBERS", 4),
         (rollups, "_ENTRIES_AT_ONCE", 2),
         (pruning, "_ENTRIES_AT_ONCE", 2),
-        (writer, "_WRITES_AT_ONCE", 2),
+        (routing, "_WRITES_AT_ONCE", 2),
         (quorum, "_MOST_RUNS", 2),
         (collection, "_SLOTS_AT_ONCE", 2),
         (purge, "_SLOTS_AT_ONCE", 2),

@@ -51,6 +51,10 @@ class Intent:
     """For a conditional write, those that it must see."""
     ruled_on: dict | None = None
     """The key's slots when a proposer last judged it."""
+    preview: int | None = None
+    is_worked_out: bool = False
+    """It is an `adjust` or a rate's grant, whose `write` becomes the `put` that the proposer makes of it."""
+    granted_at: float | None = None
     ruled_at: float = 0.0
     """In that proposer's swarm time."""
 
@@ -128,6 +132,9 @@ class Ledger:
         written.was_sharded = bool((marker := marker_of(draft, key)) and marker.active and kind_of(draft, key))
         batch.append(written)
 
+    def undraft(self, written):
+        del self.by_dot[written.dot]
+
     def reaching_a_store(self, replica, written):
         if written.batch and not written.is_decided:
             for each in written.batch:
@@ -183,12 +190,7 @@ class Ledger:
         if tag in DATA_TAGS:
             past |= self._entitlement(intent, slot_id, version, gone, after)
         written = self.by_dot[dot] = Written(key, slot_id, version, intent, dot, past)
-        if tag == kinds.ENTRY:
-            earlier = self.entries[key, version.actor]
-            if earlier and earlier[-1].version.time > version.time:
-                raise Violation(8, f"{version.actor}'s entries in {key!r} go back in time")
-            earlier.append(written)
-        elif tag == kinds.CLEARED:
+        if tag == kinds.CLEARED:
             written.hides = self._cleared_by(written)
         elif tag == kinds.SHARD:
             written.hides = self._left_behind_by(written, replica)
@@ -199,6 +201,11 @@ class Ledger:
         return written
 
     def _list(self, written):
+        if written.slot_id[:1] == kinds.ENTRY:
+            earlier = self.entries[written.key, written.dot[0]]
+            if earlier and earlier[-1].version.time > written.version.time:
+                raise Violation(8, f"{written.dot[0]}'s entries in {written.key!r} go back in time")
+            earlier.append(written)
         self.by_slot[written.key, written.slot_id].append(written)
         if written.intent:
             written.intent.written.append(written)

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from swarmctl.api import updates
+from swarmctl.api import transactions, updates
 from swarmctl.model.keys import context, read, sharding, tasks
+from swarmctl.model.keys.rates import RateLog
 from swarmctl.model.keys.rollup import Summary
 from swarmctl.model.keys.tasks import StoredTask
+from swarmctl.model.keys.transaction import check_of_fields
 from swarmctl.model.keys.write import Write
 from swarmctl.model.slots import bookkeeping, cleared, history, slot
 from swarmctl.model.slots.leases import Grant
@@ -23,7 +25,11 @@ from swarmctl.protocol.decided.leases.table import LeaseTable
 from swarmctl.protocol.decided.queues.backlog import Backlog
 from swarmctl.protocol.decided.queues.proposer import QueueProposer
 from swarmctl.protocol.decided.queues.puts import PutService
-from swarmctl.protocol.decided.rulings import Rulings
+from swarmctl.protocol.decided.transactions import bounded, conditions
+from swarmctl.protocol.decided.transactions.job import Executor
+from swarmctl.protocol.decided.transactions.proposer import TransactionProposer
+from swarmctl.protocol.decided.transactions.replica import TransactionService
+from swarmctl.protocol.decided.transactions.turns import Turns
 from swarmctl.protocol.forgetting.expiry import Expiry
 from swarmctl.protocol.forgetting.purge import Purge
 from swarmctl.protocol.forgetting.rounds import CollectionRounds
@@ -49,10 +55,12 @@ from swarmctl.protocol.rollups.rollups import Rollups
 from swarmctl.protocol.runtime.memos import Memos
 from swarmctl.protocol.runtime.outbox import Outbox
 from swarmctl.protocol.swarm_time import Timekeeper
-from swarmctl.protocol.writes import conditions
-from swarmctl.protocol.writes.edits import Edits, becomes_plain
+from swarmctl.protocol.writes.admission import Admission
+from swarmctl.protocol.writes.edits import Edits
 from swarmctl.protocol.writes.increments import Increments
-from swarmctl.protocol.writes.writer import Writer
+from swarmctl.protocol.writes.once import OnceOnly
+from swarmctl.protocol.writes.plain import PlainWrites
+from swarmctl.protocol.writes.sharded import becomes_plain
 from swarmctl.replica.storage.store import Store
 from swarmctl.replica.storage.witness import provenance_of
 
@@ -81,8 +89,8 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "key=age_order)))", "key=age_order))[-3:])", ("register", "few siblings")),
     ("writes: a context replaces what it did not see", Author.replace,
      "survivors(slot, seen.clock)", "()", ("register",)),
-    ("writes: if_match never refuses", Edits.apply,
-     "if is_checked and", "if False and", ("register",)),
+    ("writes: if_match never refuses", Executor._check,
+     "if not self._holds(", "if False and self._holds(", ("register",)),
     ("writes: a peer acknowledges before its fsync", Outbox.send,
      "self.require(", 'message.tag == "held" or self.require('),
     ("writes: committed with W-1 copies", WriteQuorum._release,
@@ -93,13 +101,13 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "pending = runs", "pending = []", (), "test_a_pending_write_survives"),
     ("writes: the timeout is waited out for dead peers", Membership.may_answer,
      '("alive", "suspect")', '("alive", "suspect", "dead")', (), "test_a_write_does_not_wait"),
-    ("writes: an op_id is not remembered", Writer.write,
-     "if write.op_id is not None:", "if False:", ("counter",)),
+    ("writes: an op_id is not remembered", OnceOnly.identify,
+     "if op_id is None:", "if True:", ("counter",)),
     ("writes: an op_id is known only where it was made", Edits._record,
-     "write.op_id is not None", "False", (), "test_an_op_id_goes_where"),
-    ("writes: an empty store says that an op_id is new", Writer.write,
-     "not store.state.filled", "False", (), "test_an_op_id_goes_where"),
-    ("writes: a resend is trusted by a replaced store", Writer.write,
+     "is not None", "is not None and False", (), "test_an_op_id_goes_where"),
+    ("writes: an empty store says that an op_id is new", OnceOnly.check_memory,
+     "not state.filled", "False", (), "test_an_op_id_goes_where"),
+    ("writes: a resend is trusted by a replaced store", OnceOnly.check_memory,
      "ticket.lineage is not None", "False", ("counter", "wipe_server")),
     ("reads: R-1 replicas are asked", QuorumReads.read,
      "return (self", "return 1 + (self"),
@@ -109,7 +117,7 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "synced = False", "synced = True", ("defect",)),
     ("reads: another store gives the later pages", answers._place_of,
      "if not bookmark.endswith(", "if not (", (), "test_a_paged_read_raises"),
-    ("configuration: a draining replica takes writes", Writer.check_open,
+    ("configuration: a draining replica takes writes", Admission.check_open,
      "if self.is_draining:", "if False:", (), "test_a_drained_replica"),
     ("configuration: a removed replica is heard", Node.receive,
      "if peer not in self._env.config.by_name:", "if False:", (), "test_a_drained_replica"),
@@ -141,12 +149,12 @@ MUTATIONS = [Mutation(*fields) for fields in [
      " and ticket.lane not in self._lanes", "", (), "test_increments_that_arrive_together"),
     ("increments: only the last of a group is remembered", Increments._make,
      "in group.tickets:", "in group.tickets[-1:]:", (), "test_increments_that_arrive_together"),
-    ("increments: a later write overtakes them", Writer.write,
+    ("increments: a later write overtakes them", PlainWrites.write,
      "self._increments.make()", "pass", (), "test_a_delete_does_not_overtake"),
     ("consensus: the deciders forget a write before its answer is on the disk", Outbox.send,
      "self.require(", 'message.tag == "stored" or self.require(', (), "test_the_deciders_keep_a_write_until"),
     ("sharding: two who find the key absent each count the default", becomes_plain,
-     "write.change == _CREATE", "write.if_absent", (), "test_a_default_counts_once"),
+     " or is_creation", " or write.if_absent", (), "test_a_default_counts_once"),
     ("writes: confirmed before our own fsync", Outbox.take_confirmed,
      "self._steps_synced", "self._steps + 1", ("register",)),
     ("reads: one is answered before what it shows is on the disk", Store.can_read_at_once,
@@ -167,7 +175,7 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "context or write.extent", "None", ("map",)),
     ("deletes: a long one takes what arrives meanwhile", Deletes._held,
      "meet(it.clock, extent.clock) if extent else ", "", (), "test_a_long_delete_cut_short"),
-    ("deletes: a long one stays half done after a crash", Writer._make,
+    ("deletes: a long one stays half done after a crash", PlainWrites.make,
      "if write.extent:", "if False:", (), "test_a_long_delete_cut_short"),
     ("deletes: a counter's deleted total is not subtracted", bookkeeping.shard_gain,
      "total - deleted.total", "total", ("counter",)),
@@ -222,7 +230,7 @@ MUTATIONS = [Mutation(*fields) for fields in [
     ("collection: it goes on under a backup", Pulls.dump,
      "self._collected.pause()", "pass", (), "test_the_point_stands_still"),
     ("collection: a condition misses a delete that left no trace", conditions._is_unchanged,
-     "len(slot.live) >= seen.values", "True", (), "test_a_condition_holds"),
+     "len(slot.live) == seen.values", "True", (), "test_a_condition_holds"),
     ("retirement: an actor that is only idle is retired", CollectionRounds._ask_all,
      "at_work += actors", "pass", (), "test_an_actor_that_is_only_idle"),
     ("retirement: a generation is used before every replica has it", generations.newest_generation,
@@ -269,11 +277,11 @@ MUTATIONS = [Mutation(*fields) for fields in [
     ("contexts: one that sums up takes in what lay beyond a gap", context.summed_up,
      " and covers(progress, seen.clock)", "", (), "test_a_context_lists"),
     ("contexts: one that sums up is used by a store that lacks what it saw", Edits.apply,
-     "if write.context and", "if False and", (), "test_a_context_that_sums_up_waits"),
+     "if not covers(", "if False and not covers(", (), "test_a_context_that_sums_up_waits"),
     ("contexts: one that sums up misses an element that left no trace", conditions._is_as_read,
      "yield unlisted ==", "yield unlisted <=", (), "test_a_large_sets_condition"),
     ("expiry: a value goes early", Edits._expiry,
-     "+ write.ttl", "+ write.ttl / 100", ("cache",)),
+     "+ edit.write.ttl", "+ edit.write.ttl / 100", ("cache",)),
     ("expiry: a read shows what has expired", slot.as_of,
      "if version.has_expired(now):", "if False:", ("cache",)),
     ("expiry: siblings go with it", Expiry._delete,
@@ -366,44 +374,73 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "(are_all_here or is_late)", "True", (), "test_a_lost_decider_of_five"),
     ("conditions: a proposer answers although it is deposed", ConsensusClient._proposer_among,
      "voters.values()) >= self._majority", "voters.values()) >= 1", (), "test_the_minority_is_told"),
-    ("conditions: plain writes that the proposer lacks are not seen", Rulings._rule,
-     "await self._deciders.get_first(dots)", "True", (), "test_a_condition_sees_a_plain"),
-    ("conditions: a resend is not looked up", Rulings._make,
-     "made.sequence >= command.sequence", "False", (), "test_a_resend_after_a_failover"),
-    ("conditions: a preview outlasts its term", Rulings._make,
-     "write.preview != desk.id or ", "", (), "test_an_update_that_went_on"),
-    ("conditions: an error on a preview is raised", updates.update,
-     "dict(slots)), preview is None", "dict(slots)), True", (), "test_an_error_that_a_lost_value"),
+    ("conditions: plain writes that the proposer lacks are not seen", TransactionProposer._on_transact,
+     "await self._consensus.get_first(dots)", "True", (), "test_a_condition_sees_a_plain"),
+    ("conditions: a resend is not looked up", TransactionProposer._earlier_outcome,
+     "applied.sequence >= submission.sequence", "False", (), "test_a_resend_after_a_failover"),
+    ("conditions: a preview outlasts its term", TransactionProposer._run,
+     "transaction.preview not in (None, state.id)", "False", (), "test_an_update_that_went_on"),
+    ("conditions: an error on a preview is raised", transactions.until_unchanged,
+     "patience = max(", "if error: raise error\n        patience = max(", (), "test_an_error_that_a_lost_value"),
     ("conditions: an open batch hides what reaches the store", Draft.resume,
      "return all(", "return True or all(", (), "test_a_batch_that_is_kept_open"),
-    ("conditions: a late copy is judged again", Rulings._on_write,
-     "desk.rulings.get(ticket) or ", "", (), "test_a_late_copy_of_a_refused"),
+    ("conditions: a late copy is judged again", TransactionProposer._on_transact,
+     "state.decisions.get(submission.ticket) or ", "", (), "test_a_late_copy_of_a_refused"),
     ("conditions: a write in doubt is called refused", ConsensusClient.decide,
      "if gives_up_at is None or command.is_harmless_unseen:", "if True:", ("atomic", "depose")),
-    ("conditions: a write in doubt becomes a plain one", Writer.write,
-     "write) and not is_resent and", "write) and", (), "test_a_write_in_doubt"),
+    ("conditions: a write in doubt becomes a plain one", TransactionService.make,
+     "if not was_sent:", "if True:", (), "test_a_write_in_doubt"),
     ("conditions: a key is sharded without the deciders", Write.needs_deciders.fget,
-     ' or self.op in ("shard", "unshard")', "", (), "test_the_minority_cannot_shard"),
-    ("conditions: a field ignores the base under it", conditions.checked_slots,
+     '"shard", "unshard", ', "", (), "test_the_minority_cannot_shard"),
+    ("conditions: a field ignores the base under it", check_of_fields,
      "kinds.REGISTER, ", "", (), "test_a_patch_is_refused_if_the_base"),
-    ("conditions: a delete is never refused", Edits.apply,
-     "is_checked = ", "is_checked = write.op != 'delete' and ", (), "test_a_conditional_delete"),
+    ("conditions: a delete is never refused", conditions.checks_of,
+     "if it.conditional", "if it.conditional and it.op != 'delete'", (), "test_a_conditional_delete"),
     ("conditions: an update goes on from a stale map", updates._read,
      "if any(", "if False and any(", ("exact",)),
-    ("conditions: one that changes no field is not checked", conditions.checked_slots,
-     "(fields and is_sharded", "(is_sharded", (), "test_a_condition_that_changes_nothing"),
-    ("conditions: a patch lands on a key that is no longer sharded", conditions.holds,
-     "if write.is_patch and", "if False and", (), "test_a_patch_is_refused"),
+    ("conditions: one that changes no field is not checked", conditions._check_of,
+     "is_lone and fields and", "is_lone and", (), "test_a_condition_that_changes_nothing"),
+    ("conditions: a patch lands on a key that is no longer sharded", conditions.fits,
+     "return not", "return True or not", (), "test_a_patch_is_refused"),
     ("conditions: an expired value's tombstone is a change", conditions._were_all_seen,
      "slot.live", "slot.versions", ("cache",)),
     ("conditions: a proposal is sent again for ever", ConsensusClient.decide,
      "gives_up_at = gives_up_at or", "gives_up_at =", (), "test_a_proposal_that_is_never_answered"),
-    ("large keys: one is looked at in one step", Rulings._make,
-     " or large_keys.is_large(draft, write, command.agent)", "", ("bulk",)),
-    ("large keys: one is written to while it is looked at", Rulings._rule_locked,
-     "desk.locks[command.write.key]", "desk.locks[command.name]", (),
-     "test_an_update_during_a_large_delete"),
-    ("large keys: a delete clears what arrived after it looked", Deletes.clear,
+    ("large keys: one is looked at in one step", TransactionProposer._run,
+     " or large_keys.needs_lock(self._draft, submission)", "", ("bulk",)),
+    ("large keys: one is written to while it is looked at", TransactionProposer._decide_under_lock,
+     "state.locks[key]", "state.locks[key + '?']", (), "test_an_update_during_a_large_delete"),
+    ("transactions: what was only read is not checked", conditions.checks_of,
+     "in transaction.checks]", "in ()]", ("transactions",)),
+    ("transactions: only the first check counts", Executor._check,
+     "transaction, agent):", "transaction, agent)[:1]:", ("transactions",)),
+    ("transactions: a write that fails leaves the earlier ones", Proposer.all_or_nothing.__wrapped__,
+     "self.draft.roll_back(savepoint)", "pass", ("transactions",)),
+    ("transactions: one that only reads needs no vote", Executor.run,
+     "term.must_send |= not transaction.op_key", "pass", (), "test_a_deposed_proposer_bears_out"),
+    ("transactions: a read that the proposer lacks passes", conditions.holds,
+     "if not is_lone:", "if False:", (), "test_a_transaction_waits_for_a_plain_write_that_it_read"),
+    ("transactions: an op_id leaves no record", Executor.run,
+     "transaction.op_id is not None and", "False and", (), "test_a_repeat_through_another_replica"),
+    ("transactions: a lease is not required", Executor.run,
+     "for use in transaction.leases:", "for use in ():", ("transactions",)),
+    ("transactions: a task is not finished with its results", Executor.run,
+     "if ending:", "if False:", (), "test_a_task_is_finished_with_its_results"),
+    ("transactions: the proposer's stamps go back", Proposer._fill_draft,
+     "self._state.proposed_time)", "0.0)", (), "test_entries_of_transactions_keep_their_order"),
+    ("transactions: a later one passes the line", Turns._call,
+     "if all(", "if any(", (), "test_a_wide_transaction_is_not_starved"),
+    ("bounds: the lower one is passed", bounded.adjusted,
+     "if (at_least is not None and after < at_least) or", "if", ("transactions",)),
+    ("bounds: a resend gets no result", TransactionProposer._earlier_outcome,
+     "applied.results)", "(0,) * len(applied.results))", (), "test_an_adjust_whose_answer_was_lost"),
+    ("bounds: an adjust starts the ttl again", bounded.adjusted,
+     "None if read.exists else write.ttl", "write.ttl", (), "test_the_ttl_of_an_adjusted_key"),
+    ("rates: the oldest grant that is in the way is overlooked", RateLog.earliest,
+     "> rate.limit", "> rate.limit + 1", ("transactions",)),
+    ("rates: grants are forgotten early", RateLog.with_grant,
+     "now - longest", "now - longest / 2", ("transactions",)),
+    ("large keys: a delete clears what arrived after it looked", Deletes._clear,
      "join(through,", "join(self._store.progress,", (), "test_a_member_that_arrives"),
     ("large keys: reads wait for the tombstones", cleared.without_cleared,
      "in kinds.MEMBERS:", "in ():", (), "test_a_large_delete_takes_effect"),

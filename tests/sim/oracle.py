@@ -14,7 +14,7 @@ from swarmctl.model.keys.read import fold
 from swarmctl.model.keys.rollup import summary_rows
 from swarmctl.model.slots import kinds
 from swarmctl.protocol.wire.queries import FRESH, ReadKey, ReadKeys, ScanKeys
-from swarmctl.protocol.wire.requests import Confirm, MakeBatch, MakeWrite, TryUpdate
+from swarmctl.protocol.wire.requests import Confirm, MakeBatch, MakeWrite, TryTransaction
 from tests.sim import meaning
 from tests.sim.clocks import Clocks
 from tests.sim.consensus import Consensus
@@ -70,22 +70,30 @@ class Oracle:
         self.forgetting.started(replica)
         self.retirement.started(replica)
         self._note_durable(replica, replica.store.progress)
-        for edits in (replica.node._edits, replica.node._rulings._edits):
+        executor = replica.node._executor
+        for edits in (replica.node._edits, executor._edits):
             edits.apply = partial(self._applying, replica, edits._store, edits.apply)
+        executor.run = partial(self._running, replica, executor._draft, executor.run)
         replica.node._edits.add_up = partial(self._adding_up, replica, replica.node._edits.add_up)
         draft, batch = replica.node._proposer.draft, []
-        start, issue = draft.start, draft.issue
+        start, issue, roll_back = draft.start, draft.issue, draft.roll_back
 
-        def starting(actor):
+        def starting(*arguments):
             nonlocal batch
             batch = []
-            start(actor)
+            start(*arguments)
 
         def issuing(key, slot_id, slot, *dot):
             self.ledger.drafting(replica, draft, key, slot_id, slot, dot, batch)
             issue(key, slot_id, slot, *dot)
 
-        draft.start, draft.issue = starting, issuing
+        def rolling_back(savepoint):
+            self.checks["rolled back"] += len(batch) > savepoint.writes
+            while len(batch) > savepoint.writes:
+                self.ledger.undraft(batch.pop())
+            roll_back(savepoint)
+
+        draft.start, draft.issue, draft.roll_back = starting, issuing, rolling_back
 
     def lost(self, replica, damaged_key=None, is_drained=False):
         self.losses.append((replica.name, replica.server))
@@ -113,6 +121,8 @@ class Oracle:
     def advancing(self, replica, actor, after, through):
         if through <= after:
             raise Violation(3, f"{replica.name}'s progress for {actor} goes from {after} to {through}")
+        if (last := self.ledger.by_dot.get((actor, through))) and last.batch and last is not last.batch[-1]:
+            raise Violation(23, f"{replica.name}'s progress for {actor} stops at {through}, inside a batch")
         for counter in range(after + 1, through + 1):
             if (written := self.ledger.by_dot.get((actor, counter))) is None:
                 raise Violation(6, f"{replica.name} claims to hold {actor, counter}, which was never issued")
@@ -177,8 +187,20 @@ class Oracle:
         has_expired = keeps and None not in keeps and self.clocks.is_older(written.version, max(keeps))
         return has_expired or any(written.dot in floor.hides for floor in floors)
 
-    def _applying(self, replica, store, apply, write, writer, findings=None):
+    def _running(self, replica, draft, run, term, job):
+        intents = [self._intent_of(write) for write in job.submission.transaction.writes]
+        for intent in intents:
+            intent.ruled_on, intent.ruled_at = visible(replica, intent.write.key, draft), draft.now
+        results = run(term, job)
+        if intents and job.submission.transaction.writes[0].op == "rate" and results[0] is not None:
+            intents[0].granted_at = self.cluster.now + results[0]
+        return results
+
+    def _applying(self, replica, store, apply, edit):
+        write, findings = edit.write, edit.findings
         intent, is_drafted = self._intent_of(write), store is not replica.store
+        if intent.is_worked_out:  # by the proposer, which turns it into a `put` on what it holds
+            intent.write, intent.view = write._replace(w=intent.write.w), visible(replica, write.key, store)
         earlier = [each for each in intent.twins if each.written]
         if (
             earlier
@@ -204,7 +226,7 @@ class Oracle:
         is_sharding = write.op in ("shard", "unshard")
         before = is_sharding and fold(write.key, visible(replica, write.key, store))
         try:
-            steps = self._making(intent, apply, write, writer, findings)
+            steps = self._making(intent, apply, edit)
         except SwarmError:
             if intent.written and not is_drafted:
                 raise Violation(2, f"{intent} was refused, and changed the key") from None
@@ -254,8 +276,14 @@ class Oracle:
         client = task.client
         self.queues.asked(task, request)
         match request:
-            case MakeWrite() | TryUpdate():
-                return replace(request, write=self._intend(task, request.write, getattr(request, "turn", None)))
+            case MakeWrite():
+                return replace(request, write=self._intend(task, request.write))
+            case TryTransaction(transaction=transaction):
+                writes = [
+                    self._intend(task, write, request.turn, transaction, number)
+                    for number, write in enumerate(transaction.writes)
+                ]
+                return replace(request, transaction=transaction._replace(writes=writes))
             case MakeBatch():
                 return replace(request, writes=[self._intend(task, write) for write in request.writes])
             case ReadKey(bookmark=None) | ReadKeys() | ScanKeys():
@@ -271,17 +299,19 @@ class Oracle:
                     )
         return request
 
-    def _intend(self, task, write, turn=None):
+    def _intend(self, task, write, turn=None, transaction=None, number=0):
         """A write's `seconds` feed only statistics, so here they carry its number through the replica, negated."""
-        client = task.client
-        twins = self._by_op_id[client.agent, write.key, write.op_id] if write.op_id else []
-        view = write.context and self._views.get((write.key, pack(write.context), write.preview), {})
+        client, preview = task.client, transaction and transaction.preview
+        op_id, op_key = (transaction.op_id, transaction.op_key) if transaction else (write.op_id, write.key)
+        twins = self._by_op_id[client.agent, op_key, op_id, number] if op_id else []
+        view = write.context and self._views.get((write.key, pack(write.context), preview), {})
         if write.is_patch:  # its context has only the fields that it changes
             view = task.readings[write.key].slots
-        client.last_intent = intent = Intent(write, client.agent, view, twins)
+        client.last_intent = intent = Intent(write._replace(w=(transaction or write).w), client.agent, view, twins)
+        intent.preview, intent.is_worked_out = preview, write.op in ("adjust", "rate")
         twins.append(intent)
         if write.needs_deciders:  # an `update` begins with its first attempt
-            intent.owed = self._owed_by_turn.setdefault(turn or intent, self.consensus.owed(write.key))
+            intent.owed = self._owed_by_turn.setdefault((turn or intent, write.key), self.consensus.owed(write.key))
         self.by_key[write.key].append(intent)
         self.intents.append(intent)
         return write._replace(seconds=-float(len(self.intents) - 1))
@@ -289,10 +319,14 @@ class Oracle:
     def _intent_of(self, write):
         return self.intents[int(-write.seconds)]
 
+    def _decided_in(self, request):
+        if type(request) is TryTransaction:
+            return [self._intent_of(write) for write in request.transaction.writes]
+        return [self._intent_of(request.write)] if type(request) is MakeWrite and request.write.needs_deciders else []
+
     def failed(self, task, request, error):
-        if isinstance(request, MakeWrite | TryUpdate) and request.write.needs_deciders:
-            intent = self._intent_of(request.write)
-            if isinstance(error, Conflict):
+        for intent in self._decided_in(request):
+            if isinstance(error, Conflict) and type(request) is MakeWrite and not intent.is_worked_out:
                 self.consensus.answered(self.cluster.replicas.get(task.client.home), intent, is_made=False)
             elif not isinstance(error, OutcomeUnknown):
                 self.consensus.refused(intent)
@@ -300,19 +334,13 @@ class Oracle:
     def answered(self, task, request, result):
         self.queues.answered(task, request, result)
         match request:
-            case MakeWrite() | TryUpdate():
-                intent, outcome = (
-                    self._intent_of(request.write),
-                    result if type(request) is MakeWrite else result.outcome,
-                )
-                if request.write.needs_deciders:
-                    self.consensus.answered(self.cluster.replicas.get(task.client.home), intent, bool(outcome))
-                if outcome:
-                    self._check_outcome(intent, outcome)
-                elif result.slots is not None:
-                    key, slots = request.write.key, dict(result.slots)
-                    self._views[key, pack(fold(key, slots).seen()), result.preview] = slots
-                    task.readings[key].slots = slots
+            case MakeWrite():
+                for intent in self._decided_in(request):
+                    self.consensus.answered(self.cluster.replicas.get(task.client.home), intent, is_made=True)
+                if result.results != (None,):  # a rate that was not granted
+                    self._check_outcome(self._intent_of(request.write), result)
+            case TryTransaction():
+                self._take_attempt(task, self._decided_in(request), result)
             case MakeBatch():
                 for write, outcome in zip(request.writes, result.outcomes, strict=False):
                     self._check_outcome(self._intent_of(write), outcome)
@@ -328,6 +356,18 @@ class Oracle:
                     unwritten = SimpleNamespace(slots={}, progress=None, began=None, r=request.r, owed=[])
                     task.readings.setdefault(key, unwritten)  # when it was asked for
                     self._take_page(task, key, *page)
+
+    def _take_attempt(self, task, intents, attempted):
+        outcome, changed, keys, preview = attempted
+        for intent in intents:
+            if outcome or (intent.write.key == changed and intent.write.conditional):
+                self.consensus.answered(self.cluster.replicas.get(task.client.home), intent, bool(outcome))
+            if outcome:
+                self._check_outcome(intent, outcome)
+            else:
+                self.consensus.refused(intent)
+        for key, slots in (keys or {}).items():
+            self._views[key, pack(fold(key, dict(slots)).seen()), preview] = task.readings[key].slots = dict(slots)
 
     def _take_page(self, task, key, slots, bookmark, progress):
         task.readings[key].slots.update(slots)
@@ -409,7 +449,7 @@ class Oracle:
         return any(
             written.dot in each.past and self.clocks.has_lived(each.version, each.intent.write.ttl)
             for each in self.ledger.by_slot[written.key, written.slot_id]
-            if each.version.expires is not None and each.intent
+            if each.version.expires is not None and each.intent and each.intent.write.ttl
         )
 
     def check_shows(self, replica, slots, intents, promise):

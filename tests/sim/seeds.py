@@ -55,7 +55,7 @@ def draw(seed):
             lag=random.choice((0, 0.2)),
         ),
         seconds=random.choice((1, 2, 2, 2, 3, 3, 4, 4, 12))
-        + 3 * {"claim", "atomic", "sharded", "queue", "exact"}.issuperset(activities),
+        + 3 * {"claim", "atomic", "sharded", "queue", "exact", "transactions"}.issuperset(activities),
     )
     if activities[0] == "bulk" and seed % LARGE_EVERY:
         knobs = sorted({*drawn.knobs, "small pages", "small steps", "small ranges", "summed-up contexts"})
@@ -160,7 +160,7 @@ def _settle(cluster, random):
     def is_settled():
         if cluster.now <= cluster.last_straggler_at:  # it may bring a write from a store that is since lost
             return False
-        if any(each.node._waiting_for_time or each.node._writer._under_way for each in cluster):
+        if any(each.node._waiting_for_time or each.node._once.running for each in cluster):
             return False  # a write goes on after its client has gone
         states = [replica.node.describe() for replica in cluster]
         return all(state.synced and not state.pending for state in states) and cluster.is_converged()
@@ -228,6 +228,7 @@ def _judge(cluster, random, workload):
     oracle.checks["cleared"] += len(ledger.cleared)
     if not oracle.consensus.is_void and not any(key.startswith("exact/") for key in oracle.damaged):
         oracle.checks["told"] += oracle.history.check()
+        workload.transactions.check_at_the_end(client)
     if ROLLED_UP not in oracle.damaged:
         entries = [each for (key, _), run in ledger.entries.items() if key == ROLLED_UP for each in run]
         owed = [each for each in entries if each.dot[1] <= replica.store.progress.get(each.dot[0], 0)]

@@ -26,6 +26,7 @@ from swarmctl.protocol.wire.requests import Revoke, RollUp
 from tests.sim.exact import Exact
 from tests.sim.queues import QUEUE, use_queue
 from tests.sim.replica import EPOCH
+from tests.sim.transactions import Transactions
 
 _PLAIN_KINDS = ("register", "counter", "set", "map", "per-agent", "log")
 ACTIVITIES = (
@@ -36,7 +37,7 @@ ACTIVITIES = (
     "mixed",
     *("rolled-up", "sharded", "claim", "atomic", "queue") * 2,
     "atomic",
-    *["exact"] * 3,
+    *("exact", "transactions") * 3,
     "bulk",
 )
 BULK = 60
@@ -63,6 +64,7 @@ class Workload:
         self._activities, self._pause = activities, pause
         self._sharded_kinds = random.sample(list(SHARDED), random.choice((1, 1, 2)))
         self._exact = Exact(cluster, random)
+        self.transactions = Transactions(cluster, random)
         self._repeats_values = random.random() < 0.5
         self._made = Counter()
         self._contexts = defaultdict(list)
@@ -88,7 +90,7 @@ class Workload:
                     client.run(self._sharded(client, self._sharded_kinds[0]))
                 elif activity == "atomic":
                     client.run(self._update(client, activity, None))
-                elif activity not in ("exact", "bulk"):
+                elif activity not in ("exact", "transactions", "bulk"):
                     client.run(self._write(client, self._new_write(ROLLED_UP if activity == "rolled-up" else activity)))
 
     def stop(self):
@@ -125,6 +127,8 @@ class Workload:
             return (yield from self._atomic(client))
         if activity == "exact":
             return (yield from self._exact.act(client))
+        if activity == "transactions":
+            return (yield from self.transactions.act(client))
         if activity == "bulk":
             return (yield from self._bulk(client))
         if activity == "sharded":

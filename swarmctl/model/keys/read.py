@@ -76,10 +76,14 @@ class Read:
     def __bool__(self) -> bool:
         return self.exists
 
+    def again(self) -> Read:
+        """With values of its own, since the caller may have changed this one's in place."""
+        return fold(self.key, self._slots, self._progress)
+
     @cached_property
     def context(self) -> str:
         """Give it to a write, which then replaces only what this read saw."""
-        again = fold(self.key, self._slots)  # the caller may have changed `.value` in place
+        again = self.again()
         is_in_full = self._folded == "map" or not again.exists  # a `put` to a sharded map writes the fields that differ
         return to_token(self.key, self.seen_in_short(), again.basis() if is_in_full else small_basis_of(again.value))
 

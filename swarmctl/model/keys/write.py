@@ -12,7 +12,7 @@ from swarmctl.model.errors import InvalidInput
 from swarmctl.model.keys.context import NOTHING, UNSEEN, Context, Extent, from_token
 from swarmctl.model.keys.sharding import Change, change_from
 from swarmctl.model.slots import kinds
-from swarmctl.model.slots.clock import CheckedClock, CheckedCounter
+from swarmctl.model.slots.clock import CheckedClock, CheckedCounter, Clock
 from swarmctl.model.swarm.config import QuorumSize
 
 
@@ -25,14 +25,65 @@ def check_lifetime(ttl: object) -> float:
     return float(ttl)
 
 
+OpId = Annotated[str, partial(check_text, what="op_id")]
+Results = tuple[int | float | None, ...]
+"""What the proposer worked out for a client: one for each `adjust`, or a rate limit's delay."""
+
+
+def _check_bound(bound: object) -> int | float:
+    if not isinstance(bound, int | float) or not is_countable(bound):
+        raise InvalidInput(f"A bound or a default is a number, not {shown(bound)}.")
+    return bound
+
+
+def _check_positive(number: object) -> int | float:
+    if not isinstance(number, int | float) or not is_countable(number) or number <= 0:
+        raise InvalidInput(f"A rate's `limit`, `per` and `amount` are numbers above 0, not {shown(number)}.")
+    return number
+
+
+def check_wait(seconds: object, what: str = "A time to wait") -> float:
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not seconds >= 0:
+        raise InvalidInput(f"{what} is a number of seconds from 0, not {shown(seconds)}.")
+    return float(min(seconds, limits.LONGEST_WAIT))
+
+
+_Bound = Annotated[int | float, _check_bound]
+_Positive = Annotated[int | float, _check_positive]
+
+
+class Bounds(NamedTuple):
+    at_least: _Bound | None = None
+    at_most: _Bound | None = None
+    default: _Bound = 0
+
+
+class Rate(NamedTuple):
+    limit: _Positive
+    per: _Positive
+    wait: Annotated[float, check_wait] = 0.0
+
+
+def checked_rate(limit: object, per: object) -> Rate:
+    return Rate(_check_positive(limit), _check_positive(per))
+
+
+def check_amount(amount: object, rate: Rate) -> int | float:
+    if (amount := _check_positive(amount)) > rate.limit:
+        raise InvalidInput(
+            f"An amount of {amount} is more than the limit of {rate.limit}, so it could never be granted."
+        )
+    return amount
+
+
 class Write(NamedTuple):
     op: str
-    """put, put_own, incr, add, discard, set_field, delete_field, append, delete, shard or unshard."""
+    """put, put_own, incr, add, discard, set_field, delete_field, append, delete, shard, unshard, adjust or rate."""
     key: Key
     w: QuorumSize | None = None
-    op_id: Annotated[str, partial(check_text, what="op_id")] | None = None
+    op_id: OpId | None = None
     value: bytes | int | float | str | None = None
-    """Encoded, except for the step of an `incr` and the kind of a `shard`."""
+    """Encoded, except for a step or an amount, and the kind of a `shard`."""
     field: str = ""
     context: Context | None = None
     conditional: bool = False
@@ -46,14 +97,14 @@ class Write(NamedTuple):
     after_get: CheckedClock | None = None
     """In a `put` without a context: what its client's last `get` showed. It changes only the contention log."""
     ttl: Annotated[float, check_lifetime] | None = None
-    preview: int | None = None
-    """In an `update` that went on from a write that was not yet decided: the id of that `Preview`."""
+    bounds: Bounds | None = None
     is_patch: bool = False
     """The value is only what an `update` changed of a map or a sharded log, so it suits no other kind of key."""
+    rate: Rate | None = None
 
     @property
     def needs_deciders(self) -> bool:
-        return self.conditional or self.op in ("shard", "unshard")
+        return self.conditional or self.op in ("shard", "unshard", "adjust", "rate")
 
 
 def check_id(drawn: bytes) -> bytes:
@@ -82,6 +133,10 @@ class Outcome(NamedTuple):
     """A majority of the deciders has it."""
     repeated: bool = False
     """Its `op_id` was known, so this call changed nothing."""
+    results: Results = ()
+
+    def is_covered_by(self, clock: Clock) -> bool:
+        return clock.get(self.actor, 0) >= self.counter
 
 
 def put(
@@ -136,6 +191,15 @@ def delete(
     return write._replace(context=from_token(key, token)[0], conditional=if_match is not None)
 
 
+def adjust(key: str, by: float, bounds: Bounds, ttl: float | None, w: QuorumSize | None, op_id: str | None) -> Write:
+    for bound in (*filter(lambda each: each is not None, bounds[:2]), bounds.default):
+        _check_bound(bound)
+    if bounds.at_least is not None and bounds.at_most is not None and bounds.at_least > bounds.at_most:
+        raise InvalidInput("`at_least` is more than `at_most`, so no value could be within them.")
+    write = plain("adjust", key, w, op_id, check_step(by))
+    return write._replace(bounds=bounds, ttl=ttl if ttl is None else check_lifetime(ttl))
+
+
 def _one_of(context: str | None, if_match: str | None) -> str | None:
     if context is not None and if_match is not None and context != if_match:
         raise InvalidInput("`context` and `if_match` differ. Give only `if_match`: it is the context too.")
@@ -172,12 +236,6 @@ def check_ttl(ttl: object) -> float:
             "For longer work, renew it, or hold it in a `with` block."
         )
     return float(ttl)
-
-
-def check_wait(seconds: object, what: str = "A time to wait") -> float:
-    if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not seconds >= 0:
-        raise InvalidInput(f"{what} is a number of seconds from 0, not {shown(seconds)}.")
-    return float(min(seconds, limits.LONGEST_WAIT))
 
 
 def check_quorum(size: object) -> QuorumSize:

@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 Outcome = Literal["write", "retry", "claim", "refused-claim"]
-Shape = Literal["", "create", "same", "delta", "append", "shrink", "fields", "replace", "delete"]
+Shape = Literal["", "create", "same", "delta", "append", "shrink", "fields", "replace", "delete", "adjust", "rate"]
 
 
 class Attempt(NamedTuple):
@@ -36,3 +36,5 @@ class Attempt(NamedTuple):
     """A blind `put` whose client had just read the key."""
     overwrote: bool = False
     """Such a `put` replaced a version that the read did not show."""
+    in_transaction: bool = False
+    """It is one part of a transaction. A retry is then counted under the key whose check failed."""

@@ -10,8 +10,13 @@ from swarmctl.model.encoding.records import Malformed
 Clock = dict[str, int]
 
 
-def actor_name(replica: str, random_bits: int, *, provisional: bool = False) -> str:
-    return f"{replica}#{random_bits:012x}{'?' * provisional}"
+def actor_name(replica: str, random_bits: int, *, provisional: bool = False, proposes: bool = False) -> str:
+    return f"{replica}#{random_bits:012x}{'!' * proposes}{'?' * provisional}"
+
+
+def is_proposers(actor: str) -> bool:
+    """Its writes were decided in batches, which a store holds whole only as far as its progress goes."""
+    return actor.endswith(("!", "!?"))
 
 
 def is_provisional(actor: str) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Coroutine
+from functools import reduce
 from typing import NamedTuple, TypeVar, cast
 
 from swarmctl.model import limits
@@ -16,7 +17,6 @@ from swarmctl.protocol.replication.pull import Pulls
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
 from swarmctl.protocol.runtime.timing import RoundTrip
-from swarmctl.protocol.wire.conditional import WriteIf
 from swarmctl.protocol.wire.consensus import (
     Ballot,
     Command,
@@ -45,6 +45,7 @@ _STORED_AT_ONCE = 16
 """Telling of stored answers takes a commit, so fewer than this wait for the tick."""
 _SINGLE_SLOTS = {kinds.MARKER, kinds.REGISTER, kinds.LEASE}
 
+Keys = str | tuple[str, ...] | None
 R = TypeVar("R")
 C = TypeVar("C", bound=Command)  # type: ignore[type-arg]
 _Handler = Callable[[Term, str, Propose], Coroutine[Promise[object], None, object]]
@@ -77,7 +78,7 @@ class ConsensusClient:
         self._stored: dict[bytes, int] = {}
         self._settling: Promise[LeaseClock] | None = None
         self._settled_at = env.scheduler.now
-        env.network.serve(QuorumCheck, lambda _, check: QuorumCheckReply(self.voter(), self._dots_of(check.key)))
+        env.network.serve(QuorumCheck, lambda _, check: QuorumCheckReply(self.voter(), self._dots_of(check.keys)))
         env.network.serve(Propose, lambda peer, propose: env.scheduler.spawn(self._on_propose(peer, propose)))
         env.network.listen(Stored, lambda _, told: self._forget(told.stored))
         self.serve(Settle, self._on_settle)
@@ -150,7 +151,7 @@ class ConsensusClient:
     async def decide(
         self,
         command: Command[R],
-        key: str | None = None,
+        key: Keys = None,
         *,
         route: Route | None = None,
         is_in_doubt: bool = False,
@@ -163,7 +164,6 @@ class ConsensusClient:
         """
         scheduler, began = self._scheduler, self._scheduler.now
         gives_up_at = began + IN_DOUBT_FOR if is_in_doubt else None
-        size = len(command.write.value) if type(command) is WriteIf and type(command.write.value) is bytes else 0
         while True:
             try:
                 route = route or await self.find(key)
@@ -175,7 +175,7 @@ class ConsensusClient:
                 await scheduler.sleep(_ASK_ALL_AFTER)
                 continue
             sent_at, self._last_proposer = scheduler.now, route.ballot.proposer
-            timeout = self._round_trip.patience(_SEND_AGAIN_AFTER) + size / limits.MIB
+            timeout = self._round_trip.patience(_SEND_AGAIN_AFTER) + command.value_bytes / limits.MIB
             stored = self._take_stored() if len(self._stored) >= _STORED_AT_ONCE else {}
             propose = Propose(
                 route.ballot, command, route.dots, stored, None if gives_up_at is None else timeout * 2 / 3
@@ -204,7 +204,7 @@ class ConsensusClient:
         """For a command that decides nothing, and is slow to answer."""
         return self._env.network.ask(route.ballot.proposer, Propose(route.ballot, command, {}, {}), timeout)
 
-    def route_again(self, ballot: Ballot, key: str | None) -> Route | None:
+    def route_again(self, ballot: Ballot, key: Keys) -> Route | None:
         """Without a look, for a command that needs to see only this replica's writes."""
         is_there = ballot.proposer == self._env.name or self._membership.is_responsive(ballot.proposer)
         return Route(ballot, {self._env.name: self._dots_of(key)}) if is_there else None
@@ -225,7 +225,7 @@ class ConsensusClient:
     def _majority(self) -> int:
         return majority_of(len(self._env.config.voters))
 
-    async def find(self, key: str | None) -> Route:
+    async def find(self, key: Keys) -> Route:
         replies = await self._until_enough(
             lambda name: self._check_quorum(name, key),
             lambda voters: self._proposer_among(voters) is not None,
@@ -311,8 +311,11 @@ class ConsensusClient:
     def _patience(self, at_least: float) -> float:
         return self._round_trip.patience(at_least)
 
-    def _check_quorum(self, name: str, key: str | None) -> Promise[QuorumCheckReply]:
-        asked_at, answer = self._scheduler.now, self._env.network.ask(name, QuorumCheck(key), IN_DOUBT_FOR / 2)
+    def _check_quorum(self, name: str, key: Keys) -> Promise[QuorumCheckReply]:
+        asked_at, answer = (
+            self._scheduler.now,
+            self._env.network.ask(name, QuorumCheck(_as_tuple(key)), IN_DOUBT_FOR / 2),
+        )
         if name != self._env.name:
             answer.then(
                 lambda _: self._round_trip.note(name, self._scheduler.now - asked_at) if answer.succeeded else None
@@ -345,10 +348,11 @@ class ConsensusClient:
         await self.settle()
         return True
 
-    def _dots_of(self, key: str | None) -> Clock:
+    def _dots_of(self, keys: Keys) -> Clock:
+        return {} if self._env.store.state.mending else reduce(join, map(self._dots_of_key, _as_tuple(keys)), {})
+
+    def _dots_of_key(self, key: str) -> Clock:
         store = self._env.store
-        if key is None or store.state.mending:
-            return {}
         if reporter := self._dot_reporters.get(key):
             return {actor: min(counter, store.progress.get(actor, 0)) for actor, counter in reporter().items()}
         if not (tags := store.tags(key)) <= _SINGLE_SLOTS:
@@ -395,6 +399,10 @@ class ConsensusClient:
 
         await self._proposer.submit(term, run, is_urgent=True)
         return LeaseClock(term.era, term.clock)
+
+
+def _as_tuple(keys: Keys) -> tuple[str, ...]:
+    return (keys,) if isinstance(keys, str) else keys or ()
 
 
 def unknown_outcome(cause: SwarmError) -> OutcomeUnknown:

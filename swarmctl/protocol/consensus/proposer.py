@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple, TypeVar, cast
@@ -13,7 +14,8 @@ from swarmctl.model.encoding.packing import pack, unpack
 from swarmctl.model.encoding.records import decode_as
 from swarmctl.model.errors import SwarmError, Unavailable
 from swarmctl.model.recording.attempt import Attempt
-from swarmctl.model.slots.clock import Clock, actor_name, covers, is_provisional, join
+from swarmctl.model.slots.clock import Clock, actor_name, covers, is_proposers, is_provisional, join
+from swarmctl.model.swarm.status import CLOCK_TOLERANCE
 from swarmctl.protocol.consensus.acceptor import Acceptor, majority_of, order
 from swarmctl.protocol.consensus.recovery import VOTE_LIFETIME
 from swarmctl.protocol.keyspace.collected import Collected
@@ -135,6 +137,19 @@ class Proposer:
                 self._scheduler.soon(lambda: self._scheduler.spawn(self._work(term)))  # so that others can join it
         return cast(Promise[T], result)
 
+    @contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        """For a job: if the block raises, the draft and the contention log are as they were before it."""
+        savepoint, observed = self.draft.savepoint(), len(self._attempts)
+        chained = self.drafting.counters["chained_writes"]
+        try:
+            yield
+        except SwarmError:
+            self.draft.roll_back(savepoint)
+            del self._attempts[observed:]
+            self.drafting.counters["chained_writes"] = chained
+            raise
+
     def expect_more(self, term: Term, is_expected: bool) -> None:
         """From a job: whether another is about to follow it, which the batch should wait for."""
         term.open_until = self._scheduler.now + _NEXT_JOB_WITHIN if is_expected else 0.0
@@ -187,13 +202,20 @@ class Proposer:
 
         era, token, applied = register
         proposed = self._state.proposed
-        actor, is_unsure = next(iter(proposed), None), not env.time.is_sure
-        if actor is None or not covers(env.store.progress, proposed) or is_provisional(actor) != is_unsure:
-            actor = actor_name(env.name, env.random.getrandbits(48), provisional=is_unsure)
+        actor = next(iter(proposed), None)
+        if actor is None or not covers(env.store.progress, proposed) or not self._may_go_on_as(actor):
+            actor = actor_name(env.name, env.random.getrandbits(48), provisional=not env.time.is_sure, proposes=True)
+            self._state.proposed_time = 0.0
         base, ended = join(batch.base, batch.last), cast(Promise[None], self._scheduler.promise())
         self._term = Term(ballot, actor, batch.number, base, era, token, applied, clock_offset, self._scheduler, ended)
         env.counters["takeovers"] += 1
         env.report(f"proposing, in epoch {ballot.epoch} and round {ballot.round}")
+
+    def _may_go_on_as(self, actor: str) -> bool:
+        """As for any actor, its times must never decrease, and its name must say whether they can be trusted."""
+        time = self._env.time
+        has_stepped_back = self._state.proposed_time > time.now + CLOCK_TOLERANCE
+        return is_proposers(actor) and is_provisional(actor) != time.is_sure and not has_stepped_back
 
     async def _work(self, term: Term) -> None:
         done: list[_Done] = []
@@ -218,7 +240,9 @@ class Proposer:
         self.drafting.config = self._env.config
         self.drafting.counters.clear()
         self._attempts.clear()
-        self.draft.start(term.actor)
+        if not (self._may_go_on_as(term.actor) or is_provisional(term.actor)):
+            raise self._deposed()  # the next term takes a new actor
+        self.draft.start(term.actor, self._state.proposed_time)
         while len(done) < _BATCH_JOBS and self.draft.size < _BATCH_BYTES:
             if term.urgent or term.jobs:
                 closes_at = 0.0 if term.urgent else closes_at
@@ -243,7 +267,7 @@ class Proposer:
             return
         last = {term.actor: self.draft.progress[term.actor]} if records else {}
         if last:
-            self._state.proposed = last
+            self._state.proposed, self._state.proposed_time = last, self.draft.state.last_time
         term.number, term.must_send = term.number + 1, False
         batch = SlotBatch(
             term.number, term.base, last, records, pack(RegisterState(term.era, term.token, term.applied))

@@ -21,7 +21,7 @@ from swarmctl.protocol.reads.quorum_reads import QuorumReads
 from swarmctl.protocol.replication.quorum import WriteQuorum
 from swarmctl.protocol.requests import Requests
 from swarmctl.protocol.runtime.environment import Environment
-from swarmctl.protocol.writes.writer import Writer
+from swarmctl.protocol.writes.admission import Admission
 
 
 class LeasesAndQueues:
@@ -34,7 +34,7 @@ class LeasesAndQueues:
         merger: Merger,
         quorum: WriteQuorum,
         quorum_reads: QuorumReads,
-        writer: Writer,
+        admission: Admission,
         proposer: Proposer,
         deciders: ConsensusClient,
         requests: Requests,
@@ -43,12 +43,13 @@ class LeasesAndQueues:
         self.at_proposer = at_proposer = LeaseProposer(env, proposer, deciders)
         at_proposer.serve("claim", ClaimSlots(env, proposer, at_proposer))
         at_proposer.serve("semaphore", SemaphoreSlots(env, proposer, at_proposer))
-        at_proposer.serve("task", QueueProposer(env, backlogs, proposer, deciders, at_proposer))
+        self.queues_at_proposer = QueueProposer(env, backlogs, proposer, deciders, at_proposer)
+        at_proposer.serve("task", self.queues_at_proposer)
 
-        leases = LeaseService(env, merger, deciders, quorum_reads, writer)
+        leases = LeaseService(env, merger, deciders, quorum_reads, admission)
         claims = ClaimService(env, membership, deciders, leases)
         queues = QueueService(env, membership, feed, backlogs, deciders, leases)
-        for service in (leases, claims, queues, PutService(env, author, quorum, writer, deciders)):
+        for service in (leases, claims, queues, PutService(env, author, quorum, admission, deciders)):
             service.serve(requests)
         self._ticking = (backlogs, at_proposer, leases, queues)
 

@@ -25,17 +25,27 @@ class Deletes:
         self._author = author
 
     def erase(
-        self, key: str, seen: Context | Extent | None, writer: str, only: Collection[str] = kinds.KINDS
+        self,
+        key: str,
+        seen: Context | Extent | None,
+        writer: str,
+        only: Collection[str] = kinds.KINDS,
+        through: Clock | None = None,
     ) -> Iterator[None]:
-        """With nothing `seen`, all that is held. It yields now and then, where other work may come in."""
+        """With nothing `seen`, all that is held. It yields now and then, where other work may come in.
+
+        If a context is known to have seen all of the key's members under `through`, it takes one step however many.
+        """
+        if through and isinstance(seen, Context):
+            self._clear(key, seen, through, writer, only)
+            return
         pages = self._seen(key, seen, only) if isinstance(seen, Context) else self._held(key, seen, only)
         for number, page in enumerate(pages):
             if number:
                 yield
             self._erase_page(key, page, writer, only)
 
-    def clear(self, key: str, seen: Context, through: Clock, writer: str, only: Collection[str] = kinds.KINDS) -> None:
-        """As `erase`, in one step however large the key. `seen` must have seen all of its members under `through`."""
+    def _clear(self, key: str, seen: Context, through: Clock, writer: str, only: Collection[str]) -> None:
         for tag in [tag for tag in kinds.MEMBERS if any(kinds.TAGS[kind][0] == tag for kind in only)]:
             if any(self._store.live(key, tag)):
                 clock = join(through, key_view.cleared(self._store, key, tag))

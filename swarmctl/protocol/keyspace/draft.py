@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Iterator
+from itertools import chain
 from operator import itemgetter
+from typing import NamedTuple
 
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.clock import Clock, join
@@ -21,6 +23,12 @@ class DraftAuthor(Author):
         return self._store.state.actor or ""
 
 
+class Savepoint(NamedTuple):
+    writes: int
+    counter: int
+    size: int
+
+
 class Draft:
     """The part of `Storage` that edits use."""
 
@@ -32,6 +40,7 @@ class Draft:
         self.progress: Clock = {}
         self._slots: dict[str, dict[bytes, Slot]] = {}
         self._tags: dict[str, set[bytes]] = {}
+        self._undo: list[tuple[str, bytes, Slot | None]] = []
         self._beneath: dict[tuple[str, bytes], Slot] = {}
         self.size = self.writes = 0
 
@@ -44,12 +53,28 @@ class Draft:
     def now(self) -> float:
         return self._store.now
 
-    def start(self, actor: str) -> None:
+    def start(self, actor: str, last_time: float) -> None:
         """With nothing in it. Its writes will be by `actor`."""
-        self.state.actor, self.state.marked, self.state.last_time = actor, self._store.state.marked, 0.0
+        self.state.actor, self.state.marked, self.state.last_time = actor, self._store.state.marked, last_time
         self.state.mending = self._store.state.mending
         self.progress, self._slots, self._tags, self._beneath = dict(self._store.progress), {}, {}, {}
+        self._undo = []
         self.size = self.writes = 0
+
+    def savepoint(self) -> Savepoint:
+        return Savepoint(len(self._undo), self.progress.get(self.state.actor or "", 0), self.size)
+
+    def roll_back(self, savepoint: Savepoint) -> None:
+        """The dots are drawn again, which is safe as they have not left the draft."""
+        while len(self._undo) > savepoint.writes:
+            key, slot_id, before = self._undo.pop()
+            if before:
+                self._slots[key][slot_id] = before
+            else:
+                del self._slots[key][slot_id], self._beneath[key, slot_id]
+                self._tags.pop(key, None)
+        self._tags |= {key: {at[:1] for at in slots} for key, slots in self._slots.items() if key not in self._tags}
+        self.writes, self.progress[self.state.actor or ""], self.size = savepoint
 
     def resume(self) -> bool:
         """Go on after a pause. Returns False if the draft would hide something that has reached the store since."""
@@ -67,6 +92,7 @@ class Draft:
         return self.written(key, slot_id) or self._store.get(key, slot_id)
 
     def issue(self, key: str, slot_id: bytes, slot: Slot, actor: str, counter: int) -> None:
+        self._undo.append((key, slot_id, self.written(key, slot_id)))
         self._beneath.setdefault((key, slot_id), self._store.get(key, slot_id))
         self._slots.setdefault(key, {})[slot_id] = slot
         self._tags.setdefault(key, set()).add(slot_id[:1])
@@ -86,8 +112,9 @@ class Draft:
         return (item for item in found if item[1].live)
 
     def entries_before(self, key: str, low: bytes, high: bytes) -> Iterator[tuple[bytes, Slot]]:
-        """No entry is drafted."""
-        return self._store.entries_before(key, low, high)
+        """An actor's drafted entries are later than all of its stored ones."""
+        drafted = [item for item in self._slots.get(key, {}).items() if low <= item[0] < high]
+        return chain(reversed(drafted), self._store.entries_before(key, low, high))
 
     def _over(
         self, stored: Iterator[tuple[bytes, Slot]], key: str, low: bytes, high: bytes

@@ -106,6 +106,7 @@ class HardState:
     # consensus/proposer.py
     proposed: Clock = field(default_factory=dict)
     """The last dot that it proposed."""
+    proposed_time: float = 0.0
 
     def __post_init__(self) -> None:
         self.take_changes()

@@ -20,6 +20,8 @@ class DedupRecord(NamedTuple):
     sequence: int
     actor: str
     counter: int
+    results: bytes | None = None
+    """Packed, if the proposer worked out any for the client."""
 
 
 class Storage(Protocol):

@@ -13,7 +13,7 @@ Narrowing = Callable[[Scope, object], object]
 
 _WRITES_OF_ONE_KEY = frozenset(
     ("put", "put_own", "incr", "add", "discard", "set_field", "delete_field", "append", "delete", "shard", "unshard")
-)
+) | {"adjust", "rate"}
 
 
 class Touches(NamedTuple):
@@ -30,4 +30,6 @@ def touched_by(writes: Sequence[Write]) -> Touches | None:
     """None if one is of a kind that might reach past its own key."""
     if not _WRITES_OF_ONE_KEY.issuperset(write.op for write in writes):
         return None
-    return Touches([write.key for write in writes if write.conditional], [write.key for write in writes])
+    return Touches(
+        [write.key for write in writes if write.conditional or write.op == "adjust"], [write.key for write in writes]
+    )

@@ -7,6 +7,7 @@ from typing import ClassVar, Literal, NamedTuple, TypeVar
 
 from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.encoding.records import Tagged
+from swarmctl.model.keys.write import Results
 from swarmctl.model.slots.clock import CheckedClock, CheckedCounter
 from swarmctl.model.slots.slot import Record
 from swarmctl.protocol.wire.durability import Durability
@@ -48,6 +49,7 @@ class Applied(NamedTuple):
     actor: str
     counter: int
     clock: float
+    results: Results = ()
 
 
 class RegisterState(NamedTuple):
@@ -135,7 +137,7 @@ class QuorumCheckReply(NamedTuple):
 @frozen
 class QuorumCheck(Question[QuorumCheckReply]):
     waits_for = Durability.OWN_WRITES
-    key: str | None
+    keys: tuple[str, ...]
 
 
 @frozen
@@ -153,6 +155,11 @@ class Command(Tagged, Answerable[R]):
     def patience(self) -> float:
         """How long it may wait in line at the proposer."""
         return 0.0
+
+    @property
+    def value_bytes(self) -> int:
+        """The bytes of its values, if those may be so many that sending them takes time."""
+        return 0
 
 
 class ProposeReply(NamedTuple):

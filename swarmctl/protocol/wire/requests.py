@@ -15,6 +15,7 @@ from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.encoding.records import Decoder, Tagged, UnknownTag, decoder
 from swarmctl.model.encoding.values import Key
 from swarmctl.model.errors import InvalidInput, ProtocolError
+from swarmctl.model.keys.transaction import TransactionSpec
 from swarmctl.model.keys.write import Outcome, Ticket, Write, check_id, check_ttl, check_wait
 from swarmctl.model.recording.contention import Ranking, RankingQuestion, Tallies, TalliesQuestion
 from swarmctl.model.slots.clock import CheckedClock, CheckedCounter
@@ -100,36 +101,32 @@ class MakeWrite(AgentRequest[Outcome]):
 
 class Attempted(NamedTuple):
     outcome: Outcome | None
-    """None if the key had moved on."""
-    slots: list[tuple[bytes, Slot]] | None = None
-    """Then, the key as it is now, if that fits in a page."""
+    """None if a check did not hold."""
+    changed: str = ""
+    """Then, its key."""
+    slots: dict[str, list[tuple[bytes, Slot]]] | None = None
+    """And the checked keys as they are now, but for large ones."""
     preview: int | None = None
-    """Set if those slots are not decided yet. A write that goes on from them must carry it."""
+    """Set if those slots are not decided yet. A transaction that goes on from them must carry it."""
 
 
 @frozen
-class TryUpdate(AgentRequest[Attempted]):
-    """One attempt of an `update`."""
+class TryTransaction(AgentRequest[Attempted]):
+    """One attempt at a transaction."""
 
     waits_for = Durability.OWN_WRITES
     ticket: Ticket
-    write: Write
-    turn: Annotated[bytes, check_id]
-    """The same for all its attempts."""
+    transaction: TransactionSpec
+    turn: Annotated[bytes, check_id] | None
+    """The same for all attempts, if a refused one is to be followed by another."""
     patience: Annotated[float, check_wait]
 
     def touches(self) -> Touches | None:
-        return touched_by([self.write._replace(conditional=True)])
-
-
-@frozen
-class FindWrite(AgentRequest[Outcome | None]):
-    """Whether a write with this key and `op_id` was made."""
-
-    write: Write
-
-    def touches(self) -> Touches | None:
-        return touched_by([self.write])
+        checks, writes, tasks, leases, *_ = self.transaction
+        if (touches := touched_by(writes)) is None:
+            return None
+        others = [*(put.queue for put in tasks), *(use.resource.name for use in leases)]
+        return Touches([*touches.reads, *(check.key for check in checks)], [*touches.writes, *others])
 
 
 class BatchOutcome(NamedTuple):
@@ -148,13 +145,15 @@ class MakeBatch(AgentRequest[BatchOutcome]):
         return touched_by(self.writes)
 
 
-Ticketed = MakeWrite | TryUpdate | MakeBatch
+Ticketed = MakeWrite | TryTransaction | MakeBatch
 
 
 def writes_in(request: Request[object]) -> int:
-    return (
-        len(request.writes) if type(request) is MakeBatch else isinstance(request, Ticketed) + request.unticketed_writes
-    )
+    if type(request) is MakeBatch:
+        return len(request.writes)
+    if type(request) is TryTransaction:
+        return max(1, len(request.transaction.writes))
+    return (type(request) is MakeWrite) + request.unticketed_writes
 
 
 @frozen

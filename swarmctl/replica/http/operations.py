@@ -9,6 +9,7 @@ from typing import cast
 from swarmctl.api import deletion, leases, reads
 from swarmctl.api.leases import HeldLease
 from swarmctl.api.plan import Emit, Plan, Planning, ask
+from swarmctl.api.rates import RateLimiter
 from swarmctl.api.reads import Entries, Reads
 from swarmctl.api.receipts import Written, send_batch, send_write
 from swarmctl.api.watching import Follower, countdown, follow
@@ -38,6 +39,10 @@ class _Builder(Writes[Write]):
 
 
 class _Receipt(Written, Planning):
+    pass
+
+
+class _RateLimit(RateLimiter, Planning):
     pass
 
 
@@ -128,7 +133,7 @@ class HttpOperations(Writes[Plan[Response]]):
             raise InvalidInput('`writes` must be a list, such as [{"op": "incr", "key": "a"}].')
         if len(writes) > limits.BATCH_WRITES:
             raise LimitExceeded(f"A batch holds at most {limits.BATCH_WRITES:,} writes. Send several.")
-        built = [_batched(number, fields) for number, fields in enumerate(writes, 1)]
+        built = [write_in(fields, f"Write {number} of the batch") for number, fields in enumerate(writes, 1)]
         outcomes, refused = yield from send_batch(self._client, built)
         receipts = [receipt_fields(each.key, each.w, got) for each, got in zip(built, outcomes, strict=False)]
         if refused:
@@ -138,7 +143,7 @@ class HttpOperations(Writes[Plan[Response]]):
     def wait(self, key: str, receipt: str, timeout: float = 30) -> Plan[Response]:
         if type(timeout) not in (int, float) or not 0 <= timeout <= LONGEST_WAIT:
             raise InvalidInput(f"`timeout` is a number of seconds, from 0 to {LONGEST_WAIT}.")
-        match unseal(check_text(key), receipt, "receipt"):
+        match unseal(check_text(key, may_be_empty=True), receipt, "receipt"):
             case ("receipt", str(actor), int(counter), w) if 0 <= counter < 2**62:
                 w = w if w is None else check_quorum(w)
             case _:
@@ -157,6 +162,11 @@ class HttpOperations(Writes[Plan[Response]]):
         if lease := (yield from HttpSemaphore(self._client, semaphore, size).acquire(ttl, wait=wait)):
             return self._held(lease)
         return answer({"error": "ClaimRefused", "message": f"No place of {semaphore!r} is free."}, 409)
+
+    def rate_limit(self, name: str, limit: float, per: float, amount: float = 1, wait: float = 0) -> Plan[Response]:
+        if (yield from _RateLimit(self._client, name, limit, per).acquire(amount, wait=wait)):
+            return answer({"name": name, "granted": True})
+        return answer({"error": "RateLimited", "message": f"The rate of {name!r} is used up for now."}, 429)
 
     def renew(self, key: str, lease: str) -> Plan[Response]:
         yield from (held := self._opened(key, lease))._renew_once()
@@ -228,20 +238,21 @@ def _read_some(keys: Sequence[str], r: QuorumSize | None) -> Plan[list[Fields]]:
     return found
 
 
-def _batched(number: int, fields: object) -> Write:
+def write_in(fields: object, which: str) -> Write:
     try:
         if type(fields) is not dict or type(op := fields.pop("op", None)) is not str or op not in WRITES:
             raise InvalidInput(f"It must be an object whose `op` is one of: {', '.join(WRITES)}.")
         build: Callable[..., Write] = getattr(_Builder(), op)
         return build(**checked(op, build, fields))
     except SwarmError as error:
-        raise type(error)(f"Write {number} of the batch is not valid, so none was made. {error}") from None
+        raise type(error)(f"{which} is not valid, so none was made. {error}") from None
 
 
 def receipt_fields(key: str, w: QuorumSize | None, outcome: Outcome) -> Fields:
     sealed = seal(key, ("receipt", outcome.actor, outcome.counter, w))
     shown = {"committed": outcome.committed, "copies": outcome.copies, "servers": outcome.servers}
     shown |= {"majority": outcome.majority, "repeated": outcome.repeated}
+    shown |= {"value": outcome.results[0]} if outcome.results and key else {}
     return {"key": key, **shown, "receipt": sealed}
 
 

@@ -60,7 +60,7 @@ class HttpQueues:
         return {"task": self._held(task) | about}
 
     def queue_renew(self, queue: str, lease: str) -> Plan[Fields]:
-        yield from (task := self._opened(queue, lease))._renew_once()
+        yield from (task := self.opened(queue, lease))._renew_once()
         return self._held(task)
 
     def queue_done(self, queue: str, lease: str) -> Plan[Fields]:
@@ -87,14 +87,14 @@ class HttpQueues:
 
     def _end(self, queue: str, lease: str, ending: Ending) -> Plan[Fields]:
         """The deciders judge it, and not our clock: the caller may be repeating one whose answer it lost."""
-        task = self._opened(queue, lease)
+        task = self.opened(queue, lease)
         yield from ask(FinishTask(queue, task.id, task._tenure.lease_id, ending))
         return {"id": task.id}
 
     def _held(self, task: _Task) -> Fields:
         return {"id": task.id} | lease_fields(task, self._lineage())
 
-    def _opened(self, queue: str, sealed: str) -> _Task:
+    def opened(self, queue: str, sealed: str) -> _Task:
         match unseal(tasks.check_name(queue), sealed, "lease"):
             case (str(task_id), *rest) if tenure := tenure_in(rest, self._lineage(), self._client._now()):
                 assigned = Assigned(tenure.token, 0.0, tasks.check_task_id(task_id), encode(None), 0, 0, None)

@@ -34,6 +34,7 @@ _STATUSES: dict[type, int] = {
     errors.NotShardable: 409,
     errors.WrongKind: 409,
     errors.LimitExceeded: 413,
+    errors.OutOfBounds: 422,
     errors.Overloaded: 429,
     errors.SwarmError: 500,
     errors.Unavailable: 503,

@@ -16,10 +16,15 @@ from swarmctl.replica.http.operations import READS, WRITES, HttpOperations
 from swarmctl.replica.http.queues import QUEUE_OPERATIONS, QUEUE_READS, HttpQueues
 from swarmctl.replica.http.responses import Response, refusal, response_to
 from swarmctl.replica.http.runner import resume
+from swarmctl.replica.http.transactions import HttpTransactions
 from swarmctl.replica.sharing import PIECE_BYTES
 
-_LEASES = ("claim", "acquire", "renew", "release")
-OPERATIONS = (*WRITES, *READS, "delete_prefix", "batch", "wait", *_LEASES, *QUEUE_OPERATIONS)
+_LEASES = ("claim", "acquire", "renew", "release", "rate_limit")
+OPERATIONS = (*WRITES, *READS, "delete_prefix", "batch", "transaction", "wait", *_LEASES, *QUEUE_OPERATIONS)
+_FAMILIES: dict[str, Callable[[str, Callable[[], bytes]], object]] = {
+    "transaction": HttpTransactions,
+    **dict.fromkeys(QUEUE_OPERATIONS, HttpQueues),
+}
 
 
 class Service:
@@ -51,8 +56,9 @@ class Service:
         if body if method == "GET" else query:
             raise InvalidInput("GET takes its arguments in the query string, and POST as a JSON object in the body.")
         if agent not in self._operations:
-            self._operations[agent] = HttpOperations(agent, lambda: self._driver.store.state.lineage)
-        function = self._operations[agent].named(op) if op not in QUEUE_OPERATIONS else self._of_queues(agent, op)
+            self._operations[agent] = HttpOperations(agent, self._lineage)
+        family = _FAMILIES.get(op)
+        function = getattr(family(agent, self._lineage), op) if family else self._operations[agent].named(op)
 
         def planned() -> Plan[object]:
             arguments = from_query(function, query) if method == "GET" else from_body(body)
@@ -63,9 +69,8 @@ class Service:
             return Response(200, self._lines(agent, plan, step), "application/x-ndjson")
         return cast(Response, step.result)
 
-    def _of_queues(self, agent: str, op: str) -> Callable[..., Plan[object]]:
-        queues = HttpQueues(agent, lambda: self._driver.store.state.lineage)
-        return cast(Callable[..., Plan[object]], getattr(queues, op))
+    def _lineage(self) -> bytes:
+        return self._driver.store.state.lineage
 
     async def _lines(self, agent: str, plan: Plan[object], step: object) -> AsyncGenerator[bytes, None]:
         while isinstance(step, Emit):

@@ -26,7 +26,10 @@ def migrate(db: sqlite3.Connection, swarm_id: str) -> None:
         db.execute("COMMIT")
     if db.execute("PRAGMA user_version").fetchone() == (2,):
         # Format 3 stores tasks and leases in a way that 0.2 can't read. Those already here are read as they are.
+        db.execute("BEGIN IMMEDIATE")
+        db.execute("ALTER TABLE operations ADD COLUMN results BLOB")
         db.execute(f"PRAGMA user_version = {STORE_FORMAT}")
+        db.execute("COMMIT")
     if db.execute("PRAGMA auto_vacuum").fetchone() != (_INCREMENTAL,):
         with suppress(sqlite3.OperationalError):  # it needs room for a copy, and can wait for a later start
             db.execute(f"PRAGMA auto_vacuum = {_INCREMENTAL}")

@@ -50,7 +50,7 @@ CREATE TABLE dots (actor INTEGER, counter INTEGER, slot INTEGER, PRIMARY KEY (ac
 CREATE TABLE digests (actor INTEGER, range INTEGER, digest INTEGER NOT NULL, PRIMARY KEY (actor, range)) WITHOUT ROWID;
 CREATE TABLE logs (key TEXT PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE operations (
-    name BLOB PRIMARY KEY, sequence INTEGER, actor TEXT, counter INTEGER, age REAL
+    name BLOB PRIMARY KEY, sequence INTEGER, actor TEXT, counter INTEGER, age REAL, results BLOB
 ) WITHOUT ROWID;
 CREATE INDEX operations_by_age ON operations (age);
 -- Rows of slots that failed their checksum, kept for a person to look at.

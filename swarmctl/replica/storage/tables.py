@@ -200,7 +200,7 @@ class Tables:
         return self._run(f"SELECT checksum, key, slots.slot {_BY_DOT} BETWEEN ? AND ?", bounds).fetchall()
 
     def operation(self, name: bytes) -> DedupRecord | None:
-        found = self._run("SELECT sequence, actor, counter FROM operations WHERE name = ?", (name,)).fetchone()
+        found = self._run("SELECT sequence, actor, counter, results FROM operations WHERE name = ?", (name,)).fetchone()
         return DedupRecord(*found) if found else None
 
     def index(self, changes: Iterable[tuple[str, bytes, Slot, Row | None]]) -> list[Row]:
@@ -319,7 +319,8 @@ class Tables:
         self._run("DELETE FROM journal")
         schema.save_state(self._db, self.state)
         rows = [(name, *operation, age) for name, operation in operations.items()]
-        self._db.executemany("REPLACE INTO operations VALUES (?, ?, ?, ?, ?)", rows)
+        columns = "name, sequence, actor, counter, results, age"
+        self._db.executemany(f"REPLACE INTO operations ({columns}) VALUES (?, ?, ?, ?, ?, ?)", rows)
         expired = "SELECT name FROM operations WHERE age < ? LIMIT ?"
         self._run(f"DELETE FROM operations WHERE name IN ({expired})", (age - limits.OP_ID_SECONDS, 2 * len(rows) + 50))
 

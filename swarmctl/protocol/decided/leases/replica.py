@@ -30,7 +30,7 @@ from swarmctl.protocol.wire.consensus import Ballot
 from swarmctl.protocol.wire.durability import Durability
 from swarmctl.protocol.wire.lease_commands import Acquired, AcquireLease, EndLease, RenewLease
 from swarmctl.protocol.wire.requests import Release, Renew
-from swarmctl.protocol.writes.writer import Writer
+from swarmctl.protocol.writes.admission import Admission
 
 _FETCH_WITHIN = 5.0
 _SET_ASIDE_FOR = 15.0
@@ -51,14 +51,19 @@ class _Acquisition:
 
 class LeaseService:
     def __init__(
-        self, env: Environment, merger: Merger, deciders: ConsensusClient, quorum_reads: QuorumReads, writer: Writer
+        self,
+        env: Environment,
+        merger: Merger,
+        deciders: ConsensusClient,
+        quorum_reads: QuorumReads,
+        admission: Admission,
     ) -> None:
         self._env = env
         self._scheduler = env.scheduler
         self._merger = merger
         self._deciders = deciders
         self._quorum_reads = quorum_reads
-        self._writer = writer
+        self._admission = admission
         self._acquisitions: Recent[tuple[str, bytes], _Acquisition] = Recent()
         self._under_way: dict[tuple[str, bytes], Promise[Acquired | None]] = {}
         """Both are by agent and lease id."""
@@ -75,7 +80,7 @@ class LeaseService:
         """Its `lasts` counts from this call. The proposer first gets the writes to `key` that a majority holds."""
         arrived, who = self._scheduler.now, (command.agent, command.id)
         if (acquiring := self._under_way.get(who)) is None:
-            self._writer.check_open()
+            self._admission.check_open()
             self._acquisitions.put(who, known := self._acquisitions.get(who) or _Acquisition())
             acquiring = self._under_way[who] = self._scheduler.spawn(self._acquire(command, key, known))
             acquiring.then(lambda _: self._under_way.pop(who))

@@ -19,7 +19,7 @@ from collections.abc import Iterator
 from swarmctl.model import limits
 from swarmctl.model.errors import NotTakingWrites, Unavailable
 from swarmctl.model.keys import tasks
-from swarmctl.model.keys.tasks import Counts, StoredTask
+from swarmctl.model.keys.tasks import Counts, NewTask, StoredTask
 from swarmctl.model.slots.clock import Clock
 from swarmctl.model.slots.leases import Ending, Grant, Resource
 from swarmctl.model.slots.slot import Record
@@ -132,6 +132,16 @@ class QueueProposer(Leasable):
         if task.stage == "done":  # `latest`, so that no clock forgets a kept id early
             expires = time.latest + task.keep if task.keep else time.now
         self._proposer.author.write(*self.record(resource), task.packed, writer, expires=expires)
+
+    def put(self, agent: str, queue: str, new: NewTask) -> None:
+        """For a transaction's job. The proposer's view is never stale, so a known id is simply left as it is."""
+        resource, draft = Resource("task", queue, new.id), self._draft
+        if tasks.current(self.record(resource).slot, draft.now) is None:
+            policy, number = (new.priority, new.max_attempts, new.backoff, new.keep), self._proposer.author.issued
+            due = self._env.time.latest + new.delay if new.delay else 0.0
+            self._write(
+                resource, StoredTask("waiting", None, new.value, *policy, draft.now, number, due, new.delay), agent
+            )
 
     # Workers who wait
 

@@ -25,7 +25,7 @@ from swarmctl.protocol.replication.quorum import WriteQuorum
 from swarmctl.protocol.requests import Requests
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.wire.queues import PutTasks, TasksPut
-from swarmctl.protocol.writes.writer import Writer
+from swarmctl.protocol.writes.admission import Admission
 
 _PUT_AT_ONCE = 250
 _CATCH_UP_WITHIN = 2.0
@@ -33,14 +33,14 @@ _CATCH_UP_WITHIN = 2.0
 
 class PutService:
     def __init__(
-        self, env: Environment, author: Author, quorum: WriteQuorum, writer: Writer, deciders: ConsensusClient
+        self, env: Environment, author: Author, quorum: WriteQuorum, admission: Admission, deciders: ConsensusClient
     ) -> None:
         self._env = env
         self._scheduler = env.scheduler
         self._store = env.store
         self._author = author
         self._quorum = quorum
-        self._writer = writer
+        self._admission = admission
         self._deciders = deciders
 
     def serve(self, requests: Requests) -> None:
@@ -49,7 +49,7 @@ class PutService:
     async def _put_all(self, agent: str, put: PutTasks) -> TasksPut:
         if len(put.tasks) > limits.TASKS_AT_ONCE:
             raise LimitExceeded(f"One request puts at most {limits.TASKS_AT_ONCE:,} tasks. Send several.")
-        self._writer.check_open()
+        self._admission.check_open()
         store, key, w = self._store, tasks.key_of(put.queue), self._env.config.copies_for(put.w)
         actor, issued = self._author.actor(), list[int]()
         is_caught_up: bool | None = None

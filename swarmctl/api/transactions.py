@@ -1,0 +1,310 @@
+"""Transactions as a client makes them: read, note what to write, and have the deciders check the reads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from swarmctl.api.leases import HeldLease
+from swarmctl.api.plan import Agent, Apply, Call, Plan, operation
+from swarmctl.api.queues import HeldTask
+from swarmctl.api.reads import read_key
+from swarmctl.api.receipts import Written
+from swarmctl.api.writes import Writes
+from swarmctl.model.encoding.values import check_text, decode, encode
+from swarmctl.model.errors import Conflict, InvalidInput
+from swarmctl.model.keys import tasks
+from swarmctl.model.keys.context import Context
+from swarmctl.model.keys.read import Read, fold
+from swarmctl.model.keys.sharding import change_from
+from swarmctl.model.keys.transaction import Check, LeaseUse, TaskPut, TransactionSpec, check_of_fields
+from swarmctl.model.keys.write import Outcome, Write, check_quorum
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.leases import Ending
+from swarmctl.model.slots.slot import Slot
+from swarmctl.model.swarm.config import QuorumSize
+from swarmctl.protocol.wire.requests import Attempted, TryTransaction
+
+Merge = Callable[[list[Any]], Any]
+W = TypeVar("W", bound=Written)
+
+
+class Known(NamedTuple):
+    """What the last refusal said of the keys. The next attempt goes on from this, and reads only the others."""
+
+    slots: dict[str, list[tuple[bytes, Slot]]]
+    preview: int | None
+
+
+class Proposal(NamedTuple):
+    """What one run of the user's function came to."""
+
+    transaction: TransactionSpec
+    error: Exception | None = None
+    """If it raised. Then the transaction has only its checks."""
+
+
+def until_unchanged(
+    client: Agent, propose: Callable[[Known], Plan[Proposal]], seconds: float, send: Callable[..., Plan[Attempted]]
+) -> Plan[Outcome]:
+    """Try until no check fails. The function's error is raised only once the deciders have borne out what it read."""
+    turn, ends_at, known, attempts = client._random_bytes(8), client._now() + seconds, Known({}, None), 0
+    while True:
+        transaction, error = yield from propose(known)
+        patience = max(0.0, ends_at - client._now())
+        outcome, changed, slots, preview = yield from send(transaction._replace(preview=known.preview), turn, patience)
+        if outcome and error and not outcome.repeated:  # in a repeat it may have refused the first call's own result
+            raise error
+        if outcome:
+            return outcome
+        known, attempts = Known(slots or {}, preview), attempts + 1
+        if client._now() >= ends_at:
+            raise Conflict(
+                f"{changed!r} changed under each of {attempts} attempts in {seconds:g} s. "
+                "`swarmctl contention-report` says what to do about it."
+            )
+
+
+def commit(client: Agent, transaction: TransactionSpec, turn: bytes | None, patience: float) -> Plan[Attempted]:
+    transaction.check_size()
+    ticket = client._take_ticket()
+    attempted: Attempted = yield Call(TryTransaction(ticket, transaction, turn, patience), patience + client._timeout)
+    client._give_back(ticket)
+    return attempted
+
+
+def merged(key: str, siblings: list[Any], merge: Merge | None) -> Plan[Any]:
+    if len(siblings) == 1:
+        return siblings[0]
+    if merge is None:
+        raise Conflict(
+            f"{key!r} has {len(siblings)} siblings, from plain writes that did not see each other. Give "
+            "a `merge`, such as `swarmctl.latest`, or settle them with `swarmctl resolve`."
+        )
+    return (yield Apply(merge, siblings))
+
+
+class TasksToPut:
+    """A queue, inside a transaction."""
+
+    def __init__(self, puts: list[TaskPut], client: Agent, name: str) -> None:
+        self._puts, self._client, self.name = puts, client, tasks.check_name(name)
+
+    def put(
+        self,
+        value: Any,
+        *,
+        id: str | None = None,
+        priority: float = 0,
+        delay: float = 0,
+        max_attempts: int = 5,
+        backoff: float = 1,
+        keep: float = tasks.DAY,
+    ) -> str:
+        """As a queue's `put`. Returns the task's id."""
+        task_id = self._client._random_bytes(12).hex() if id is None else id
+        task = tasks.NewTask(task_id, encode(value), priority, delay, max_attempts, backoff, keep)
+        self._puts.append(TaskPut(self.name, tasks.check_new(task)))
+        return task_id
+
+
+class OpenTransaction(Writes[None], Generic[W]):
+    """Its writes are only noted. They are made together, if all that it has read is still true, or not at all."""
+
+    def __init__(
+        self,
+        client: Agent,
+        receipt: type[W],
+        w: QuorumSize | None,
+        op_id: str | None,
+        known: Known | None = None,
+    ) -> None:
+        self._client = client
+        self._receipt = receipt
+        self._w = w if w is None else check_quorum(w)
+        self._op_id = op_id if op_id is None else check_text(op_id, "op_id")
+        self._known = known.slots if known else {}
+        self._began = client._now()
+        self._reads: dict[str, Read] = {}
+        self._checks: dict[tuple[str, str | None], Check] = {}
+        """By key and field."""
+        self._writes: list[Write] = []
+        self._tasks: list[TaskPut] = []
+        self._leases: dict[HeldLease, Ending | None] = {}
+        self._is_over = False
+        self.receipt: W | None = None
+        """Once it is made."""
+
+    @operation
+    def get(self, key: str, *, merge: Merge | None = None) -> Plan[Read]:
+        """The key, with this transaction's own `put` or `delete` of it. `merge` makes one value of any siblings."""
+        return self._get(key, merge)
+
+    def _get(self, key: str, merge: Merge | None) -> Plan[Read]:
+        self._check_is_open()
+        own = [write for write in self._writes if write.key == key]
+        if own and own[-1].op in ("put", "delete"):
+            read = fold(key, {})
+            if own[-1].op == "delete" or not isinstance(encoded := own[-1].value, bytes):
+                return read
+            return replace(read, exists=True, kind="register", value=(value := decode(encoded)), siblings=[value])
+        if own:
+            raise InvalidInput(f"A transaction can't read {key!r} after its own `{own[-1].op}` of it. Read it first.")
+        read = yield from self._read(key)
+        self._check(key, read.seen_in_short(), None)
+        return replace(read, value=(yield from merged(key, read.siblings, merge))) if read.exists else read
+
+    @operation
+    def get_field(self, key: str, field: str, default: Any = None, *, merge: Merge | None = None) -> Plan[Any]:
+        """One field of a map. A write to another field does not make the transaction run again."""
+        check_text(field, "field", may_be_empty=True)
+        for write in reversed([write for write in self._writes if write.key == key]):
+            if write.op not in ("set_field", "delete_field"):
+                return _field_of((yield from self._get(key, merge)), field, default)
+            if write.field == field:
+                return decode(write.value) if isinstance(write.value, bytes) else default
+        read = yield from self._read(key)
+        self._check(key, read.seen_of_fields([field]), field)
+        siblings = read.siblings_by_field(field) or read.siblings or [None]
+        return (yield from merged(key, [_field_of(replace(read, value=it), field, default) for it in siblings], merge))
+
+    def require(self, lease: HeldLease) -> None:
+        """Take effect only while this claim, task or place in a semaphore is held. If it is not, raise LeaseLost."""
+        self._check_is_open()
+        if not isinstance(lease, HeldLease):
+            raise InvalidInput(f"That is no lease, but {type(lease).__name__}. Pass what `claim` or `take` gave.")
+        self._leases.setdefault(lease, None)
+
+    def done(self, task: HeldTask) -> None:
+        """Finish the task too. A task may run twice, but what is written together with its `done` is written once."""
+        if not isinstance(task, HeldTask):
+            raise InvalidInput(f"That is no task, but {type(task).__name__}. Pass what `take` gave.")
+        self.require(task)
+        self._leases[task] = Ending("done")
+
+    def queue(self, name: str) -> TasksToPut:
+        self._check_is_open()
+        return TasksToPut(self._tasks, self._client, name)
+
+    @operation
+    def commit(self) -> Plan[W]:
+        """The end of a `with` block does this. Raises Conflict if something that it read has changed."""
+        self._check_is_open()
+        outcome, changed, *_ = yield from self._send(self._transaction(), None, min(10.0, self._client._timeout))
+        if outcome is None:
+            raise Conflict(f"{changed!r} is not as expected, so nothing was written. `transact` would try again.")
+        return self._receipt_for(outcome)
+
+    def _read(self, key: str) -> Plan[Read]:
+        """Each key is read once, so that two looks at it agree. The caller gets a copy that it may change."""
+        self._check_is_open()
+        if (read := self._reads.get(check_text(key))) is None:
+            slots = self._known.get(key)
+            read = fold(key, dict(slots)) if slots is not None else (yield from read_key(key, None))
+            self._reads[key] = read
+            return read
+        return read.again()
+
+    def _check(self, key: str, context: Context, field: str | None) -> None:
+        """For a caller that did its own reading."""
+        self._checks[key, field] = Check(key, context) if field is None else check_of_fields(key, context, [field])
+
+    def _write(self, write: Write) -> None:
+        self._check_is_open()
+        if write.op in ("shard", "unshard"):
+            raise InvalidInput(f"A transaction can't {write.op} a key. Do that by itself.")
+        if write.op_id is not None or write.w is not None:
+            raise InvalidInput("In a transaction, `op_id` and `w` belong to the whole. Give them where it begins.")
+        if (
+            write.op == "put"
+            and write.context is None
+            and write.key in self._reads
+            and (write.key, None) in self._checks
+        ):
+            write = self._as_edit_of_read(write)
+        self._writes.append(write)
+
+    def _as_edit_of_read(self, put: Write) -> Write:
+        """It then carries the read's check, and says what it changed, which is all that a map takes."""
+        if any(write.key == put.key and write.op != "put" for write in self._writes) or not isinstance(
+            put.value, bytes
+        ):
+            return put
+        context = self._checks[put.key, None].context
+        self._writes = [write for write in self._writes if write.key != put.key or write.context not in (None, context)]
+        read = self._reads[put.key].again()
+        change = change_from(read.basis(), put.value)
+        return put._replace(context=context, conditional=True, change=change)
+
+    def _transaction(self, *, only_checks: bool = False) -> TransactionSpec:
+        self._is_over = True
+        checks = list(self._checks.values())
+        if only_checks:
+            return TransactionSpec(checks, op_id=self._op_id)
+        seconds, writes = self._client._now() - self._began, self._writes
+        if writes:
+            writes = [writes[0]._replace(seconds=seconds), *writes[1:]]
+        carried = {write.key: write.context for write in writes if write.conditional and write.op == "put"}
+        checks = [check for check in checks if carried.get(check.key) is not check.context]
+        uses = [LeaseUse(it._resource, it._tenure.lease_id, ending) for it, ending in self._leases.items()]
+        return TransactionSpec(checks, writes, self._tasks, uses, self._w, self._op_id)
+
+    def _send(self, transaction: TransactionSpec, turn: bytes | None, patience: float) -> Plan[Attempted]:
+        """A task that it finishes is renewed until the answer comes, since it may have to be tried again."""
+        ending = [task for task, how in self._leases.items() if how and transaction.leases]
+        attempted = Attempted(None)
+        for task in ending:
+            task._is_ending = True
+        try:
+            attempted = yield from commit(self._client, transaction, turn, patience)
+        finally:
+            for task in ending:
+                if attempted.outcome and not attempted.outcome.repeated and isinstance(task, HeldTask):
+                    task._note_done()
+                task._is_ending = False
+        return attempted
+
+    def _receipt_for(self, outcome: Outcome) -> W:
+        self.receipt = receipt = self._receipt(self._client, kinds.NO_KEY, self._w, outcome)
+        adjusted = [write.key for write in self._writes if write.op == "adjust"]
+        receipt.values = (
+            dict(zip(adjusted, outcome.results, strict=True)) if len(adjusted) == len(outcome.results) else {}
+        )
+        return receipt
+
+    def _check_is_open(self) -> None:
+        if self._is_over:
+            raise InvalidInput("The transaction is over. Use it only inside its function or its `with` block.")
+
+
+def transact(
+    client: Agent,
+    begin: Callable[[Known], OpenTransaction[W]],
+    run: Callable[[OpenTransaction[W]], Plan[Any]],
+    seconds: float,
+) -> Plan[W]:
+    """`run` calls the user's function."""
+    opened, result = begin(Known({}, None)), None
+
+    def propose(known: Known) -> Plan[Proposal]:
+        nonlocal opened, result
+        opened, result = begin(known) if opened._is_over else opened, None
+        try:
+            result = yield from run(opened)
+        except Exception as error:
+            if not opened._checks and opened._op_id is None:
+                raise
+            return Proposal(opened._transaction(only_checks=True), error)
+        return Proposal(opened._transaction())
+
+    outcome = yield from until_unchanged(client, propose, seconds, lambda *attempt: opened._send(*attempt))
+    receipt = opened._receipt_for(outcome)
+    receipt.value = None if outcome.repeated else result
+    return receipt
+
+
+def _field_of(read: Read, field: str, default: Any) -> Any:
+    if read.exists and not isinstance(read.value, dict):
+        raise InvalidInput(f"{read.key!r} holds no fields. Read it with `get`.")
+    return read.value.get(field, default) if read.exists else default

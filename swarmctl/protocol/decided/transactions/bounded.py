@@ -1,0 +1,82 @@
+"""The writes that the proposer works out for itself: `adjust`, and a rate limit's grant. Each becomes a `put`.
+
+Nothing comes between the read and the write, so the bound holds with no check and no retry.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from swarmctl.model.encoding.records import Malformed, decode_as
+from swarmctl.model.encoding.values import encode, is_countable, shown
+from swarmctl.model.errors import Conflict, LimitExceeded, NotShardable, OutOfBounds, WrongKind
+from swarmctl.model.keys.rates import RateLog
+from swarmctl.model.keys.read import Read, fold
+from swarmctl.model.keys.sharding import Change
+from swarmctl.model.keys.write import Bounds, Write, check_amount, check_step
+from swarmctl.model.slots import kinds
+from swarmctl.protocol.consensus.proposer import Term
+from swarmctl.protocol.keyspace import key_view
+from swarmctl.protocol.runtime.storage import Storage
+
+_PLAIN_REGISTER = {kinds.REGISTER, kinds.LEASE}
+
+
+class WorkedOut(NamedTuple):
+    put: Write | None
+    result: int | float | None
+    """For the client."""
+    expires: float | None = None
+    """When the key was already due to expire."""
+
+
+def adjusted(draft: Storage, write: Write) -> WorkedOut:
+    key, step, (at_least, at_most, default) = write.key, check_step(write.value), write.bounds or Bounds()
+    read = _register(draft, key, "`adjust`")
+    if not is_countable(before := read.value if read.exists else default):
+        raise WrongKind(f"{key!r} holds {shown(before)}, and `adjust` needs a number. Use `update` or another key.")
+    if not is_countable(after := before + step):
+        raise LimitExceeded(f"{key!r} would pass 64 bits, or 1e300. Count a larger unit.")
+    if (at_least is not None and after < at_least) or (at_most is not None and after > at_most):
+        bound = f"at least {at_least}" if at_least is not None and after < at_least else f"at most {at_most}"
+        raise OutOfBounds(f"{key!r} is {before}, so it would become {after}, and must be {bound}. Nothing was written.")
+    put = _put(write, read, after, Change("adjust", step))._replace(ttl=None if read.exists else write.ttl)
+    return WorkedOut(put, after, read.expires if read.exists else None)
+
+
+def granted(draft: Storage, write: Write, term: Term) -> WorkedOut:
+    """Its result is how long the client must wait before the grant is its own, or None if that is too long."""
+    if (rate := write.rate) is None:
+        raise WrongKind("The write names no rate.")
+    amount, now, read = check_amount(write.value, rate), term.clock, _register(draft, write.key, "A rate limit")
+    try:
+        log = decode_as(RateLog, read.value["rate"]) if read.exists else RateLog(term.era, rate.per, [])
+    except (Malformed, KeyError, TypeError):
+        raise WrongKind(f"{write.key!r} holds something else. Give the rate limit a name of its own.") from None
+    log = log.on_clock(term.era)
+    if (time := log.earliest(now, amount, rate)) - now > rate.wait:
+        return WorkedOut(None, None)
+    return WorkedOut(_put(write, read, {"rate": log.with_grant(now, time, amount, rate)}, Change("rate")), time - now)
+
+
+def _register(draft: Storage, key: str, user: str) -> Read:
+    if not draft.tags(key) <= _PLAIN_REGISTER:
+        if (marker := key_view.marker_of(draft, key)) and marker.active:
+            raise NotShardable(
+                f"{key!r} is sharded, so no one place knows its value. {user} needs a register: "
+                "undo the sharding with `swarmctl shard KEY --undo`."
+            )
+        if (kind := key_view.kind_of(draft, key)) not in (None, "register"):
+            raise WrongKind(f"{key!r} is a {kind}. {user} needs a register: use another key, or delete this one first.")
+    # Besides the register there may be increments that an undo did not see, which count too.
+    read = fold(key, dict(key_view.readable(draft, key, without=(kinds.LEASE, kinds.ENTRY, *kinds.MEMBERS))))
+    if len(read.siblings) > 1:
+        raise Conflict(
+            f"{key!r} has {len(read.siblings)} siblings, from plain writes that did not see each other. "
+            "Settle them with `swarmctl resolve`, and set it with `update` in future."
+        )
+    return read
+
+
+def _put(write: Write, read: Read, value: object, change: Change) -> Write:
+    return Write("put", write.key, None, None, encode(value), "", read.seen(), True, change, write.seconds)

@@ -1,0 +1,122 @@
+"""What one transaction does to the proposer's draft: all of it, or nothing.
+
+The order is what makes it whole. Leases and checks only read. The writes may fail halfway, so they are made under a
+savepoint. Tasks and the ends of leases come last, because they also change what the proposer keeps in memory, which no
+savepoint could take back; by then nothing can fail.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from swarmctl.model.errors import Conflict, InvalidInput, NotShardable, Unavailable
+from swarmctl.model.keys.sharding import COMMUTING
+from swarmctl.model.keys.transaction import Check, TransactionSpec
+from swarmctl.model.keys.write import Results, Write
+from swarmctl.model.slots.clock import covers
+from swarmctl.protocol.consensus.proposer import Proposer, Term
+from swarmctl.protocol.decided.leases.proposer import LeaseProposer
+from swarmctl.protocol.decided.queues.proposer import QueueProposer
+from swarmctl.protocol.decided.transactions import bounded, conditions
+from swarmctl.protocol.keyspace import key_view, op_ids
+from swarmctl.protocol.membership import Membership
+from swarmctl.protocol.wire.lease_commands import EndLease
+from swarmctl.protocol.wire.transaction_commands import Submission
+from swarmctl.protocol.writes.edit import Edit, Findings
+from swarmctl.protocol.writes.edits import Edits
+
+
+class CheckFailed(Conflict):
+    """Its one argument is the key."""
+
+
+class Job(NamedTuple):
+    submission: Submission
+    replica: str
+    """The agent's."""
+    waited: float
+    findings: Findings | None
+
+
+class Executor:
+    def __init__(
+        self, membership: Membership, proposer: Proposer, leases: LeaseProposer, queues: QueueProposer
+    ) -> None:
+        self._proposer = proposer
+        self._draft = proposer.drafting.store
+        self._leases = leases
+        self._queues = queues
+        self._edits = Edits(proposer.drafting, proposer.author, membership)
+
+    def run(self, term: Term, job: Job) -> Results:
+        agent, transaction = job.submission.agent, job.submission.transaction
+        if len({use.resource for use in transaction.leases}) < len(transaction.leases):
+            raise InvalidInput("The transaction names one lease twice. Name it once.")
+        for use in transaction.leases:
+            self._leases.table(term).held(agent, use.resource, use.id)
+        self._check(job)
+        # A deposed proposer may hold part of a later batch. Only a vote shows that several keys were so at one instant.
+        term.must_send |= not transaction.op_key
+        with self._proposer.all_or_nothing():
+            results = tuple(result for write in transaction.writes for result in self._write(term, job, write))
+        for queue, task in transaction.tasks:
+            self._queues.put(agent, queue, task)
+        for resource, lease_id, ending in transaction.leases:
+            if ending:
+                self._leases.table(term).end(EndLease(agent, resource, lease_id, ending), job.replica)
+        if transaction.op_id is not None and transaction.has_effect:
+            name = op_ids.name_of(agent, transaction.op_key, transaction.op_id)
+            op_ids.record(self._proposer.drafting, self._proposer.author, agent, name, results)
+        return results
+
+    def _check(self, job: Job) -> None:
+        agent, transaction = job.submission.agent, job.submission.transaction
+        for check, write in conditions.checks_of(self._draft, transaction, agent):
+            if not self._holds(job, check, write):
+                if not (write and write.if_absent):  # that is no retry: whoever loses is done
+                    self._edits.observer.retry(_edit(job, write or Write("check", check.key)))
+                raise CheckFailed(check.key)
+
+    def _holds(self, job: Job, check: Check, write: Write | None) -> bool:
+        if check.context.others and not covers(self._draft.progress, check.context.others.clock):
+            raise Unavailable(
+                f"The deciders do not yet have all that the context saw of {check.key!r}, so nothing was written. "
+                "Try again."
+            )
+        if write and not conditions.fits(self._draft, write):
+            return False
+        if job.findings:
+            return job.findings.is_as_read
+        return all(conditions.holds(self._draft, check, is_lone=job.submission.transaction.lone_write is not None))
+
+    def _write(self, term: Term, job: Job, write: Write) -> Results:
+        if write.op not in ("adjust", "rate"):
+            if job.submission.transaction.lone_write is None:
+                self._check_is_allowed(write)
+            self._apply(_edit(job, write))
+            return ()
+        put, result, expires = (
+            bounded.adjusted(self._draft, write) if write.op == "adjust" else bounded.granted(self._draft, write, term)
+        )
+        if put:
+            self._apply(_edit(job, put)._replace(expires=expires))
+        return (result,)
+
+    def _apply(self, edit: Edit) -> None:
+        for _ in self._edits.apply(edit) or ():  # `large_keys.py` has seen to it that the steps are few
+            pass
+
+    def _check_is_allowed(self, write: Write) -> None:
+        if write.op in ("shard", "unshard"):
+            raise InvalidInput(f"A transaction can't {write.op} a key. Do that by itself.")
+        marker = key_view.marker_of(self._draft, write.key) if write.op == "put" and write.conditional else None
+        if marker and marker.active and marker.kind in COMMUTING:
+            raise NotShardable(
+                f"{write.key!r} is sharded as a {marker.kind}, so no one place knows its value, and a transaction "
+                "can't replace it. Use `incr` or `append` in it, or undo the sharding: `swarmctl shard KEY --undo`."
+            )
+
+
+def _edit(job: Job, write: Write) -> Edit:
+    transaction: TransactionSpec = job.submission.transaction
+    return Edit(write, job.submission.agent, job.waited, job.findings, in_transaction=not transaction.op_key)

@@ -1,0 +1,112 @@
+"""Deciding a write that must look at all of a large key: a conditional delete, sharding, or its undo.
+
+A job of the proposer runs in one step, during which the replica serves nobody. So the looking is done beforehand, in
+steps, and the job gets only the findings. They are still true by then, because:
+
+- The key is locked. No other decided write to it is drafted meanwhile, and those drafted before have reached the store.
+- Plain writes may still arrive, but none that the write is obliged to see: those were pulled before it began. The job
+  erases only what was in the store when the looking began, so they survive it, as concurrent writes do.
+
+The lock is only in the proposer's memory. If its term ends, nothing has been written, and the next one starts again.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import islice, zip_longest
+from typing import Any
+
+from swarmctl.model import limits
+from swarmctl.model.errors import LimitExceeded
+from swarmctl.model.keys.context import Context
+from swarmctl.model.keys.read import parts_of
+from swarmctl.model.keys.transaction import Check
+from swarmctl.model.keys.write import Write
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.cleared import without_cleared
+from swarmctl.model.slots.clock import Clock, covers
+from swarmctl.model.slots.slot import Slot, age_order
+from swarmctl.protocol.decided.transactions import conditions
+from swarmctl.protocol.keyspace import key_view
+from swarmctl.protocol.runtime.environment import Environment
+from swarmctl.protocol.runtime.storage import Storage
+from swarmctl.protocol.wire.transaction_commands import Submission
+from swarmctl.protocol.writes.edit import Findings
+
+_FOLDED = (kinds.ENTRY, kinds.FIELD)
+_MANY = (kinds.ENTRY, *kinds.MEMBERS)
+
+
+def needs_lock(store: Storage, submission: Submission) -> bool:
+    """Whether it means looking at more members than a step may. Only a call on one key may; any other raises."""
+    transaction, few = submission.transaction, key_view.FEW_MEMBERS
+    parts: list[Check | Write] = [*transaction.checks, *transaction.writes]
+    if all(store.tags(part.key).isdisjoint(_MANY) and _lists_few(part.context) for part in parts):
+        return False
+    members = _members_looked_at(store, submission)
+    if transaction.op_key and len(parts) == 1:
+        return any(islice(members, few, None))
+    if any(islice(members, limits.TRANSACTION_MEMBERS, None)):
+        raise LimitExceeded(
+            f"The transaction reads, replaces or deletes sets and maps of over {limits.TRANSACTION_MEMBERS:,} members. "
+            "Nothing was written. Read one field with `get_field`, or delete a large key by itself, with `if_match`."
+        )
+    return False
+
+
+def _lists_few(context: Context | None) -> bool:
+    return context is None or len(context.slots) <= 1
+
+
+def _members_looked_at(store: Storage, submission: Submission) -> Iterator[object]:
+    def live(key: str) -> Iterator[object]:
+        return (row for tag in kinds.MEMBERS if tag in store.tags(key) for row in store.live(key, tag))
+
+    for check, _ in conditions.checks_of(store, submission.transaction, submission.agent):
+        if check.slot_ids is None:
+            yield from zip_longest(check.context.slots, live(check.key))  # whichever are more
+    for write in submission.transaction.writes:
+        if write.op in ("shard", "unshard"):
+            # Tombstones count too: those of a small undo travel with its register, which they can only while few.
+            tags = store.tags(write.key).intersection(_FOLDED)
+            yield from (row for tag in sorted(tags) for row in key_view.tagged(store, write.key, tag))
+        elif write.op in ("put", "delete") and not write.conditional:
+            yield from live(write.key)
+
+
+async def examine(env: Environment, submission: Submission) -> Findings:
+    store, transaction, through = env.store, submission.transaction, dict(env.store.progress)
+    for check, write in conditions.checks_of(store, transaction, submission.agent):
+        for holds in conditions.holds(store, check, is_lone=write is not None):
+            if not holds:
+                return Findings(through, is_as_read=False)
+            await env.scheduler.sleep()
+        return Findings(through)
+    return await _fold_in_steps(env, transaction.writes[0], through)
+
+
+async def _fold_in_steps(env: Environment, write: Write, through: Clock) -> Findings:
+    store, key = env.store, write.key
+    members, to_erase, size = defaultdict[str, list[Any]](list), dict[bytes, Slot](), 0
+    for page in key_view.in_pages(store, key, _FOLDED) if _folds_members(store, write) else ():
+        cleared = {kinds.CLEARED + kinds.FIELD: store.get(key, kinds.CLEARED + kinds.FIELD)}
+        for kind, part in parts_of(without_cleared(dict(page) | cleared)).items():
+            members[kind] += part
+        to_erase |= {at: it for at, it in page if at[:1] == kinds.FIELD and not covers(through, it.clock)}
+        to_erase |= {it.versions[0].actor: (at, it) for at, it in page if at[:1] == kinds.ENTRY}.values()
+        size += sum(len(slot.live[-1].value or b"") for _, slot in page)
+        if size > limits.VALUE_BYTES:
+            return Findings(through)
+        await env.scheduler.sleep()
+    if "log" in members:
+        members["log"].sort(key=age_order)
+    return Findings(through, members=dict(members), to_erase=to_erase)
+
+
+def _folds_members(store: Storage, write: Write) -> bool:
+    """Into the register. Sharding does so only with what is left of an earlier sharding as another kind."""
+    marker = key_view.marker_of(store, write.key)
+    if marker is None or write.op == "unshard":
+        return bool(marker and marker.active)
+    return not marker.active and marker.kind != write.value

@@ -1,0 +1,299 @@
+"""Transactions at the proposer: each is run once, in its turn, on all that a majority holds of its keys.
+
+Why once:
+
+- A copy that comes again in this term finds the first one's promise, by its ticket.
+- One that comes in a later term finds its name among the `applied` of the deciders' register. The name stays there
+  until the agent's replica has the answer on disk, and from then on that replica does not send it again.
+- A copy that was sent for an earlier term is void, since a command names its ballot.
+
+A refusal for a client that will try again leaves early, with the keys as the draft has them: a *preview*. Then a line
+of writers can go on from each other within one batch. What is made of a preview counts only in the same term, and a
+term ends with any batch that fails. So it is decided together with what it went on from, or not at all.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from swarmctl.model import limits
+from swarmctl.model.errors import SwarmError, Unavailable
+from swarmctl.model.keys.transaction import TransactionSpec
+from swarmctl.model.keys.write import Outcome
+from swarmctl.model.slots import kinds
+from swarmctl.model.slots.clock import Clock
+from swarmctl.model.slots.slot import Record, Slot, as_of
+from swarmctl.protocol.consensus.client import ConsensusClient
+from swarmctl.protocol.consensus.proposer import Deposed, Proposer, Term
+from swarmctl.protocol.decided.transactions import large_keys
+from swarmctl.protocol.decided.transactions.job import CheckFailed, Executor, Job
+from swarmctl.protocol.decided.transactions.turns import Place, Turns
+from swarmctl.protocol.forgetting.clearing import Clearing
+from swarmctl.protocol.keyspace import key_view, op_ids
+from swarmctl.protocol.replication.quorum import WriteQuorum
+from swarmctl.protocol.runtime.environment import Environment
+from swarmctl.protocol.runtime.scheduler import Promise
+from swarmctl.protocol.runtime.timing import Recent
+from swarmctl.protocol.wire.consensus import Applied
+from swarmctl.protocol.wire.frames import Failure
+from swarmctl.protocol.wire.transaction_commands import Decision, Decisions, Submission, Transact
+from swarmctl.protocol.writes.edit import Findings
+from swarmctl.protocol.writes.sharded import becomes_plain
+
+_SHORTEST_TURN, _LONGEST_TURN = 0.1, 2.0
+_MOST_KEPT = 5
+"""One that plain writes keep turning back goes to the end of the line, so that it holds up nobody for long."""
+_PLAIN_REGISTER = {kinds.REGISTER, kinds.LEASE}
+_SHARDED = Decision("sharded")
+
+
+class _TermTransactions(NamedTuple):
+    """All that the proposer knows of transactions besides the register. The next term starts without it."""
+
+    term: Term
+    id: int
+    turns: Turns
+    decisions: Recent[tuple[bytes, int], Promise[Decision]]
+    """By ticket."""
+    applied: Recent[bytes, Applied]
+    """The register's list loses a name as soon as its replica has the answer, and a late copy may yet come."""
+    refused_at: Recent[Hashable, float]
+    locks: dict[str, Promise[None]]
+    """By key, for as long as a transaction is looking at all of it. See `large_keys.py`."""
+
+
+class _Arrival(NamedTuple):
+    submission: Submission
+    replica: str
+    time: float
+    is_caught_up: bool
+    """Whether the store has the writes that the submission must see."""
+
+
+class _MustWait(SwarmError):
+    """One of the keys is locked, or is so large that the transaction must lock it."""
+
+
+class TransactionProposer:
+    def __init__(
+        self,
+        env: Environment,
+        quorum: WriteQuorum,
+        clearing: Clearing,
+        proposer: Proposer,
+        consensus: ConsensusClient,
+        executor: Executor,
+    ) -> None:
+        self._env = env
+        self._scheduler = env.scheduler
+        self._quorum = quorum
+        self._clearing = clearing
+        self._proposer = proposer
+        self._draft = proposer.drafting.store
+        self._consensus = consensus
+        self._executor = executor
+        self._current: _TermTransactions | None = None
+        consensus.serve(Transact, self._on_transact)
+
+    def tick(self) -> None:
+        if (state := self._current) and state.term.ended.done:
+            self._current = None
+        elif state:
+            for recent in (state.decisions, state.applied, state.refused_at):
+                recent.tick()
+            expiry, applied = state.term.clock - limits.OP_ID_SECONDS, state.term.applied
+            for name in [name for name, each in applied.items() if each.clock < expiry]:
+                del applied[name]
+
+    async def _on_transact(self, term: Term, replica: str, command: Transact, dots: dict[str, Clock]) -> Decisions:
+        if (state := self._current) is None or state.term is not term:
+            id, turns = self._env.random.getrandbits(62), Turns(self._scheduler, term.ended)
+            state = self._current = _TermTransactions(term, id, turns, Recent(), Recent(), Recent(), {})
+        arrived, is_caught_up, promises = self._scheduler.now, await self._consensus.get_first(dots), []
+        for submission in command.submissions:
+            arrival = _Arrival(submission, replica, arrived, is_caught_up)
+            promise = state.decisions.get(submission.ticket) or self._scheduler.spawn(self._decide(state, arrival))
+            state.decisions.put(submission.ticket, promise)
+            promises.append(promise)
+        decisions = [await promise for promise in promises]
+        for promise, decision in zip(promises, decisions, strict=True):
+            if decision.registers:  # they are whole values, and a late copy of the request can do without
+                promise.value = decision._replace(registers=None, preview=None)
+        decisions = await self._with_copies(command.submissions, decisions)
+        return Decisions(decisions, () if decisions[0].registers else self._records_of(command.submissions))
+
+    async def _decide(self, state: _TermTransactions, arrival: _Arrival) -> Decision:
+        keys = arrival.submission.transaction.keys
+        try:
+            while True:
+                if lock := next(filter(None, map(state.locks.get, keys)), None):
+                    await lock
+                elif cleared := next(filter(self._clearing.is_due, keys), None):
+                    await self._clearing.finish(cleared)
+                else:
+                    with suppress(_MustWait):
+                        return await self._decide_in_turn(state, arrival, None)
+                    if keys[0] not in state.locks and large_keys.needs_lock(self._env.store, arrival.submission):
+                        return await self._decide_under_lock(state, arrival, keys[0])
+        except Deposed:
+            raise
+        except SwarmError as error:
+            return Decision("failed", failure=Failure.of(error))
+
+    async def _decide_under_lock(self, state: _TermTransactions, arrival: _Arrival, key: str) -> Decision:
+        lock = state.locks[key] = self._scheduler.promise()
+        try:
+            await self._proposer.submit(state.term, lambda: None)  # so that all that was drafted is in the store
+            findings = await large_keys.examine(self._env, arrival.submission)
+            return await self._decide_in_turn(state, arrival, findings)
+        finally:
+            del state.locks[key]
+            lock.resolve(None)
+
+    async def _decide_in_turn(self, state: _TermTransactions, arrival: _Arrival, findings: Findings | None) -> Decision:
+        submission, transaction = arrival.submission, arrival.submission.transaction
+        lines = self._lines_of(state, transaction)
+        who = submission.turn or (submission.agent, *lines)
+        place = await state.turns.wait(who, lines, submission.wait) if lines else None
+        kept_for = (
+            self._time_to_come_back(state, arrival, who)
+            if place and place.turn.done and place.refusals < _MOST_KEPT
+            else 0.0
+        )
+        job = Job(submission, arrival.replica, self._scheduler.now - arrival.time, findings)
+        if place is None:
+            return await self._proposer.submit(state.term, lambda: self._run(state, arrival, job))
+        answer: Promise[Decision] = self._scheduler.promise()
+
+        def run_in_turn() -> Decision:
+            try:
+                decision = self._run(state, arrival, job)
+            except CheckFailed as failure:
+                state.refused_at.put(who, self._scheduler.now)
+                decision = Decision("refused-with-turn" if kept_for else "refused", changed=failure.args[0])
+                if kept_for:
+                    state.turns.keep(place, who, kept_for)
+                    if submission.turn and (preview := self._with_preview(state, transaction, decision)):
+                        answer.resolve(preview)
+                    self._proposer.expect_more(state.term, answer.done and self._proposer.draft.writes > 0)
+                    return decision
+            except SwarmError:
+                self._leave(state, place)
+                raise
+            self._leave(state, place)
+            return decision
+
+        decided = self._proposer.submit(state.term, run_in_turn)
+        decided.then(lambda _: answer.fail(decided.error) if decided.error else answer.resolve(decided.value))
+        return await answer
+
+    def _run(self, state: _TermTransactions, arrival: _Arrival, job: Job) -> Decision:
+        """On the draft. Its outcome has no copies yet."""
+        term, submission, transaction = state.term, job.submission, job.submission.transaction
+        if outcome := self._earlier_outcome(state, submission):
+            return Decision("made", outcome)
+        if not arrival.is_caught_up:
+            raise Unavailable(f"{self._env.name} could not get the latest writes to the keys. Nothing was written.")
+        if transaction.preview not in (None, state.id):
+            raise CheckFailed(transaction.checked_keys[0])  # what it read may never have been decided
+        if (write := transaction.lone_write) and becomes_plain(self._draft, write):
+            if transaction.preview is not None:  # a plain write could outlast what it went on from
+                raise CheckFailed(write.key)
+            return _SHARDED
+        if job.findings is None:
+            is_locked = state.locks and any(key in state.locks for key in transaction.keys)
+            if is_locked or large_keys.needs_lock(self._draft, submission):
+                raise _MustWait
+        results = self._executor.run(term, job)
+        counter = self._draft.progress.get(term.actor, 0)
+        if transaction.has_effect:
+            applied = term.applied[submission.name] = Applied(
+                submission.sequence, term.actor, counter, term.clock, results
+            )
+            state.applied.put(submission.name, applied)
+        return Decision("made", Outcome(term.actor, counter * transaction.has_effect, False, 0, (), results=results))
+
+    def _earlier_outcome(self, state: _TermTransactions, submission: Submission) -> Outcome | None:
+        op_id, op_key = submission.transaction.op_id, submission.transaction.op_key
+        applied = state.term.applied.get(submission.name) or state.applied.get(submission.name)
+        if applied and applied.sequence >= submission.sequence:
+            return Outcome(applied.actor, applied.counter, False, 0, (), True, op_id is not None, applied.results)
+        # The agent's replica may lack the record, if the first call went through another.
+        if op_id is not None and (
+            made := op_ids.recall(self._proposer.drafting, op_ids.name_of(submission.agent, op_key, op_id))
+        ):
+            return Outcome(made.actor, made.counter, False, 0, (), True, True, op_ids.results_in(made))
+        return None
+
+    def _lines_of(self, state: _TermTransactions, transaction: TransactionSpec) -> list[Hashable]:
+        """The fields of a map each have a line of their own.
+
+        A write that checks only one field, or nothing, starts no line for its key. But it joins one that is there, or a
+        stream of such writes would turn back every attempt of those who wait.
+        """
+        write = transaction.lone_write
+        if write and write.change and write.change.fields and key_view.kind_of(self._env.store, write.key) == "map":
+            return [(write.key, write.change.fields), *([write.key] if write.key in state.turns else [])]
+        lines: list[Hashable] = [*transaction.checked_keys]
+        return [*dict.fromkeys(lines + [each.key for each in transaction.writes if each.key in state.turns])]
+
+    def _time_to_come_back(self, state: _TermTransactions, arrival: _Arrival, who: Hashable) -> float:
+        """For how many seconds its turn is kept, if it is refused."""
+        submission, refused_at = arrival.submission, state.refused_at.get(who)
+        writes = submission.transaction.writes
+        away = (writes[0].seconds if writes else 0.0) if refused_at is None else arrival.time - refused_at
+        # A writer with `if_match` may never come back, so it is kept a turn only once it has shown that it does.
+        comes_back = submission.turn is not None or (refused_at is not None and away < _LONGEST_TURN)
+        if not comes_back or any(write.if_absent for write in writes):
+            return 0.0
+        return min(_SHORTEST_TURN + 2 * max(0.0, away), _LONGEST_TURN)
+
+    def _leave(self, state: _TermTransactions, place: Place) -> None:
+        # Never the whole line in one batch: those who come back first would then get turns out of order.
+        self._proposer.expect_more(
+            state.term, state.turns.leave(place) * len(place.lines) > self._proposer.draft.writes
+        )
+
+    def _with_preview(
+        self, state: _TermTransactions, transaction: TransactionSpec, refusal: Decision
+    ) -> Decision | None:
+        draft, keys = self._proposer.draft, transaction.checked_keys
+        if not all(draft.tags(key) <= _PLAIN_REGISTER for key in keys):
+            return None
+        slots = {key: as_of(draft.get(key, kinds.REGISTER), draft.now) for key in keys}
+        if sum(slot.size for slot in slots.values()) > limits.SIBLING_BYTES:
+            return None
+        registers: dict[str, Slot | None] = {key: slot if slot.versions else None for key, slot in slots.items()}
+        is_drafted = any(draft.written(key, kinds.REGISTER) for key in keys)
+        return refusal._replace(registers=registers, preview=state.id if is_drafted else None)
+
+    async def _with_copies(self, submissions: Sequence[Submission], decisions: list[Decision]) -> list[Decision]:
+        """Wait until the stores have what was made, as for a plain write. Whoever has the last has the others."""
+        last: dict[tuple[str, int], int] = {}
+        wanted = [self._env.config.copies_possible(each.transaction.w) for each in submissions]
+        for w, decision in zip(wanted, decisions, strict=True):
+            if outcome := decision.outcome:
+                last[outcome.actor, w] = max(outcome.counter, last.get((outcome.actor, w), 0))
+        asked = {(actor, w): self._quorum.confirm(actor, n, w if n else 1) for (actor, w), n in last.items()}
+        copies = {which: await promise for which, promise in asked.items()}
+        for number, (w, decision) in enumerate(zip(wanted, decisions, strict=True)):
+            if made := decision.outcome:
+                _, _, committed, count, servers, *_ = copies[made.actor, w]
+                outcome = Outcome(
+                    made.actor, made.counter, committed, count, servers, True, made.repeated, made.results
+                )
+                decisions[number] = Decision("made", outcome)
+        return decisions
+
+    def _records_of(self, submissions: Sequence[Submission]) -> list[Record] | None:
+        store, transactions = self._env.store, [each.transaction for each in submissions]
+        if any(each.tasks or each.leases for each in transactions):
+            return None
+        keys = dict.fromkeys(key for each in transactions for key in each.keys)
+        tags = {key: store.tags(key) - {kinds.LEASE} for key in keys}
+        if not all(each <= {kinds.MARKER, kinds.REGISTER} for each in tags.values()):
+            return None
+        records = [Record(key, tag, store.get(key, tag)) for key in keys for tag in sorted(tags[key])]
+        return records if sum(each.slot.size for each in records) <= limits.SIBLING_BYTES else None

@@ -1,0 +1,80 @@
+"""Where a client's writes go: a plain one is made here, and any other is a transaction for the deciders."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from swarmctl.model import limits
+from swarmctl.model.errors import InvalidInput, LimitExceeded, SwarmError
+from swarmctl.model.keys.transaction import TransactionSpec
+from swarmctl.model.keys.write import Outcome, Ticket, Write
+from swarmctl.protocol.decided.transactions.replica import TransactionService
+from swarmctl.protocol.keyspace.dots import Author
+from swarmctl.protocol.requests import Requests
+from swarmctl.protocol.runtime.environment import Environment
+from swarmctl.protocol.runtime.scheduler import Promise
+from swarmctl.protocol.wire.frames import Failure
+from swarmctl.protocol.wire.requests import BatchOutcome, MakeBatch, MakeWrite, TryTransaction
+from swarmctl.protocol.writes.once import OnceOnly
+from swarmctl.protocol.writes.plain import PlainWrites
+
+_WRITES_AT_ONCE = 250
+
+
+class WriteRouter:
+    def __init__(
+        self, env: Environment, author: Author, once: OnceOnly, plain: PlainWrites, transactions: TransactionService
+    ) -> None:
+        self._env = env
+        self._author = author
+        self._once = once
+        self._plain = plain
+        self._transactions = transactions
+
+    def serve(self, requests: Requests) -> None:
+        spawn = self._env.scheduler.spawn
+        requests.on(MakeWrite, self._single)
+        requests.on(MakeBatch, lambda agent, it: spawn(self._batch(agent, it.ticket, it.writes)))
+        requests.on(TryTransaction, lambda agent, it: spawn(self._transactions.attempt(agent, it)))
+
+    def _single(self, agent: str, request: MakeWrite) -> Promise[Outcome]:
+        if request.write.needs_deciders:
+            return self._transactions.make(agent, request.ticket, TransactionSpec.of(request.write))
+        return self._plain.single(agent, request.ticket, request.write)
+
+    async def _batch(self, agent: str, ticket: Ticket, writes: Sequence[Write]) -> BatchOutcome:
+        """Makes them in order, up to the first that is refused, and returns its error too."""
+        if len(writes) > limits.BATCH_WRITES:
+            raise LimitExceeded(f"A batch holds at most {limits.BATCH_WRITES:,} writes. Send several.")
+        outcomes, refusal = [], None
+        for number, write in enumerate(writes):
+            if number and not number % _WRITES_AT_ONCE:
+                await self._env.scheduler.sleep()
+            try:
+                if write.needs_deciders:
+                    own = ticket._replace(lane=b"%b.%d" % (ticket.lane, number))
+                    outcome = self._transactions.make(agent, own, TransactionSpec.of(write))
+                else:
+                    outcome = self._plain.write(agent, self._shared_ticket(ticket, number), write)
+                if write.needs_deciders or outcome in self._once.running.values():  # what follows must not overtake it
+                    await outcome
+            except SwarmError as error:
+                refusal = Failure.of(error)
+                break
+            outcomes.append(outcome)
+        return BatchOutcome([await outcome for outcome in outcomes], refusal)
+
+    def _shared_ticket(self, batch: Ticket, number: int) -> Ticket:
+        """Plain writes are made in order, so they share a lane, and the record of the last vouches for the others.
+
+        It does so only for writes by the same actor. Each actor therefore has a lane, and each decided write too.
+        """
+        store, first, lanes = self._env.store, batch.sequence * limits.BATCH_WRITES, 0
+        if (sequence := first + number) >= 2**62:
+            raise InvalidInput("The batch's ticket is past any that a client can reach.")
+        while True:
+            done = store.operation(lane := b"%b+%d" % (batch.lane, lanes))
+            is_full = done is not None and first <= done.sequence < sequence and done.actor != self._author.actor()
+            if not is_full or (lane, sequence) in self._once.running or lane in store.state.long_deletes:
+                return Ticket(lane, sequence, batch.lineage)
+            lanes += 1
