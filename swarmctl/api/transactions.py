@@ -18,7 +18,7 @@ from swarmctl.model.keys import tasks
 from swarmctl.model.keys.context import Context
 from swarmctl.model.keys.read import Read, fold
 from swarmctl.model.keys.sharding import change_from
-from swarmctl.model.keys.transaction import Check, LeaseUse, TaskPut, TransactionSpec, check_of_fields
+from swarmctl.model.keys.transaction import KeyCheck, LeaseUse, TaskPut, TransactionSpec, check_of_fields
 from swarmctl.model.keys.write import Outcome, Write, check_quorum
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.leases import Ending
@@ -127,7 +127,7 @@ class OpenTransaction(Writes[None], Generic[W]):
         self._known = known.slots if known else {}
         self._began = client._now()
         self._reads: dict[str, Read] = {}
-        self._checks: dict[tuple[str, str | None], Check] = {}
+        self._checks: dict[tuple[str, str | None], KeyCheck] = {}
         """By key and field."""
         self._writes: list[Write] = []
         self._tasks: list[TaskPut] = []
@@ -208,7 +208,7 @@ class OpenTransaction(Writes[None], Generic[W]):
 
     def _check(self, key: str, context: Context, field: str | None) -> None:
         """For a caller that did its own reading."""
-        self._checks[key, field] = Check(key, context) if field is None else check_of_fields(key, context, [field])
+        self._checks[key, field] = KeyCheck(key, context) if field is None else check_of_fields(key, context, [field])
 
     def _write(self, write: Write) -> None:
         self._check_is_open()

@@ -14,7 +14,7 @@ from swarmctl.model.encoding.values import check_size, decode, encode, encode_an
 from swarmctl.model.errors import InvalidInput
 from swarmctl.model.keys.read import Read, fold
 from swarmctl.model.keys.sharding import ABSENT, COMMUTING, Change, basis_of, change_from
-from swarmctl.model.keys.transaction import Check, TransactionSpec
+from swarmctl.model.keys.transaction import KeyCheck, TransactionSpec
 from swarmctl.model.keys.write import Outcome, Write, check_wait
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.bookkeeping import marker_in
@@ -57,7 +57,7 @@ def update(
             ):  # no instant has its total, and it needs no majority
                 raise
             # A map was read fresh. The check still makes an `op_id` that was used known.
-            checks = [] if read.kind == "map" or read.sharded in COMMUTING else [Check(key, read.seen_in_short())]
+            checks = [] if read.kind == "map" or read.sharded in COMMUTING else [KeyCheck(key, read.seen_in_short())]
             return Proposal(TransactionSpec(checks, op_id=request.op_id, op_key=key), error)
         write = _write_of(request, read, value, change)._replace(seconds=client._now() - began)
         return Proposal(TransactionSpec.of(write))

@@ -58,7 +58,7 @@ from swarmctl.protocol.wire.messages import Message
 from swarmctl.protocol.wire.queries import ReadKey, SlotPage
 from swarmctl.protocol.wire.replication import Behind, Progress, Span
 from swarmctl.protocol.wire.requests import Request
-from swarmctl.protocol.writes.admission import Admission
+from swarmctl.protocol.writes.admission import WriteAdmission
 from swarmctl.protocol.writes.edits import Edits
 from swarmctl.protocol.writes.once import OnceOnly
 from swarmctl.protocol.writes.plain import PlainWrites
@@ -110,7 +110,7 @@ class Node:
         self._proposer = proposer = Proposer(env, pulls, collected, acceptor)
         self._consensus = consensus = ConsensusClient(env, membership, pulls, acceptor, proposer)
         sync.describe_voter = consensus.voter
-        self._admission = admission = Admission(env, quorum)
+        self._admission = admission = WriteAdmission(env, quorum)
         self._once = once = OnceOnly(env)
         self._plain = plain = PlainWrites(env, admission, once, author, self._edits, quorum)
         self._rollups = rollups = Rollups(env, author, membership, pruner, sync, timekeeper)

@@ -22,7 +22,7 @@ from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.wire import requests
 from swarmctl.protocol.wire.replication import Dump
 from swarmctl.protocol.wire.requests import Request
-from swarmctl.protocol.writes.admission import Admission
+from swarmctl.protocol.writes.admission import WriteAdmission
 
 Q = TypeVar("Q", bound=Request)  # type: ignore[type-arg]
 _Handler = Callable[[str, object], object]
@@ -39,7 +39,7 @@ class Requests:
         anti_entropy: AntiEntropy,
         quorum: WriteQuorum,
         reader: Reader,
-        admission: Admission,
+        admission: WriteAdmission,
         rollups: Rollups,
         deciders: ConsensusClient,
     ) -> None:

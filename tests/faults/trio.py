@@ -14,7 +14,7 @@ from swarmctl.model.encoding.values import encode
 from swarmctl.model.errors import SwarmError
 from swarmctl.model.keys.context import NOTHING
 from swarmctl.model.keys.tasks import NewTask
-from swarmctl.model.keys.transaction import Check, TransactionSpec
+from swarmctl.model.keys.transaction import KeyCheck, TransactionSpec
 from swarmctl.model.keys.write import Bounds, Rate, Ticket, Write, delete, put
 from swarmctl.model.recording.contention import RankingQuestion
 from swarmctl.model.slots.leases import Ending, Resource
@@ -92,7 +92,7 @@ class Trio:
             requests.TryTransaction(
                 TICKET,
                 TransactionSpec(
-                    [Check("absent", NOTHING)], [Write("adjust", "n", value=1, bounds=Bounds(0))], op_id="op"
+                    [KeyCheck("absent", NOTHING)], [Write("adjust", "n", value=1, bounds=Bounds(0))], op_id="op"
                 ),
                 None,
                 0.0,

@@ -55,7 +55,7 @@ from swarmctl.protocol.rollups.rollups import Rollups
 from swarmctl.protocol.runtime.memos import Memos
 from swarmctl.protocol.runtime.outbox import Outbox
 from swarmctl.protocol.swarm_time import Timekeeper
-from swarmctl.protocol.writes.admission import Admission
+from swarmctl.protocol.writes.admission import WriteAdmission
 from swarmctl.protocol.writes.edits import Edits
 from swarmctl.protocol.writes.increments import Increments
 from swarmctl.protocol.writes.once import OnceOnly
@@ -117,7 +117,7 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "synced = False", "synced = True", ("defect",)),
     ("reads: another store gives the later pages", answers._place_of,
      "if not bookmark.endswith(", "if not (", (), "test_a_paged_read_raises"),
-    ("configuration: a draining replica takes writes", Admission.check_open,
+    ("configuration: a draining replica takes writes", WriteAdmission.check_open,
      "if self.is_draining:", "if False:", (), "test_a_drained_replica"),
     ("configuration: a removed replica is heard", Node.receive,
      "if peer not in self._env.config.by_name:", "if False:", (), "test_a_drained_replica"),
@@ -393,7 +393,7 @@ MUTATIONS = [Mutation(*fields) for fields in [
     ("conditions: a key is sharded without the deciders", Write.needs_deciders.fget,
      '"shard", "unshard", ', "", (), "test_the_minority_cannot_shard"),
     ("conditions: a field ignores the base under it", check_of_fields,
-     "kinds.REGISTER, ", "", (), "test_a_patch_is_refused_if_the_base"),
+     "kinds.REGISTER, ", "kinds.LEASE, ", (), "test_a_patch_is_refused_if_the_base"),
     ("conditions: a delete is never refused", conditions.checks_of,
      "if it.conditional", "if it.conditional and it.op != 'delete'", (), "test_a_conditional_delete"),
     ("conditions: an update goes on from a stale map", updates._read,

@@ -16,7 +16,7 @@ from swarmctl.model.slots.leases import Ending, Resource
 from swarmctl.model.swarm.config import QuorumSize
 
 
-class Check(NamedTuple):
+class KeyCheck(NamedTuple):
     """Holds if the key is still as the read with this context found it."""
 
     key: Key
@@ -25,9 +25,9 @@ class Check(NamedTuple):
     """The slots that it is about, if that is not all of the key."""
 
 
-def check_of_fields(key: str, context: Context, names: Sequence[str]) -> Check:
+def check_of_fields(key: str, context: Context, names: Sequence[str]) -> KeyCheck:
     """The register is checked too, because a sharded map's fields are read on top of it."""
-    return Check(key, context, (kinds.REGISTER, *(kinds.named(kinds.FIELD, name) for name in names)))
+    return KeyCheck(key, context, (kinds.REGISTER, *(kinds.named(kinds.FIELD, name) for name in names)))
 
 
 class TaskPut(NamedTuple):
@@ -45,7 +45,7 @@ class LeaseUse(NamedTuple):
 
 
 class TransactionSpec(NamedTuple):
-    checks: Sequence[Check] = ()
+    checks: Sequence[KeyCheck] = ()
     writes: Sequence[Write] = ()
     """In order. A conditional one brings a check of its own, which is made before any write."""
     tasks: Sequence[TaskPut] = ()

@@ -21,7 +21,7 @@ from swarmctl.protocol.reads.quorum_reads import QuorumReads
 from swarmctl.protocol.replication.quorum import WriteQuorum
 from swarmctl.protocol.requests import Requests
 from swarmctl.protocol.runtime.environment import Environment
-from swarmctl.protocol.writes.admission import Admission
+from swarmctl.protocol.writes.admission import WriteAdmission
 
 
 class LeasesAndQueues:
@@ -34,7 +34,7 @@ class LeasesAndQueues:
         merger: Merger,
         quorum: WriteQuorum,
         quorum_reads: QuorumReads,
-        admission: Admission,
+        admission: WriteAdmission,
         proposer: Proposer,
         deciders: ConsensusClient,
         requests: Requests,

@@ -8,7 +8,7 @@ from swarmctl.protocol.replication.quorum import WriteQuorum
 from swarmctl.protocol.runtime.environment import Environment
 
 
-class Admission:
+class WriteAdmission:
     def __init__(self, env: Environment, quorum: WriteQuorum) -> None:
         self._env = env
         self._quorum = quorum

@@ -15,7 +15,7 @@ from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
 from swarmctl.protocol.runtime.state import LongDelete
 from swarmctl.protocol.runtime.storage import DedupRecord
-from swarmctl.protocol.writes.admission import Admission
+from swarmctl.protocol.writes.admission import WriteAdmission
 from swarmctl.protocol.writes.edit import Edit
 from swarmctl.protocol.writes.edits import Edits
 from swarmctl.protocol.writes.increments import Increments
@@ -26,7 +26,13 @@ _CATCHING_UP = 3.0
 
 class PlainWrites:
     def __init__(
-        self, env: Environment, admission: Admission, once: OnceOnly, author: Author, edits: Edits, quorum: WriteQuorum
+        self,
+        env: Environment,
+        admission: WriteAdmission,
+        once: OnceOnly,
+        author: Author,
+        edits: Edits,
+        quorum: WriteQuorum,
     ) -> None:
         self._env = env
         self._store = env.store

@@ -16,9 +16,10 @@ from itertools import chain
 
 from swarmctl.model.errors import Unavailable
 from swarmctl.model.limits import MIB
-from swarmctl.model.slots.clock import covers
+from swarmctl.model.slots.clock import Clock, covers, is_proposers
 from swarmctl.model.slots.slot import Record
 from swarmctl.protocol.keyspace.key_view import page_of
+from swarmctl.protocol.wire.queries import FRESH, ListKeys
 from swarmctl.protocol.wire.requests import CheckAlive
 from swarmctl.protocol.wire.snapshots import Instant
 from swarmctl.replica.driver import Driver
@@ -29,7 +30,8 @@ from swarmctl.replica.storage.tables import every_record
 _ABANDONED_AFTER = 60.0
 _LOOK_EVERY = 0.005
 _LOOKS_WHILE_GAPS_CLOSE = 600
-"""A gap stays for as long as the only replica that could fill it is away, and then a backup is wanted most."""
+"""A gap stays for as long as the only replica that could fill it is away, and then a backup is wanted most. So
+after this long it is taken despite gaps among plain writes. It is never taken with part of a transaction."""
 _LARGE_WAL = 8 * MIB
 
 
@@ -110,17 +112,32 @@ class Snapshots:
         Progress rises by whole batches. So a store has part of one only while it holds slots past its progress: in the
         middle of a pull of many pages, or when a write has overtaken an earlier one.
         """
-        driver, looks = self._driver, 0
+        driver, looks, lost = self._driver, 0, dict[str, int]()
         while True:
             await driver.reopened()
             if not driver.node.is_pulling_pages:
                 store, looks = driver.store, looks + 1
-                if looks > _LOOKS_WHILE_GAPS_CLOSE or covers(store.progress, store.tops()):
+                ahead = {actor: top for actor, top in store.tops().items() if top > store.progress.get(actor, 0)}
+                decided = {actor: top for actor, top in ahead.items() if is_proposers(actor)}
+                if not ahead or (looks > _LOOKS_WHILE_GAPS_CLOSE and covers(lost, decided)):
                     if (unindexed := store.unindexed_records()) is not None:
                         return unindexed
                     await driver.ask(CheckAlive())  # which is answered after a commit
                     continue
+                if not looks % _LOOKS_WHILE_GAPS_CLOSE:
+                    lost = await self._fetch_the_rest(decided)
             await asyncio.sleep(_LOOK_EVERY)
+
+    async def _fetch_the_rest(self, decided: Clock) -> Clock:
+        """Of the batches that it has part of. What is still short after that was lost with a majority of the stores."""
+        try:
+            await self._driver.ask(ListKeys(FRESH, "", "", 1))
+        except Unavailable:
+            raise Unavailable(
+                f"{self._name} holds part of a transaction, and reaches no majority that has the rest. "
+                "Take the backup when `swarmctl status` shows the servers in touch again."
+            ) from None
+        return decided
 
     async def _end(self, number: int) -> None:
         """The next commit would move all that the WAL has gathered into the file, and hold every agent up."""

@@ -16,7 +16,7 @@ from swarmctl.protocol.wire.lease_commands import AcquireLease
 
 
 @dataclass
-class Waiter:
+class LeaseWaiter:
     asked: AcquireLease
     since: float
     called: Promise[None]
@@ -26,7 +26,7 @@ class Waiter:
 class Lines:
     def __init__(self, scheduler: Scheduler, ended: Promise[None]) -> None:
         self._scheduler = scheduler
-        self._lines: dict[tuple[str, str], dict[tuple[str, bytes], Waiter]] = {}
+        self._lines: dict[tuple[str, str], dict[tuple[str, bytes], LeaseWaiter]] = {}
         """By kind and name, and then by agent and lease id. None is empty."""
         ended.then(lambda _: self._call_all())
 
@@ -34,7 +34,7 @@ class Lines:
         line = self._lines.get(asked.resource[:2])
         return not line or next(iter(line)) == (asked.agent, asked.id)
 
-    def join(self, waiter: Waiter) -> None:
+    def join(self, waiter: LeaseWaiter) -> None:
         """One that is in line keeps its place."""
         asked = waiter.asked
         self._lines.setdefault(asked.resource[:2], {})[asked.agent, asked.id] = waiter

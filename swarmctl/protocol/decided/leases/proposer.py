@@ -23,7 +23,7 @@ from swarmctl.model.slots.slot import Record
 from swarmctl.model.swarm.status import Claimed, Waiting
 from swarmctl.protocol.consensus.client import ConsensusClient
 from swarmctl.protocol.consensus.proposer import Deposed, Proposer, Term
-from swarmctl.protocol.decided.leases.lines import Lines, Waiter
+from swarmctl.protocol.decided.leases.lines import LeaseWaiter, Lines
 from swarmctl.protocol.decided.leases.table import Leasable, LeaseTable
 from swarmctl.protocol.decided.ordering import Alarm, SortedEntries
 from swarmctl.protocol.runtime.environment import Environment
@@ -149,7 +149,7 @@ class LeaseProposer:
     ) -> Acquired | None:
         """Its `lasts` counts from the start of the deciders' clock, since copies of a request arrive at other times."""
         scheduler, lines, kind = self._scheduler, leases.lines, self._kinds[asked.resource.kind]
-        waiter = Waiter(asked, scheduler.now, scheduler.promise())
+        waiter = LeaseWaiter(asked, scheduler.now, scheduler.promise())
 
         def grant() -> Acquired | str:
             if (granted := leases.table.grant(asked, replica, lines.is_next(asked))) == "busy" and asked.wait:

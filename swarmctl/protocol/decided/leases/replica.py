@@ -30,7 +30,7 @@ from swarmctl.protocol.wire.consensus import Ballot
 from swarmctl.protocol.wire.durability import Durability
 from swarmctl.protocol.wire.lease_commands import Acquired, AcquireLease, EndLease, RenewLease
 from swarmctl.protocol.wire.requests import Release, Renew
-from swarmctl.protocol.writes.admission import Admission
+from swarmctl.protocol.writes.admission import WriteAdmission
 
 _FETCH_WITHIN = 5.0
 _SET_ASIDE_FOR = 15.0
@@ -56,7 +56,7 @@ class LeaseService:
         merger: Merger,
         deciders: ConsensusClient,
         quorum_reads: QuorumReads,
-        admission: Admission,
+        admission: WriteAdmission,
     ) -> None:
         self._env = env
         self._scheduler = env.scheduler

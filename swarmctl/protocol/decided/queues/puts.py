@@ -25,7 +25,7 @@ from swarmctl.protocol.replication.quorum import WriteQuorum
 from swarmctl.protocol.requests import Requests
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.wire.queues import PutTasks, TasksPut
-from swarmctl.protocol.writes.admission import Admission
+from swarmctl.protocol.writes.admission import WriteAdmission
 
 _PUT_AT_ONCE = 250
 _CATCH_UP_WITHIN = 2.0
@@ -33,7 +33,12 @@ _CATCH_UP_WITHIN = 2.0
 
 class PutService:
     def __init__(
-        self, env: Environment, author: Author, quorum: WriteQuorum, admission: Admission, deciders: ConsensusClient
+        self,
+        env: Environment,
+        author: Author,
+        quorum: WriteQuorum,
+        admission: WriteAdmission,
+        deciders: ConsensusClient,
     ) -> None:
         self._env = env
         self._scheduler = env.scheduler

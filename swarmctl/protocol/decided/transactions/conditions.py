@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from swarmctl.model.keys.context import NOTHING, UNSEEN, Context, Seen, context_of
-from swarmctl.model.keys.transaction import Check, TransactionSpec, check_of_fields
+from swarmctl.model.keys.transaction import KeyCheck, TransactionSpec, check_of_fields
 from swarmctl.model.keys.write import Write
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.cleared import masked
@@ -24,14 +24,14 @@ from swarmctl.protocol.runtime.storage import Storage
 _PLAIN_REGISTER = {kinds.REGISTER, kinds.LEASE}
 
 
-def checks_of(store: Storage, transaction: TransactionSpec, agent: str) -> list[tuple[Check, Write | None]]:
+def checks_of(store: Storage, transaction: TransactionSpec, agent: str) -> list[tuple[KeyCheck, Write | None]]:
     """All of them, each with the conditional write that brings it, if one does."""
-    checks: list[tuple[Check, Write | None]] = [(check, None) for check in transaction.checks]
+    checks: list[tuple[KeyCheck, Write | None]] = [(check, None) for check in transaction.checks]
     is_lone = transaction.lone_write is not None
     return checks + [(_check_of(store, it, agent, is_lone), it) for it in transaction.writes if it.conditional]
 
 
-def _check_of(store: Storage, write: Write, agent: str, is_lone: bool) -> Check:
+def _check_of(store: Storage, write: Write, agent: str, is_lone: bool) -> KeyCheck:
     """Writers of different fields of a map must not turn each other back, so only the changed field is checked.
 
     `update` can allow that, because it reads a map fresh: what it did not see was written while it ran. With `if_match`
@@ -39,10 +39,10 @@ def _check_of(store: Storage, write: Write, agent: str, is_lone: bool) -> Check:
     """
     key, context, fields = write.key, write.context or NOTHING, write.change.fields if write.change else ()
     if write.op == "put_own":
-        return Check(key, context, (kinds.named(kinds.ROW, agent),))
+        return KeyCheck(key, context, (kinds.named(kinds.ROW, agent),))
     if write.is_patch or (is_lone and fields and context.folded == "map" and key_view.takes_patch(store, key, "map")):
         return check_of_fields(key, context, fields)
-    return Check(key, context)
+    return KeyCheck(key, context)
 
 
 def fits(store: Storage, write: Write) -> bool:
@@ -50,7 +50,7 @@ def fits(store: Storage, write: Write) -> bool:
     return not write.is_patch or key_view.takes_patch(store, write.key, (write.context or NOTHING).folded or "map")
 
 
-def holds(store: Storage, check: Check, *, is_lone: bool) -> Iterator[bool]:
+def holds(store: Storage, check: KeyCheck, *, is_lone: bool) -> Iterator[bool]:
     """Yields whether it holds so far, after each few members. It holds if all are True.
 
     A lone write may have seen a plain write that has yet to reach this store: it replaces that too. The checks of a

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from swarmctl.model.errors import Conflict, InvalidInput, NotShardable, Unavailable
 from swarmctl.model.keys.sharding import COMMUTING
-from swarmctl.model.keys.transaction import Check, TransactionSpec
+from swarmctl.model.keys.transaction import KeyCheck, TransactionSpec
 from swarmctl.model.keys.write import Results, Write
 from swarmctl.model.slots.clock import covers
 from swarmctl.protocol.consensus.proposer import Proposer, Term
@@ -77,7 +77,7 @@ class Executor:
                     self._edits.observer.retry(_edit(job, write or Write("check", check.key)))
                 raise CheckFailed(check.key)
 
-    def _holds(self, job: Job, check: Check, write: Write | None) -> bool:
+    def _holds(self, job: Job, check: KeyCheck, write: Write | None) -> bool:
         if check.context.others and not covers(self._draft.progress, check.context.others.clock):
             raise Unavailable(
                 f"The deciders do not yet have all that the context saw of {check.key!r}, so nothing was written. "

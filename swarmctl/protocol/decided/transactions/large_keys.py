@@ -21,7 +21,7 @@ from swarmctl.model import limits
 from swarmctl.model.errors import LimitExceeded
 from swarmctl.model.keys.context import Context
 from swarmctl.model.keys.read import parts_of
-from swarmctl.model.keys.transaction import Check
+from swarmctl.model.keys.transaction import KeyCheck
 from swarmctl.model.keys.write import Write
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.cleared import without_cleared
@@ -41,7 +41,7 @@ _MANY = (kinds.ENTRY, *kinds.MEMBERS)
 def needs_lock(store: Storage, submission: Submission) -> bool:
     """Whether it means looking at more members than a step may. Only a call on one key may; any other raises."""
     transaction, few = submission.transaction, key_view.FEW_MEMBERS
-    parts: list[Check | Write] = [*transaction.checks, *transaction.writes]
+    parts: list[KeyCheck | Write] = [*transaction.checks, *transaction.writes]
     if all(store.tags(part.key).isdisjoint(_MANY) and _lists_few(part.context) for part in parts):
         return False
     members = _members_looked_at(store, submission)

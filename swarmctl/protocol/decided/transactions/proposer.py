@@ -29,7 +29,7 @@ from swarmctl.protocol.consensus.client import ConsensusClient
 from swarmctl.protocol.consensus.proposer import Deposed, Proposer, Term
 from swarmctl.protocol.decided.transactions import large_keys
 from swarmctl.protocol.decided.transactions.job import CheckFailed, Executor, Job
-from swarmctl.protocol.decided.transactions.turns import Place, Turns
+from swarmctl.protocol.decided.transactions.turns import PlaceInLine, Turns
 from swarmctl.protocol.forgetting.clearing import Clearing
 from swarmctl.protocol.keyspace import key_view, op_ids
 from swarmctl.protocol.replication.quorum import WriteQuorum
@@ -250,7 +250,7 @@ class TransactionProposer:
             return 0.0
         return min(_SHORTEST_TURN + 2 * max(0.0, away), _LONGEST_TURN)
 
-    def _leave(self, state: _TermTransactions, place: Place) -> None:
+    def _leave(self, state: _TermTransactions, place: PlaceInLine) -> None:
         # Never the whole line in one batch: those who come back first would then get turns out of order.
         self._proposer.expect_more(
             state.term, state.turns.leave(place) * len(place.lines) > self._proposer.draft.writes

@@ -28,7 +28,7 @@ from swarmctl.protocol.runtime.timing import Recent
 from swarmctl.protocol.wire.durability import Durability
 from swarmctl.protocol.wire.requests import Attempted, TryTransaction
 from swarmctl.protocol.wire.transaction_commands import Decision, Submission, Transact
-from swarmctl.protocol.writes.admission import Admission
+from swarmctl.protocol.writes.admission import WriteAdmission
 from swarmctl.protocol.writes.once import Identity, OnceOnly
 from swarmctl.protocol.writes.plain import PlainWrites
 from swarmctl.protocol.writes.sharded import becomes_plain
@@ -40,12 +40,12 @@ _ONLY_ADD = ("incr", "append", "add")
 
 
 class _Refused(Conflict):
-    def __init__(self, text: str, answer: _Answer) -> None:
+    def __init__(self, text: str, answer: _Reply) -> None:
         super().__init__(text)
         self.answer = answer
 
 
-class _Answer(NamedTuple):
+class _Reply(NamedTuple):
     decision: Decision
     is_stored: bool
     """Whether this store now holds the keys as the proposer's did."""
@@ -55,7 +55,7 @@ class TransactionService:
     def __init__(
         self,
         env: Environment,
-        admission: Admission,
+        admission: WriteAdmission,
         once: OnceOnly,
         plain: PlainWrites,
         merger: Merger,
@@ -76,7 +76,7 @@ class TransactionService:
         self._turns: Recent[bytes, tuple[Route, set[str]] | None] = Recent()
         """For an attempt whose turn is being kept: its proposer, and the keys whose writes that has pulled."""
         self._gathered: list[Submission] = []
-        self._gathered_answers: Promise[list[_Answer]] = env.scheduler.promise()
+        self._gathered_answers: Promise[list[_Reply]] = env.scheduler.promise()
 
     def tick(self) -> None:
         self._turns.tick()
@@ -152,7 +152,7 @@ class TransactionService:
         self._admission.check_open()
         if not becomes_plain(self._store, write := transaction.writes[0]):
             text = f"{write.key!r} is being sharded or unsharded. Read it again, or use `update`."
-            raise _Refused(text, _Answer(decision._replace(changed=write.key), False))
+            raise _Refused(text, _Reply(decision._replace(changed=write.key), False))
         return await self._make_plain(submission.agent, identity, transaction)
 
     def _make_plain(self, agent: str, identity: Identity, transaction: TransactionSpec) -> Promise[Outcome]:
@@ -160,7 +160,7 @@ class TransactionService:
             agent, identity, transaction.writes[0]._replace(op_id=transaction.op_id, w=transaction.w)
         )
 
-    async def _ask(self, submission: Submission, was_sent: bool) -> _Answer:
+    async def _ask(self, submission: Submission, was_sent: bool) -> _Reply:
         """Small ones that can't be refused, and so seldom wait, go together with the others of this step."""
         transaction = submission.transaction
         is_simple = all(not write.conditional and write.op not in ("shard", "unshard") for write in transaction.writes)
@@ -178,7 +178,7 @@ class TransactionService:
         sending = self._scheduler.spawn(self._send(submissions, False))
         sending.then(lambda _: answers.fail(sending.error) if sending.error else answers.resolve(sending.value))
 
-    async def _send(self, submissions: list[Submission], was_sent: bool) -> list[_Answer]:
+    async def _send(self, submissions: list[Submission], was_sent: bool) -> list[_Reply]:
         keys = tuple(dict.fromkeys(key for each in submissions for key in _keys_to_see(each.transaction)))
         turn, route = submissions[0].turn or b"", None
         # An attempt in its turn needs no quorum check: the first one's came after the call began, which is all it
@@ -200,7 +200,7 @@ class TransactionService:
                 await self._consensus.catch_up_with(sent.route)
             except (Unavailable, StorageFailed):  # gossip will bring it
                 is_stored = False
-        return [_Answer(decision, is_stored) for decision in decisions]
+        return [_Reply(decision, is_stored) for decision in decisions]
 
     async def _keep(self, transaction: TransactionSpec, identity: Identity, outcome: Outcome) -> None:
         store = self._store

@@ -17,7 +17,7 @@ from swarmctl.protocol.runtime.scheduler import Promise, Scheduler, Timer
 
 
 @dataclass(eq=False)
-class Place:
+class PlaceInLine:
     """One waiter's, in each of some lines."""
 
     number: int
@@ -32,18 +32,18 @@ class Turns:
         self._scheduler = scheduler
         self._ended = ended
         self._numbers = count()
-        self._lines: dict[Hashable, list[Place]] = {}
-        self._kept: dict[Hashable, tuple[Place, Timer]] = {}
+        self._lines: dict[Hashable, list[PlaceInLine]] = {}
+        self._kept: dict[Hashable, tuple[PlaceInLine, Timer]] = {}
         """By who will come back for it."""
         ended.then(lambda _: self._wake_all())
 
     def __contains__(self, line: Hashable) -> bool:
         return line in self._lines
 
-    async def wait(self, who: Hashable, lines: Collection[Hashable], patience: float) -> Place:
+    async def wait(self, who: Hashable, lines: Collection[Hashable], patience: float) -> PlaceInLine:
         """Until its turn comes, or its patience runs out. It must then `leave`, or have its place kept."""
         before, timer = self._kept.pop(who, (None, None))
-        place = Place(before.number if before else next(self._numbers), lines, self._scheduler.promise())
+        place = PlaceInLine(before.number if before else next(self._numbers), lines, self._scheduler.promise())
         place.refusals = before.refusals + 1 if before else 0
         for name in lines:
             insort(self._lines.setdefault(name, []), place, key=attrgetter("number"))
@@ -55,12 +55,12 @@ class Turns:
             await self._scheduler.first([place.turn], patience)
         return place
 
-    def keep(self, place: Place, who: Hashable, seconds: float) -> None:
+    def keep(self, place: PlaceInLine, who: Hashable, seconds: float) -> None:
         """For one that was refused, and is about to come back with what it has been told."""
         self._give_up(who)
         self._kept[who] = place, self._scheduler.later(seconds, lambda: self._give_up(who))
 
-    def leave(self, place: Place) -> int:
+    def leave(self, place: PlaceInLine) -> int:
         """Returns how many are still in the longest of its lines."""
         for name in place.lines:
             self._lines[name].remove(place)
@@ -78,7 +78,7 @@ class Turns:
             kept[1].cancel()
             self.leave(kept[0])
 
-    def _call(self, place: Place) -> None:
+    def _call(self, place: PlaceInLine) -> None:
         if all(self._lines[name][0] is place for name in place.lines):
             place.turn.resolve(None)
 
