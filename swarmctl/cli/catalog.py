@@ -51,6 +51,7 @@ SECTIONS = {
         CatalogEntry("watch", "reads:watch", "Print current values, then changes as they come."),
         CatalogEntry("put", "writes:put", "Set a key."),
         CatalogEntry("incr", "writes:incr", "Add to a counter."),
+        CatalogEntry("adjust", "writes:adjust", "Add to a number exactly, within bounds."),
         CatalogEntry("append", "writes:append", "Add an entry to a log."),
         CatalogEntry("delete", "writes:delete", "Delete a key, or all keys with a prefix."),
         CatalogEntry("resolve", "writes:resolve", "Replace a key's siblings with one value."),

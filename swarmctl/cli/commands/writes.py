@@ -1,4 +1,4 @@
-"""`swarmctl put`, `incr`, `append`, `delete` and `resolve`."""
+"""`swarmctl put`, `incr`, `adjust`, `append`, `delete` and `resolve`."""
 
 import sys
 from collections.abc import Awaitable, Callable
@@ -75,7 +75,7 @@ def put(
         swarmctl put status idle --own --agent agent-2
     """
     content = read_value(value, file, as_string, as_bytes)
-    seconds = None if ttl is None else parse_duration(f"{ttl}s" if ttl[-1:].isdigit() else ttl)
+    seconds = _seconds(ttl)
 
     def send(client: AsyncSwarm) -> Awaitable[AsyncReceipt]:
         return client.put(
@@ -91,6 +91,10 @@ def put(
         )
 
     _write(send, agent, op_id, inventory, as_json)
+
+
+def _seconds(ttl: str | None) -> float | None:
+    return None if ttl is None else parse_duration(f"{ttl}s" if ttl[-1:].isdigit() else ttl)
 
 
 def _number(typed: str) -> float:
@@ -121,6 +125,47 @@ def incr(
         swarmctl incr running -1
     """
     _write(lambda client: client.incr(key, by, w=quorum(write), op_id=op_id), agent, op_id, inventory, as_json)
+
+
+def adjust(
+    key: KeyArgument,
+    by: Annotated[float, typer.Argument(metavar="BY", parser=_number, help="A number, which may be negative.")],
+    at_least: Annotated[
+        float | None, typer.Option(metavar="N", parser=_number, help="Fail if the result would be less.")
+    ] = None,
+    at_most: Annotated[
+        float | None, typer.Option(metavar="N", parser=_number, help="Fail if the result would be more.")
+    ] = None,
+    default: Annotated[float, typer.Option(metavar="N", parser=_number, help="What a new key starts from.")] = 0,
+    ttl: Annotated[
+        str | None, typer.Option("--ttl", metavar="DURATION", help="If this makes the key, it expires after so long.")
+    ] = None,
+    write: WriteOption = None,
+    agent: AgentOption = None,
+    op_id: OpIdOption = None,
+    inventory: InventoryOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """It prints the result, which no other `adjust` of the key gets at the same time. It needs a majority of the
+    servers. Past a bound it writes nothing, and exits with 1.
+
+    Examples:
+        swarmctl adjust next_id 1
+        swarmctl adjust budget -500 --at-least 0 --default 10000
+        swarmctl adjust calls/today 1 --at-most 1000 --ttl 1d
+    """
+    seconds = _seconds(ttl)
+
+    def send(client: AsyncSwarm) -> Awaitable[AsyncReceipt]:
+        return client.adjust(
+            key, by, at_least=at_least, at_most=at_most, default=default, ttl=seconds, w=quorum(write), op_id=op_id
+        )
+
+    report = run_on_swarm(inventory, lambda swarm: write_as(swarm, WriteOptions(agent, op_id=op_id), send))
+    if as_json:
+        output.print_json(report)
+    else:
+        print(report.value)  # it is decided, so it stands even while its copies are pending
 
 
 def append(

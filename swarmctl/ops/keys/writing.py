@@ -28,10 +28,12 @@ class WriteReport:
     copies: int
     servers: list[str]
     agent: str
+    value: float | None = None
+    """What an `adjust` left."""
 
     @classmethod
     def of(cls, receipt: AsyncReceipt, client: AsyncSwarm) -> "WriteReport":
-        return cls(receipt.key, receipt.committed, receipt.copies, list(receipt.servers), client.agent)
+        return cls(receipt.key, receipt.committed, receipt.copies, list(receipt.servers), client.agent, receipt.value)
 
 
 async def write_as(

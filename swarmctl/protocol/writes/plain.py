@@ -121,9 +121,9 @@ class PlainWrites:
         self, steps: Iterator[None], agent: str, identity: Identity, write: Write, first: int
     ) -> Outcome:
         actor = self._author.actor()
-        await self._env.scheduler.sleep()
+        await self._author.between_steps()
         for _ in steps:
-            await self._env.scheduler.sleep()
+            await self._author.between_steps()
         if self._author.actor() != actor:  # a quorum is counted for one actor, so the new one does it all again
             return await self.make(agent, identity, write)
         return await self._finish(identity, write, actor, first)

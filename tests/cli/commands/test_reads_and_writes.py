@@ -263,3 +263,10 @@ def test_a_server_without_agents_causes_no_traceback(make_swarm):
     )
     for words in ("inspect key nothing", "export", "metrics"):
         swarm.cli(*words.split(), status=3)
+
+
+def test_adjust_prints_the_result_and_stops_at_its_bound(swarm):
+    spend = ("adjust", "left", "-600", "--at-least", "0", "--default", "1000")
+    assert swarm.cli(*spend).stdout == "400\n"
+    assert "must be at least 0" in swarm.cli(*spend, status=1).stderr
+    assert swarm.json("adjust", "left", "0.5")["value"] == 400.5
