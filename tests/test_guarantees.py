@@ -117,6 +117,25 @@ CHECKED_BY = {
         "test_what_is_outside_the_scope_is_refused_and_counted",
         "test_a_request_or_a_write_that_has_not_said_so_is_refused",
     ],
+    "22. No request stalls the swarm": [
+        "test_a_conditional_delete_of_a_large_key_goes_in_steps",
+        "test_the_sharding_of_a_large_key_is_undone_in_steps",
+        "test_the_other_requests_on_a_large_key_go_in_steps",
+    ],
+    "23. A transaction is whole, and once": [
+        "test_a_write_that_fails_takes_the_earlier_ones_back_and_spares_the_rest_of_the_batch",
+        "test_a_deposed_proposer_bears_out_no_read_of_half_a_later_transaction",
+        "test_a_repeat_through_another_replica_changes_nothing_and_gets_the_same_numbers",
+    ],
+    "24. What is written under a lease is written only while it is held": [
+        "test_a_task_is_finished_with_its_results_and_only_by_its_holder",
+        "test_nothing_is_written_under_a_lease_that_was_released",
+    ],
+    "25. No decision passes a bound": [
+        "test_adjusts_that_arrive_together_share_a_proposal_and_each_has_its_own_answer",
+        "test_those_who_wait_for_a_rate_are_served_in_order_and_on_time",
+        "test_no_grant_passes_the_size_that_its_caller_gave",
+    ],
 }
 
 

@@ -1,4 +1,4 @@
-"""The examples in docs/agents.md, run in order as one launched agent."""
+"""The examples in docs/agents.md and docs/transactions.md, run in order as one launched agent."""
 
 import inspect
 import re
@@ -9,7 +9,7 @@ import yaml
 import swarmctl
 from tests.support.waiting import wait_for
 
-MANUAL = (Path(__file__).parents[2] / "docs/agents.md").read_text()
+MANUAL = "".join((Path(__file__).parents[2] / f"docs/{page}.md").read_text() for page in ("agents", "transactions"))
 
 
 def blocks(language):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from swarmctl.api.plan import Agent, Plan, Planning, T
 from swarmctl.api.receipts import Written
-from swarmctl.api.transactions import OpenTransaction
+from swarmctl.api.transactions import OpenTransaction, TasksToPut
 from swarmctl.model.encoding.values import check_text
 from swarmctl.model.errors import InvalidInput, SwarmError
 from swarmctl.model.keys.context import from_token
@@ -22,11 +22,31 @@ class _PlannedTransaction(OpenTransaction[Written], Planning):
     pass
 
 
+class _Parts:
+    """Each method adds one item of one of the request's lists, and takes that item's fields."""
+
+    def __init__(self, opened: _PlannedTransaction, lineage: Callable[[], bytes]) -> None:
+        self._opened = opened
+        self._lineage = lineage
+
+    def checks(self, key: str, context: str, field: str | None = None) -> None:
+        name = field if field is None else check_text(field, "field", may_be_empty=True)
+        self._opened._check(key, from_token(check_text(key), context)[0], name)
+
+    def require(self, key: str, lease: str) -> None:
+        self._opened.require(opened_lease(self._opened._client, key, lease, self._lineage()))
+
+    def done(self, queue: str, lease: str) -> None:
+        self._opened.done(HttpQueues(self._opened._client.agent, self._lineage).opened(queue, lease))
+
+    def queue(self, queue: str) -> TasksToPut:
+        return self._opened.queue(queue)
+
+
 class HttpTransactions:
     def __init__(self, agent: str, lineage: Callable[[], bytes]) -> None:
         self._client = Agent(agent, timeout=30.0)
         self._lineage = lineage
-        self._queues = HttpQueues(agent, lineage)
 
     def transaction(
         self,
@@ -39,25 +59,15 @@ class HttpTransactions:
         op_id: str | None = None,
     ) -> Plan[Response]:
         opened = _PlannedTransaction(self._client, Written, w, op_id)
-
-        def check(key: str, context: str, field: str | None = None) -> None:
-            name = field if field is None else check_text(field, "field", may_be_empty=True)
-            opened._check(key, from_token(check_text(key), context)[0], name)
-
-        def hold(key: str, lease: str) -> None:
-            opened.require(opened_lease(self._client, key, lease, self._lineage()))
-
-        def finish(queue: str, lease: str) -> None:
-            opened.done(self._queues.opened(queue, lease))
-
-        for name, add, given in (("checks", check, checks), ("require", hold, require), ("done", finish, done)):
+        parts = _Parts(opened, self._lineage)
+        for name, given in (("checks", checks), ("require", require), ("done", done)):
             for number, fields in _objects(name, given):
-                _add(add, fields, name, number)
+                _add(getattr(parts, name), fields, name, number)
         for number, fields in _objects("writes", writes):
             opened._write(write_in(fields, f"Write {number} of the transaction"))
         ids = []
         for number, fields in _objects("tasks", tasks):
-            queue = _add(opened.queue, {"name": fields.pop("queue", None)}, "tasks", number)
+            queue = _add(parts.queue, {"queue": fields.pop("queue", None)}, "tasks", number)
             ids.append(_add(queue.put, fields, "tasks", number))
         receipt = yield from opened.commit()
         return receipted(receipt_fields("", w, receipt._outcome) | {"values": receipt.values, "task_ids": ids})
