@@ -16,7 +16,7 @@ from swarmctl.model.release import VERSION as __version__
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from typing import TypeVar
 
     from swarmctl.api.reads import Entries, Entry
     from swarmctl.api.updates import latest
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
         AsyncTransaction,
     )
     from swarmctl.client.blocking import Batch, Lease, Queue, RateLimit, Receipt, Semaphore, Swarm, Task, Transaction
-    from swarmctl.client.transport.endpoint import Locate
     from swarmctl.model.errors import (
         AccessDenied,
         Conflict,
@@ -54,6 +53,8 @@ if TYPE_CHECKING:
     from swarmctl.model.keys.rollup import Measure, SummaryRow
     from swarmctl.model.keys.tasks import Counts, TaskInfo
     from swarmctl.model.swarm.status import MemberState
+
+    _Client = TypeVar("_Client", Swarm, AsyncSwarm)
 
 __all__ = [
     "AccessDenied",
@@ -129,8 +130,7 @@ def connect(
     """
     from swarmctl.client.blocking import Swarm
 
-    name, locate, close = _find(agent, inventory)
-    return Swarm(name, locate, timeout, close)
+    return _connect(Swarm, agent, inventory, timeout)
 
 
 def connect_async(
@@ -139,11 +139,12 @@ def connect_async(
     """Like `connect`, for `async with`."""
     from swarmctl.client.asynchronous import AsyncSwarm
 
-    name, locate, close = _find(agent, inventory)
-    return AsyncSwarm(name, locate, timeout, close)
+    return _connect(AsyncSwarm, agent, inventory, timeout)
 
 
-def _find(agent: str | None, inventory: str | os.PathLike[str] | None) -> tuple[str, Locate, Callable[[], None]]:
+def _connect(
+    kind: type[_Client], agent: str | None, inventory: str | os.PathLike[str] | None, timeout: float | None
+) -> _Client:
     from swarmctl.client.launched import launched_as
     from swarmctl.model.encoding.values import check_text
     from swarmctl.model.errors import InvalidInput
@@ -153,7 +154,9 @@ def _find(agent: str | None, inventory: str | os.PathLike[str] | None) -> tuple[
     if inventory is not None:
         check_text(os.fspath(inventory) if isinstance(inventory, os.PathLike) else inventory, "inventory's path")
     if inventory is None and (launched := launched_as(agent)):
-        return launched.agent, lambda: launched.endpoint, lambda: None
+        client = kind(launched.agent, lambda: launched.endpoint, timeout)
+        client._invocation = launched.invocation
+        return client
     try:
         from swarmctl.fleet.access.locator import locate_agent
     except ModuleNotFoundError as error:
@@ -162,7 +165,7 @@ def _find(agent: str | None, inventory: str | os.PathLike[str] | None) -> tuple[
             "In an agent that `swarmctl up` launched, call `connect()` with no arguments and keep its environment."
         ) from None
     located = locate_agent(agent or os.environ.get("SWARMCTL_AGENT"), inventory)
-    return located.agent, located.locate, located.close
+    return kind(located.agent, located.locate, timeout, located.close)
 
 
 if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name

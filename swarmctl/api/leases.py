@@ -14,7 +14,15 @@ from typing import Generic, NamedTuple, TypeVar
 
 from swarmctl.api.plan import Agent, Pause, Plan, ask, operation
 from swarmctl.model.encoding.values import check_text
-from swarmctl.model.errors import InvalidInput, LeaseLost, OutcomeUnknown, StorageFailed, SwarmError, Unavailable
+from swarmctl.model.errors import (
+    AgentStopping,
+    InvalidInput,
+    LeaseLost,
+    OutcomeUnknown,
+    StorageFailed,
+    SwarmError,
+    Unavailable,
+)
 from swarmctl.model.keys.write import check_ttl, check_wait
 from swarmctl.model.slots.leases import CLOCK_MARGIN, Resource, check_size, claimed
 from swarmctl.protocol.wire.queues import Assigned
@@ -40,16 +48,16 @@ def acquire(
     client: Agent, resource: Resource, ttl: float, wait: float, request: Callable[[bytes, float], Request[G | None]]
 ) -> Plan[tuple[Tenure, G] | None]:
     """`request` gets the lease's id, and how long it may still wait."""
-    lease_id, deadline = client._random_bytes(12), client._now() + wait
+    lease_id, deadline = client._new_lease_id(), client._now() + wait
     acquired: tuple[Tenure, G] | None = None
     try:
         # A lease that was long on its way has little left that we can be sure of. Asking again renews it.
         for _ in range(_MOST_ASKS):
             left = max(0.0, min(wait, deadline - (asked_at := client._now())))
             try:
-                granted = yield from ask(request(lease_id, left), left + client._timeout)
+                granted = yield from _ask_unless_stopping(request(lease_id, left), left + client._timeout)
             except LeaseLost:  # it ran out before we had it, which does not mean that another holds it
-                lease_id = client._random_bytes(12)
+                lease_id = client._new_lease_id()
                 continue
             if not granted:
                 return None
@@ -66,6 +74,14 @@ def acquire(
         with suppress(SwarmError):
             yield from ask(Release(resource, lease_id), 1.0 if isinstance(error, SwarmError) else _RELEASE_PATIENCE)
         raise
+
+
+def _ask_unless_stopping(request: Request[G | None], patience: float) -> Plan[G | None]:
+    """An agent that is being stopped waits here for its signal. It would read None as "the work is over"."""
+    while True:
+        with suppress(AgentStopping):
+            return (yield from ask(request, patience))
+        yield Pause(1.0)
 
 
 def claim(client: Agent, key: str, ttl: float, wait: float) -> Plan[Tenure | None]:

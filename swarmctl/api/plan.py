@@ -19,6 +19,7 @@ from swarmctl.model.errors import InvalidInput
 from swarmctl.model.keys.read import Read
 from swarmctl.model.keys.write import Ticket, Write, check_wait
 from swarmctl.model.slots.clock import Clock
+from swarmctl.model.swarm.invocations import INVOCATION_BYTES, LEASE_ID_BYTES
 from swarmctl.protocol.wire.requests import Request
 
 _GETS_REMEMBERED = 1024
@@ -84,6 +85,8 @@ class Agent:
     _random_bytes = staticmethod(os.urandom)
     _largest_key: float = math.inf
     """In bytes, as stored."""
+    _invocation = b""
+    """In a launched agent, which start of it this is."""
 
     def __init__(self, agent: str, timeout: float | None) -> None:
         self.agent = agent
@@ -98,6 +101,9 @@ class Agent:
     @staticmethod
     def _now() -> float:
         return time.clock_gettime(_ELAPSED)
+
+    def _new_lease_id(self) -> bytes:
+        return self._invocation + self._random_bytes(LEASE_ID_BYTES - INVOCATION_BYTES if self._invocation else 12)
 
     def _note_get(self, read: Read) -> None:
         """Or a read that came from `scan` or `watch`."""

@@ -15,6 +15,7 @@ from swarmctl.api.rates import RateLimiter
 from swarmctl.api.receipts import Written
 from swarmctl.api.transactions import OpenTransaction
 from swarmctl.api.writes import Writes
+from swarmctl.client.interrupts import is_cancelled_by_stop, is_stop
 from swarmctl.client.signatures import returning
 from swarmctl.client.transport.asynchronous import Channel
 from swarmctl.client.transport.endpoint import Endpoint, Locate
@@ -128,7 +129,9 @@ class AsyncTask(HeldTask, AsyncLease):
         return self
 
     async def __aexit__(self, raised: type[BaseException] | None, *details: object) -> None:
-        await self._run(self._leaving(cast(BaseException | None, details[0])))
+        error = cast(BaseException | None, details[0])
+        is_stopped = await is_cancelled_by_stop() if isinstance(error, asyncio.CancelledError) else is_stop(error)
+        await self._run(self._release() if is_stopped else self._leaving(error))
 
 
 @returning(W=AsyncReceipt, T=AsyncTask)

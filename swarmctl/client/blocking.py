@@ -16,6 +16,7 @@ from swarmctl.api.rates import RateLimiter
 from swarmctl.api.receipts import Written
 from swarmctl.api.transactions import OpenTransaction
 from swarmctl.api.writes import Writes
+from swarmctl.client.interrupts import is_stop
 from swarmctl.client.signatures import returning
 from swarmctl.client.transport.blocking import Pool
 from swarmctl.client.transport.endpoint import Locate
@@ -109,7 +110,8 @@ class Task(HeldTask, Lease):
         return self
 
     def __exit__(self, raised: type[BaseException] | None, *details: object) -> None:
-        self._run(self._leaving(cast(BaseException | None, details[0])))
+        error = cast(BaseException | None, details[0])
+        self._run(self._release() if is_stop(error) else self._leaving(error))
 
 
 @returning(W=Receipt, T=Task)

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import os
+import socket
 from typing import NamedTuple
 
 from swarmctl.client.transport.endpoint import Endpoint
 from swarmctl.model.errors import AccessDenied, InvalidInput
+from swarmctl.model.swarm.invocations import split_token
 
 
 class Launched(NamedTuple):
     agent: str
     endpoint: Endpoint
+    invocation: bytes
 
 
 def launched_as(wanted: str | None) -> Launched | None:
@@ -25,4 +28,12 @@ def launched_as(wanted: str | None) -> Launched | None:
     if not host or not port.isdecimal():
         raise InvalidInput("SWARMCTL_URL must be http://HOST:PORT. Leave it as swarmctl set it.")
     name, file = f"{owner}'s replica", os.environ.get("SWARMCTL_SOCKET")
-    return Launched(owner, Endpoint(host, int(port), "", name, token, is_token=True, socket_file=file))
+    token, invocation = split_token(token)
+    endpoint = Endpoint(host, int(port), "", name, token, is_token=True, socket_file=file)
+    return Launched(owner, endpoint, invocation if invocation and _is_this_machine(host) else b"")
+
+
+def _is_this_machine(host: str) -> bool:
+    """A process that was handed the token on another one may outlive the agent, and no supervisor would know."""
+    with socket.socket(type=socket.SOCK_DGRAM) as probe:
+        return probe.connect_ex((host, 1)) == 0 and bool(probe.getsockname()[0] == host)

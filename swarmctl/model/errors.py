@@ -41,6 +41,10 @@ class NotTakingWrites(Unavailable):
     """The replica is being drained or upgraded. Nothing was written, and the client sends the write again."""
 
 
+class AgentStopping(Unavailable):
+    """The agent is being stopped, and is handed no task. Its client waits for the end, so no program sees this."""
+
+
 class OutcomeUnknown(SwarmError):
     """A write was sent and never answered. Repeat it with the same `op_id` to be sure."""
 

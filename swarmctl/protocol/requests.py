@@ -25,7 +25,7 @@ from swarmctl.protocol.wire.requests import Request
 from swarmctl.protocol.writes.admission import WriteAdmission
 
 Q = TypeVar("Q", bound=Request)  # type: ignore[type-arg]
-_Handler = Callable[[str, object], object]
+Handler = Callable[[str, object], object]
 
 
 class Requests:
@@ -49,7 +49,7 @@ class Requests:
         self._anti_entropy = anti_entropy
         self._admission = admission
         self._deciders = deciders
-        self._handlers: dict[type, _Handler] = {}
+        self._handlers: dict[type, Handler] = {}
         on, spawn = self.on, env.scheduler.spawn
         on(requests.Confirm, lambda _, it: quorum.confirm(it.actor, it.counter, self._copies_wanted(it)))
         on(requests.RaiseTokens, lambda *_: spawn(self._raise_tokens()))
@@ -76,7 +76,12 @@ class Requests:
         raise InvalidInput(f"{request.tag!r} is for a replica's process, and this is only its node.")
 
     def on(self, kind: type[Q], handler: Callable[[str, Q], object]) -> None:
-        self._handlers[kind] = cast(_Handler, handler)
+        self._handlers[kind] = cast(Handler, handler)
+
+    def wrap(self, kind: type[Q], wrapper: Callable[[str, Q, Handler], object]) -> None:
+        """Put `wrapper` before the handler, which it is given."""
+        handler = self._handlers[kind]
+        self.on(kind, lambda agent, request: wrapper(agent, request, handler))
 
     def _copies_wanted(self, confirm: requests.Confirm) -> int:
         config = self._env.config

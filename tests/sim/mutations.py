@@ -18,6 +18,7 @@ from swarmctl.protocol.consensus.client import ConsensusClient
 from swarmctl.protocol.consensus.proposer import Proposer
 from swarmctl.protocol.consensus.recovery import Recovery
 from swarmctl.protocol.decided.leases.lines import Lines
+from swarmctl.protocol.decided.invocations import Invocations
 from swarmctl.protocol.decided.leases.proposer import LeaseProposer
 from swarmctl.protocol.decided.leases.replica import LeaseService
 from swarmctl.protocol.decided.leases.semaphores import SemaphoreSlots
@@ -478,6 +479,22 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "self._end(resource, last, EXPIRED)", "self._on_change(resource, None)", ("queue",)),
     ("queues: a new proposer overlooks what runs", QueueProposer.find_leases,
      "self._leases.watch(", "(", (), "test_a_task_is_offered_again"),
+    ("stops: a namesake's leases are ended too", Invocations._on_find,
+     " and invocation_of(grant.id) == find.invocation", "", ("queue",)),
+    ("stops: a drain overlooks what is held", Invocations._count_tasks,
+     "for _, lease_id in held", "for _, lease_id in ()", ("queue",)),
+    ("stops: a drain overlooks a take under way", Invocations._count_tasks,
+     "in unanswered", "in ()", (), "test_a_drain_counts_a_take"),
+    ("stops: a draining agent gets more tasks", Invocations._take,
+     "(stage and not", "(False and not", (), "test_a_draining_agents_take"),
+    ("stops: a stop costs an attempt", Invocations._end_leases,
+     'note.stage == "crashed"', "True", (), "test_a_stop_gives_back"),
+    ("stops: a crash costs no attempt", Invocations._end_leases,
+     'note.stage == "crashed"', "False", (), "test_a_crash_costs_an_attempt"),
+    ("stops: a failure that the signal caused counts", Invocations._finish,
+     "if is_retried and", "if False and", (), "test_a_failure_counts_until"),
+    ("stops: a dead process stays in line", Invocations._end_eventually,
+     "for release in unanswered:", "for release in ():", (), "test_a_dead_process_leaves"),
     ("queues: a task never dies", StoredTask.failed,
      "self.attempts >= self.max_attempts", "False", ("queue",)),
     ("queues: a repeated put outranks a decided step", tasks._progress,

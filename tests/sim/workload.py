@@ -24,6 +24,7 @@ from swarmctl.model.slots import kinds
 from swarmctl.protocol.wire.queues import ChangeTasks
 from swarmctl.protocol.wire.requests import Revoke, RollUp
 from tests.sim.exact import Exact
+from tests.sim.invocations import launch
 from tests.sim.queues import QUEUE, use_queue
 from tests.sim.replica import EPOCH
 from tests.sim.transactions import Transactions
@@ -117,6 +118,8 @@ class Workload:
 
     def _act(self, client):
         random, activity = self._random, self._random.choice(self._activities)
+        if activity in ("claim", "queue") and random.random() < 0.1:
+            return (yield from launch(client, random))
         if activity == "claim":
             return (yield from self._claim(client))
         if activity in ("tasks", "cache"):

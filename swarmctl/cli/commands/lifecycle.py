@@ -140,7 +140,7 @@ def down(
     inventory: InventoryOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Agents get SIGTERM and their grace period; then the replicas stop. They stay stopped after a reboot.
+    """Agents finish their tasks, and get SIGTERM and their grace; then the replicas stop. All stay so after a reboot.
 
     Examples:
         swarmctl down

@@ -29,7 +29,7 @@ from swarmctl.model.swarm.groups import DEFAULT_GROUP, group_of
 from swarmctl.replica.server_files import LAUNCH_FILE, AgentReport
 
 PATIENCE = 30.0
-"""Beyond the grace of the old agents and the probation of the new."""
+"""Beyond the stop of the old agents and the probation of the new."""
 
 
 async def build(hosts: Mapping[str, Host], step: Build, progress: Progress) -> None:
@@ -106,16 +106,16 @@ async def _run_wave(
 
 
 async def _act(host: Host, actions: AgentActions, progress: Progress) -> dict[str, str]:
-    grace = max((launch.grace for launch in (actions.former, actions.launch) if launch), default=0.0)
+    longest_stop = max((launch.longest_stop for launch in (actions.former, actions.launch) if launch), default=0.0)
     if actions.launch is None or actions.former_release:
         progress(host.server.name, "stopping agents")
-        await host.call(Machine.stop_agents, grace)
+        await host.call(Machine.stop_agents, longest_stop)
     await host.call(Machine.write_files, {LAUNCH_FILE: actions.launch.to_json() if actions.launch else None})
     if actions.launch is None or not actions.supervised:
         return {}
     progress(host.server.name, "starting agents" if actions.watched else "stopping agents")
     await host.call(Machine.start_agents)
-    crashes = await _settle(host, actions.launch, actions.watched, grace)
+    crashes = await _settle(host, actions.launch, actions.watched, longest_stop)
     if crashes:
         return await _with_last_words(host, crashes)
     progress(host.server.name, "agents are as planned")
@@ -143,10 +143,10 @@ async def _go_back(host: Host, actions: AgentActions, progress: Progress) -> Lau
     return launch
 
 
-async def _settle(host: Host, launch: Launch, watched: tuple[str, ...], grace: float) -> dict[str, AgentReport]:
+async def _settle(host: Host, launch: Launch, watched: tuple[str, ...], longest_stop: float) -> dict[str, AgentReport]:
     """Wait until just these agents run, and the watched ones are proven. Returns any that crash."""
     probation = max((launch.agents[agent].group.probation for agent in watched), default=0.0)
-    deadline = time.monotonic() + grace + probation + PATIENCE
+    deadline = time.monotonic() + longest_stop + probation + PATIENCE
     fingerprints = {agent: launch.fingerprint(agent) for agent in launch.bindings}
     while True:
         whole = await host.call(Machine.agent_report)

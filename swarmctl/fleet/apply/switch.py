@@ -24,7 +24,9 @@ async def halt(hosts: Mapping[str, Host], step: Halt, progress: Progress) -> Non
     """Agents first, on every server, so that they can still write while they finish."""
     for server in step.replicas:
         progress(server, "stopping agents and replicas")
-    await on_each(step.graces, lambda server: hosts[server].call(Machine.stop_agents, step.graces[server]))
+    await on_each(
+        step.longest_stops, lambda server: hosts[server].call(Machine.stop_agents, step.longest_stops[server])
+    )
     await on_each(step.replicas, lambda server: hosts[server].call(Machine.stop_replicas, step.replicas[server]))
 
 
@@ -65,7 +67,7 @@ async def switch(hosts: Mapping[str, Host], step: Switch, progress: Progress) ->
         await on_each(servers, start)
         await _check(hosts, step, max(sizes.values()) / SLOWEST_MIGRATION, progress)
     except SwarmError as failure:
-        if any(not servers[server].rollback_point.agents for server in step.halt.graces):
+        if any(not servers[server].rollback_point.agents for server in step.halt.longest_stops):
             failure.args = (f"{failure}\nThe agents are stopped. `swarmctl up` of the former version starts them.",)
         with going_back(f"swarmctl {step.release} failed", failure):
             await on_each(servers, go_back)

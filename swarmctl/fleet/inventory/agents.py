@@ -8,7 +8,7 @@ from pathlib import Path
 
 from swarmctl.fleet.inventory.document import Field
 from swarmctl.fleet.inventory.environment import read_variables
-from swarmctl.fleet.inventory.records import MAX_AGENTS, MAX_GRACE, Agents, Group
+from swarmctl.fleet.inventory.records import MAX_AGENTS, MAX_DRAIN, MAX_GRACE, Agents, Group
 from swarmctl.fleet.inventory.spelling import suggest
 from swarmctl.model.swarm.groups import DEFAULT_GROUP, ResourceLimits
 from swarmctl.model.swarm.scopes import EVERYTHING, Scope
@@ -19,7 +19,7 @@ LEAST_MEMORY = 32 << 20
 
 _GROUP_NAME = r"[a-z][a-z0-9_-]{0,15}"
 """It becomes part of a user's name, which Linux keeps short."""
-_OF_PROGRAM = ("source", "exclude", "setup", "packages", "env_file", "env", "grace", "probation", "limits")
+_OF_PROGRAM = ("source", "exclude", "setup", "packages", "env_file", "env", "drain", "grace", "probation", "limits")
 _INHERITED = ("command", *_OF_PROGRAM, "servers", "read", "write")
 
 
@@ -94,6 +94,7 @@ def _group(
         packages=_packages(fields["packages"]) if "packages" in fields else (),
         env_file=_path(fields.get("env_file"), folder),
         env=read_variables(defaults.get("env")) | read_variables(own.get("env")),
+        drain=fields["drain"].duration(0, MAX_DRAIN) if "drain" in fields else Group.drain,
         grace=fields["grace"].duration(0, MAX_GRACE) if "grace" in fields else Group.grace,
         probation=fields["probation"].duration(0.1, 3600) if "probation" in fields else Group.probation,
         limits=_limits([each["limits"] for each in (defaults, own) if "limits" in each]),

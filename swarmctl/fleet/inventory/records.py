@@ -7,6 +7,7 @@ from dataclasses import field
 from ipaddress import IPv4Network
 from pathlib import Path
 
+from swarmctl.fleet.supervisor.launch import DEFAULT_DRAIN
 from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.swarm.config import BackupSchedule, QuorumSize, RollupRule, ShardRule
 from swarmctl.model.swarm.groups import DEFAULT_GROUP, ResourceLimits
@@ -14,6 +15,8 @@ from swarmctl.model.swarm.scopes import Scope
 
 MAX_AGENTS = 1000
 MAX_GRACE = 300.0
+MAX_DRAIN = 3600.0
+LONGEST_STOP = MAX_DRAIN + MAX_GRACE
 SWARM_NAME = r"[A-Za-z0-9][A-Za-z0-9_-]{0,31}"
 
 
@@ -62,6 +65,8 @@ class Group:
     packages: tuple[str, ...] = ()
     env_file: Path | None = None
     env: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
+    drain: float = DEFAULT_DRAIN
+    """Seconds for which an agent that is to stop may finish the tasks that it holds, before SIGTERM."""
     grace: float = 10.0
     """Seconds between SIGTERM and SIGKILL."""
     probation: float = 2.0

@@ -115,8 +115,8 @@ class LocalMachine(Machine):
 
     resume_agents = start_agents
 
-    def stop_agents(self, grace: float) -> None:
-        end_holders([self.folders.supervisor_lock], grace + 10, self.abandoned)
+    def stop_agents(self, seconds: float) -> None:
+        end_holders([self.folders.supervisor_lock], seconds + 10, self.abandoned)
         kill_leftovers(self.folders)
 
     def agent_report(self) -> SupervisorReport | None:

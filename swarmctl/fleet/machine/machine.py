@@ -78,8 +78,8 @@ class Machine(ABC):
         """Have just the agents of the launch file run, from the active release. Call it after each change to that."""
 
     @abstractmethod
-    def stop_agents(self, grace: float) -> None:
-        """Stop every agent, which takes up to `grace` seconds. They stay stopped, also after a reboot."""
+    def stop_agents(self, seconds: float) -> None:
+        """Stop every agent, which takes up to `seconds`. They stay stopped, also after a reboot."""
 
     @abstractmethod
     def resume_agents(self) -> None:

@@ -129,6 +129,7 @@ class AgentPlanner:
             group.probation,
             group.limits,
             group.packages,
+            group.drain,
         )
 
     def _former(self, server: str, group: str) -> GroupLaunch | None:

@@ -17,7 +17,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from swarmctl.fleet.hosts.change import Kind, PlannedChange
-from swarmctl.fleet.inventory.records import MAX_GRACE
+from swarmctl.fleet.inventory.records import LONGEST_STOP
 from swarmctl.fleet.machine.facts import Facts
 from swarmctl.fleet.observe.deployment import (
     CONFIG_FILE,
@@ -73,7 +73,7 @@ class PlanBuilder:
     def halt(self, servers: Collection[str]) -> Halt:
         launches = {s: self.launches[s] for s in servers if LAUNCH_FILE in self.survey.facts[s].files}
         return Halt(
-            {server: launch.grace if launch else MAX_GRACE for server, launch in launches.items()},
+            {server: launch.longest_stop if launch else LONGEST_STOP for server, launch in launches.items()},
             {s: tuple(sorted({*self.survey.facts[s].replicas, *self.replicas_on(s)})) for s in servers},
         )
 

@@ -44,7 +44,7 @@ class WriteConfigFiles:
 
 @frozen
 class Halt:
-    graces: Mapping[str, float]
+    longest_stops: Mapping[str, float]
     """Of the agents, by server."""
     replicas: Mapping[str, tuple[str, ...]]
 

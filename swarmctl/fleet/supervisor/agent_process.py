@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import os
 import random
 import signal
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from swarmctl.fleet.supervisor.agent_log import append_lines
@@ -16,9 +18,12 @@ from swarmctl.fleet.supervisor.folders import ServerFolders
 from swarmctl.fleet.supervisor.launch import AgentLaunch
 from swarmctl.fleet.supervisor.lifecycle import ClockPair, Life, ProcessExit
 from swarmctl.fleet.supervisor.process_spec import MaskedLines, link_build
+from swarmctl.fleet.supervisor.stopping import OUTLIVED, Drain, Notice
+from swarmctl.model.swarm.invocations import INVOCATION_BYTES
 from swarmctl.replica.server_files import AgentReport
 
 _PR_SET_PDEATHSIG = 1
+_DIES_WITHIN = 2.0
 
 
 class AgentProcess:
@@ -28,7 +33,13 @@ class AgentProcess:
         self.launch = launch
         self._folders = folders
         self._child: subprocess.Popen[bytes] | None = None
+        self._spec = launch.spec
+        """As its latest process was given it."""
         self._lines = MaskedLines(launch.spec)
+        self._drain: Drain | None = None
+        self._ended: tuple[int, str | None, float] | None = None
+        """Until the replica is told: the process group, how it crashed, and by when all of it should be gone."""
+        self._last_notice: Notice | None = None
         self._life = Life(since=time.time())
         self._started_at = self._kill_at = 0.0
         self._seen_running = 0.0
@@ -36,7 +47,12 @@ class AgentProcess:
 
     @property
     def gone(self) -> bool:
-        return self._life.state in ("stopping", "stopped") and self._child is None
+        return self._life.state in ("stopping", "stopped") and not (self._child or self._ended or self._last_notice)
+
+    @property
+    def notice(self) -> Notice | None:
+        """What it waits for an answer to."""
+        return self._drain.notice if self._drain else self._last_notice
 
     @property
     def output(self) -> int | None:
@@ -53,13 +69,13 @@ class AgentProcess:
 
     def dismiss(self) -> None:
         if self._child and self._life.state != "stopping":
-            self._log("INFO", f"stopping: SIGTERM, and {self.launch.group.grace:g} s to finish")
-            self._kill_at = time.monotonic() + self.launch.group.grace
-            _signal_group(self._child.pid, signal.SIGTERM)
+            self._drain, self._kill_at = Drain(self._spec, self.launch.group.drain), math.inf
         self._life = self._life.step("told to stop", _now())
 
     def advance(self) -> None:
         now, child = _now(), self._child
+        if self._ended or self._last_notice:
+            return
         if child is None:
             if now.monotonic >= self._life.not_before:
                 self._life = self._life.step("backoff over", now)
@@ -67,6 +83,8 @@ class AgentProcess:
                 self._start()
             return
         status, is_stopping = child.poll(), self._life.state == "stopping"
+        if self._drain:
+            self._go_on_draining(child.pid, self._drain, has_ended=status is not None)
         # In a stop, a shell dies of SIGTERM at once, while the program that it started is still finishing.
         if status is not None and not (is_stopping and _signal_group(child.pid, 0)):
             cause = f"exit status {status}" if status >= 0 else f"killed by signal {-status}"
@@ -75,6 +93,31 @@ class AgentProcess:
             self._end(ProcessExit("grace ran out", self._seen_running))
         else:
             self._seen_running = now.monotonic - self._started_at
+
+    def give_back(self, environments: Callable[[], bytes]) -> None:
+        """Have its leases ended, once none of its processes is left. `environments` must be from after `advance`."""
+        if self._ended:
+            group, crash, deadline = self._ended
+            if not _signal_group(group, 0) and self._spec.token.encode() not in environments():
+                self._ended, self._last_notice = (
+                    None,
+                    Notice(self._spec, "crashed" if crash else "stopped", crash or ""),
+                )
+            elif time.monotonic() >= deadline:
+                self._ended = None
+                self._log("WARNING", OUTLIVED)
+        if self._last_notice and self._last_notice.is_over():
+            self._last_notice = None
+
+    def _go_on_draining(self, group: int, drain: Drain, has_ended: bool) -> None:
+        is_over = has_ended or drain.is_over()
+        while drain.lines:
+            self._log("INFO", drain.lines.pop(0))
+        if is_over:
+            drain.close()
+            self._log("INFO", f"stopping: SIGTERM, and {self.launch.group.grace:g} s to finish")
+            self._drain, self._kill_at = None, time.monotonic() + self.launch.group.grace
+            _signal_group(group, signal.SIGTERM)
 
     def copy_output(self) -> bool:
         """Log what has come. Returns whether there may be more."""
@@ -91,12 +134,14 @@ class AgentProcess:
 
     def _start(self) -> None:
         command, folder = self.launch.group.command, str(self._folders.working_folder(self.launch.name))
+        self._spec = self.launch.spec.invoked(os.urandom(INVOCATION_BYTES).hex())
+        self._lines = MaskedLines(self._spec)
         try:
             link_build(str(self._folders.builds / self.launch.group.build), folder)
             self._child = subprocess.Popen(
                 command,
                 cwd=folder,
-                env=self.launch.spec.environment(folder) | self._paths(),
+                env=self._spec.environment(folder) | self._paths(),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -125,9 +170,11 @@ class AgentProcess:
         self._child = None
 
     def _end(self, ending: ProcessExit) -> None:
-        if self._child:
-            self._reap(self._child)
+        if child := self._child:
+            self._reap(child)
         self._life, line = self._life.end(ending, _now(), random.random())
+        if child:
+            self._ended = child.pid, self._life.crash, time.monotonic() + _DIES_WITHIN
         self._seen_running = 0.0
         self._log(*line)
 

@@ -9,11 +9,13 @@ from functools import cached_property
 from hashlib import blake2b
 
 from swarmctl.fleet.supervisor.process_spec import ProcessSpec
+from swarmctl.fleet.supervisor.stopping import PATIENCE
 from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.encoding.records import decode_as
 from swarmctl.model.swarm.groups import ResourceLimits, group_of
 from swarmctl.replica.server_files import AGENTS_KEY
 
+DEFAULT_DRAIN = 30.0
 SHORTEST_SECRET = 8
 """Masking shorter values, such as "true", would garble a log and hide nothing."""
 
@@ -41,6 +43,7 @@ class GroupLaunch:
     probation: float
     limits: ResourceLimits = field(default=ResourceLimits())
     packages: tuple[str, ...] = ()
+    drain: float = DEFAULT_DRAIN
 
     @property
     def source(self) -> str:
@@ -103,8 +106,9 @@ class Launch:
         }
 
     @property
-    def grace(self) -> float:
-        return max((group.grace for group in self.groups.values()), default=0.0)
+    def longest_stop(self) -> float:
+        """In seconds, with a replica that hangs."""
+        return max((group.drain + group.grace for group in self.groups.values()), default=0.0) + 2 * PATIENCE
 
     @property
     def builds(self) -> frozenset[str]:

@@ -80,6 +80,11 @@ class Life:
     not_before: float = 0.0
     """Of the next start, by the monotonic clock."""
 
+    @property
+    def crash(self) -> str | None:
+        """Just after an end, how it came about, unless the agent was told to stop."""
+        return {"restarting": self.last_exit, "finished": "exit status 0"}.get(self.state)
+
     def step(self, event: Literal["started", "told to stop", "backoff over"], now: ClockPair) -> Life:
         return replace(self, state=TRANSITIONS[self.state, event], since=now.wall if event == "started" else self.since)
 

@@ -12,6 +12,8 @@ import re
 import socket
 from typing import NamedTuple
 
+from swarmctl.model.swarm.invocations import token_of
+
 MAX_LINE_CHARACTERS = 256 * 1024
 """A line that has not ended by then is logged in parts."""
 SETUP_HOME = ".home"
@@ -40,6 +42,16 @@ class ProcessSpec(NamedTuple):
     @classmethod
     def from_json(cls, text: bytes) -> ProcessSpec:
         return cls(**json.loads(text))
+
+    @property
+    def token(self) -> str:
+        return self.variables["SWARMCTL_TOKEN"]
+
+    def invoked(self, invocation: str) -> ProcessSpec:
+        """For one start of the agent, which its token then names."""
+        token = token_of(self.token, invocation)
+        masks = dict(sorted([*self.masks.items(), (token, "[SWARMCTL_TOKEN]")], key=lambda mask: -len(mask[0])))
+        return self._replace(variables=self.variables | {"SWARMCTL_TOKEN": token}, masks=masks)
 
     def environment(self, folder: str) -> dict[str, str]:
         env = {"PATH": os.defpath, "PYTHONUNBUFFERED": "1", **os.environ, **self.variables, "PWD": folder}

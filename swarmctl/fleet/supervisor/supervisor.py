@@ -15,10 +15,12 @@ import signal
 import sys
 import time
 from contextlib import suppress
+from functools import cache
 
 from swarmctl.fleet.supervisor.agent_process import AgentProcess
 from swarmctl.fleet.supervisor.folders import ServerFolders, replace_file
 from swarmctl.fleet.supervisor.launch import Launch
+from swarmctl.fleet.supervisor.stopping import environments
 from swarmctl.replica.server_files import LAUNCH_FILE, SupervisorReport
 
 TICK_SECONDS = 0.1
@@ -59,6 +61,10 @@ class Supervisor:
             else:
                 agent.dismiss()
             agent.advance()
+        self._reap_orphans()
+        looked_up_once = cache(environments)
+        for name, agent in list(self._agents.items()):
+            agent.give_back(looked_up_once)
             if agent.gone:
                 del self._agents[name]
         # A successor starts only once its forerunner is gone: never two processes under one name.
@@ -67,7 +73,6 @@ class Supervisor:
                 if name not in self._agents:
                     self._agents[name] = AgentProcess(self._folders, launch.agents[name])
                     self._agents[name].advance()
-        self._reap_orphans()
 
     def _reap_orphans(self) -> None:
         """An unreaped grandchild would keep its agent's process group alive for the whole grace period."""
@@ -86,12 +91,17 @@ class Supervisor:
                 self._reported = report
 
     def _copy_output(self, until: float) -> None:
+        """It returns early when a replica answers, so that an agent which holds nothing stops at once."""
+        notices = [agent.notice for agent in self._agents.values()]
+        awaited = [notice.socket.fileno() for notice in notices if notice and notice.socket]
         while (seconds := until - time.monotonic()) > 0:
             talkers = {agent.output: agent for agent in self._agents.values() if agent.output is not None}
             poller = select.poll()
-            for descriptor in talkers:
+            for descriptor in (*talkers, *awaited):
                 poller.register(descriptor, select.POLLIN)
             for descriptor, _ in poller.poll(seconds * 1000):
+                if descriptor not in talkers:
+                    return
                 talkers[descriptor].copy_output()
 
 

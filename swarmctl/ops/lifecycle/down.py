@@ -9,7 +9,7 @@ from swarmctl.fleet.hosts import audit
 from swarmctl.fleet.hosts.change import PlannedChange, Progress, quietly
 from swarmctl.fleet.hosts.concurrency import on_each
 from swarmctl.fleet.hosts.host import Host
-from swarmctl.fleet.inventory.records import MAX_GRACE, Inventory
+from swarmctl.fleet.inventory.records import LONGEST_STOP, Inventory
 from swarmctl.fleet.machine.facts import Facts
 from swarmctl.fleet.machine.machine import Machine
 from swarmctl.fleet.observe.agent_states import reports_in
@@ -81,7 +81,7 @@ async def _stop_agents(host: Host, facts: Facts, progress: Progress) -> None:
     launch = Launch.from_json(facts.files.get(LAUNCH_FILE))
     if LAUNCH_FILE in facts.files or facts.supervisor:
         progress(host.server.name, "stopping agents")
-        await host.call(Machine.stop_agents, launch.grace if launch else MAX_GRACE)
+        await host.call(Machine.stop_agents, launch.longest_stop if launch else LONGEST_STOP)
 
 
 async def _stop_replicas(host: Host, facts: Facts, progress: Progress) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from swarmctl.protocol.consensus.client import ConsensusClient
 from swarmctl.protocol.consensus.proposer import Proposer
+from swarmctl.protocol.decided.invocations import Invocations
 from swarmctl.protocol.decided.leases.claim_slots import ClaimSlots
 from swarmctl.protocol.decided.leases.claims import ClaimService
 from swarmctl.protocol.decided.leases.proposer import LeaseProposer
@@ -51,7 +52,8 @@ class LeasesAndQueues:
         queues = QueueService(env, membership, feed, backlogs, deciders, leases)
         for service in (leases, claims, queues, PutService(env, author, quorum, admission, deciders)):
             service.serve(requests)
-        self._ticking = (backlogs, at_proposer, leases, queues)
+        (invocations := Invocations(env, backlogs, proposer, deciders)).serve(requests)
+        self._ticking = (invocations, backlogs, at_proposer, leases, queues)
 
     def tick(self) -> None:
         for part in self._ticking:

@@ -25,8 +25,8 @@ _logger = logging.getLogger(__name__)
 
 
 class Admission(Protocol):
-    def admit_bearer(self, connection: HttpConnection, token: str) -> str:
-        """Whom the token names. Raises if it is not let in."""
+    def admit_bearer(self, connection: HttpConnection, token: str) -> tuple[str, bytes]:
+        """Whom the token names, and which invocation. Raises if it is not let in."""
 
     def show_out(self, connection: HttpConnection) -> None:
         """Treat it as a stranger again, so that it is soon cut off."""
@@ -111,8 +111,12 @@ class HttpConnection(asyncio.Protocol):
         except SwarmError as error:
             await self._send(refusal(error, 401 if isinstance(error, AccessDenied) else None), is_last=True)
         else:
-            await self._send(await self._service.respond(bearer, request.method.decode(), request.target, body))
+            await self._send(await self._service.respond(*bearer, request.method.decode(), request.target, body))
         return self._http.our_state is self._http.their_state is h11.DONE
+
+    @property
+    def peer_host(self) -> str:
+        return str((self._transport.get_extra_info("peername") or [""])[0])
 
     async def _next_event(self) -> object:
         while (event := self._http.next_event()) is h11.NEED_DATA:

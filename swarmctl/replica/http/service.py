@@ -8,10 +8,12 @@ from typing import cast
 
 from swarmctl.api.plan import Emit, Plan
 from swarmctl.model.errors import AccessDenied, InvalidInput, SwarmError
+from swarmctl.model.swarm.invocations import HTTP_PATH
 from swarmctl.model.swarm.status import Sample
 from swarmctl.replica import metrics
 from swarmctl.replica.driver import Driver
 from swarmctl.replica.http.arguments import checked, from_body, from_query
+from swarmctl.replica.http.invocations import note_invocation
 from swarmctl.replica.http.operations import READS, WRITES, HttpOperations
 from swarmctl.replica.http.queues import QUEUE_OPERATIONS, QUEUE_READS, HttpQueues
 from swarmctl.replica.http.responses import Response, refusal, response_to
@@ -33,12 +35,12 @@ class Service:
         self._samples = samples
         self._operations: dict[str, HttpOperations] = {}
 
-    async def respond(self, bearer: str, method: str, target: bytes, body: bytes) -> Response:
+    async def respond(self, bearer: str, invocation: bytes, method: str, target: bytes, body: bytes) -> Response:
         path, _, query = target.decode(errors="replace").partition("?")
         op = path.removeprefix("/v1/")
         if path != "/metrics" and bearer == metrics.SCRAPER:
             return refusal(AccessDenied("This token opens only /metrics."))
-        if path != "/metrics" and (op not in OPERATIONS or op == path):
+        if path not in ("/metrics", HTTP_PATH) and (op not in OPERATIONS or op == path):
             known = ", ".join(OPERATIONS)
             return refusal(InvalidInput(f"There is no {path[:80]!r}. Use /metrics, or /v1/ and one of: {known}."), 404)
         methods = ("GET",) if path == "/metrics" else ("GET", "POST") if op in (*READS, *QUEUE_READS) else ("POST",)
@@ -48,17 +50,16 @@ class Service:
         try:
             if path == "/metrics":
                 return Response(200, metrics.exposition(await self._samples()).encode(), metrics.CONTENT_TYPE)
-            return await self._operate(bearer, op, method, query, body)
+            if path == HTTP_PATH:
+                return cast(Response, (await resume(self._driver, bearer, note_invocation(invocation, body)))[0])
+            return await self._operate(bearer, invocation, op, method, query, body)
         except SwarmError as error:
             return refusal(error)
 
-    async def _operate(self, agent: str, op: str, method: str, query: str, body: bytes) -> Response:
+    async def _operate(self, agent: str, invocation: bytes, op: str, method: str, query: str, body: bytes) -> Response:
         if body if method == "GET" else query:
             raise InvalidInput("GET takes its arguments in the query string, and POST as a JSON object in the body.")
-        if agent not in self._operations:
-            self._operations[agent] = HttpOperations(agent, self._lineage)
-        family = _FAMILIES.get(op)
-        function = getattr(family(agent, self._lineage), op) if family else self._operations[agent].named(op)
+        function = self._function(agent, invocation, op)
 
         def planned() -> Plan[object]:
             arguments = from_query(function, query) if method == "GET" else from_body(body)
@@ -68,6 +69,16 @@ class Service:
         if isinstance(step, Emit):
             return Response(200, self._lines(agent, plan, step), "application/x-ndjson")
         return cast(Response, step.result)
+
+    def _function(self, agent: str, invocation: bytes, op: str) -> Callable[..., Plan[object]]:
+        """Writes share an agent's tickets. What gets a lease needs none, and is the caller's own."""
+        if op in QUEUE_OPERATIONS or op == "claim":
+            own = (HttpOperations if op == "claim" else HttpQueues)(agent, self._lineage)
+            own._client._invocation = invocation
+            return cast(Callable[..., Plan[object]], getattr(own, op))
+        if agent not in self._operations:
+            self._operations[agent] = HttpOperations(agent, self._lineage)
+        return self._operations[agent].named(op)
 
     def _lineage(self) -> bytes:
         return self._driver.store.state.lineage

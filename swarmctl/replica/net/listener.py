@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from swarmctl.model import limits
 from swarmctl.model.errors import AccessDenied, Overloaded, SwarmError
+from swarmctl.model.swarm.invocations import split_token
 from swarmctl.model.swarm.status import Sample
 from swarmctl.protocol.wire.frames import Failure, Frame, frame
 from swarmctl.protocol.wire.handshake import (
@@ -100,8 +101,9 @@ class Listener:
         self.show_out(http)
         return http
 
-    def admit_bearer(self, connection: HttpConnection, token: str) -> str:
-        """Checked at every request. Returns the agent's name, or SCRAPER."""
+    def admit_bearer(self, connection: HttpConnection, token: str) -> tuple[str, bytes]:
+        """Checked at every request. Returns the agent's name, or SCRAPER, and the invocation that is calling."""
+        token, invocation = split_token(token)
         try:
             self._check(bearer := _Admitted(AGENT, token.rpartition(".")[0], token))
             if connection not in self._callers:
@@ -111,7 +113,7 @@ class Listener:
             raise
         self._strangers.pop(connection, None)
         self._callers[connection] = bearer
-        return bearer.name
+        return bearer.name, b"" if invocation and self._is_another_server(connection.peer_host) else invocation
 
     def show_out(self, connection: Connection | HttpConnection) -> None:
         """Put it among the strangers, who have only a short while."""
@@ -167,6 +169,11 @@ class Listener:
             raise AccessDenied('Send the header "Authorization: Bearer $SWARMCTL_TOKEN", with a token of this swarm.')
         if caller.name != SCRAPER:
             check_caller(caller.role, caller.name, settings.config, self._name)
+
+    def _is_another_server(self, host: str) -> bool:
+        """A process that was handed the token there may outlive the agent, and no supervisor would know."""
+        config = self._settings().config
+        return host != config.by_name[self._name].host and any(member.host == host for member in config.members)
 
     def _check_room(self, name: str) -> None:
         """An agent that has taken every place leaves its neighbours a few all the same."""

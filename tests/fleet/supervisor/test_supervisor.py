@@ -1,9 +1,11 @@
-"""The real supervisor with real agents. A bare socket is all that it needs of a replica."""
+"""The real supervisor with real agents. A socket that hangs up is all that it needs of a replica."""
 
 import re
 import socket
 import subprocess
 import sys
+import threading
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
@@ -49,11 +51,23 @@ class Server:
         return wait_for(lambda: re.search(pattern, self.log, re.DOTALL), pattern)
 
 
+class Replica(socket.socket):
+    def listen(self):
+        super().listen()
+        threading.Thread(target=self._hang_up, daemon=True).start()
+
+    def _hang_up(self):
+        with suppress(OSError):
+            while True:
+                self.accept()[0].close()
+
+
 @pytest.fixture
 def replica():
-    with socket.socket() as listener:
+    with Replica() as listener:
         listener.bind(("127.0.0.1", 0))
         yield listener
+        listener.shutdown(socket.SHUT_RDWR)
 
 
 @pytest.fixture

@@ -73,7 +73,7 @@ WantedBy=multi-user.target
 
 [Service]
 Type=notify
-StandardInput=file:{layout.folders.specs}/{agent.name}
+StandardInput=file:{spec}
 StandardOutput=journal
 StandardError=journal
 SyslogIdentifier={agent.name}
@@ -81,7 +81,11 @@ Environment=SWARMCTL_SOCKET={socket}
 EnvironmentFile=-{history}/environment
 ExecStart={python} {hooks}.start {build} {folder}/work
 ExecStartPost=+/bin/sh -c 'mkdir -p {history} && echo $$MAINPID > {history}/pid'
-ExecStopPost=+{python} {hooks}.history {history} %n
+# A release that is gone back to may lack this hook.
+ExecStop=-+{python} {hooks}.stop {spec} {agent.group.drain:g}
+ExecStopPost=+{python} {hooks}.history {history} %n {spec} {grace:g}
+# The hooks ask for more time than the grace.
+NotifyAccess=exec
 Restart=always
 RestartPreventExitStatus=0
 RestartSec=200ms
@@ -112,6 +116,7 @@ def render_agent_units(layout: Layout, launch: Launch) -> dict[str, str]:
             socket=layout.folders.socket(launch.bindings[name].replica),
             python=" ".join(RUN_MODULE),
             hooks=_HOOKS,
+            spec=layout.folders.specs / name,
             build=layout.folders.builds / agent.group.build,
             folder=layout.folders.private_folders / name,
             history=layout.folders.histories / name,

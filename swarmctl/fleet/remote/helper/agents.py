@@ -80,8 +80,8 @@ def drifted(layout: Layout) -> list[str]:
     return [name for name, text in render_agent_units(layout, launch).items() if not is_well(name, text)]
 
 
-def stop(layout: Layout, grace: float) -> None:
-    """Each unit has its own agent's grace."""
+def stop(layout: Layout, seconds: float) -> None:
+    """Each unit has its own agent's drain and grace."""
     _stop(layout, _installed(layout))
     services.stop([layout.agents_unit])
     layout.folders.report.unlink(missing_ok=True)

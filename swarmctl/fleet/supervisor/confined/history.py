@@ -22,6 +22,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from swarmctl.fleet.supervisor.confined import PRIORITIES
+from swarmctl.fleet.supervisor.confined.stop import give_back
 from swarmctl.fleet.supervisor.folders import replace_file
 from swarmctl.fleet.supervisor.lifecycle import ClockPair, Life, ProcessExit
 from swarmctl.fleet.supervisor.process_spec import ProcessSpec
@@ -113,5 +114,7 @@ def _is_being_stopped(unit: str) -> bool:
 
 if __name__ == "__main__":
     ending = [os.environ.get(name, "") for name in ("SERVICE_RESULT", "EXIT_CODE", "EXIT_STATUS")]
-    ended = AgentHistory(Path(sys.argv[1])).record_end(ending[0], ending[1], ending[2], _is_being_stopped(sys.argv[2]))
-    print("<{}>{}".format(*ended))
+    history, was_stopped = AgentHistory(Path(sys.argv[1])), _is_being_stopped(sys.argv[2])
+    print("<{}>{}".format(*history.record_end(ending[0], ending[1], ending[2], was_stopped)), flush=True)
+    if len(sys.argv) > 3:  # a unit of 0.2 gives no more, and may outlast the upgrade
+        give_back(sys.argv[3], float(sys.argv[4]), None if was_stopped else history.past().crash)

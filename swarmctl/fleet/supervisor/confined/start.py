@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from typing import NoReturn
 
-from swarmctl.fleet.supervisor.confined import ERROR, INFO, OUT
+from swarmctl.fleet.supervisor.confined import ERROR, INFO, OUT, invocation
 from swarmctl.fleet.supervisor.process_spec import SETUP_HOME, MaskedLines, ProcessSpec, link_build
 
 CANNOT_START = 127
@@ -25,6 +25,7 @@ def start(build: str, folder: str) -> NoReturn:
     log, program = os.dup(2), None
     try:
         if spec.port:
+            spec = spec.invoked(invocation())
             _wait_for_turn(spec)
             link_build(build, folder)
             os.write(log, f"<{INFO}>started, pid {os.getpid()}\n".encode())

@@ -111,9 +111,8 @@ class QueueProposer(Leasable):
             case "failed":
                 task = task.failed(ending.error, now, ending.delay)
             case "expired":
-                task = task.failed(
-                    f"{grant.holder} stopped renewing its lease: it died, hung or was cut off.", now, 0.0
-                )
+                error = ending.error or f"{grant.holder} stopped renewing its lease: it died, hung or was cut off."
+                task = task.failed(error, now, 0.0)
             case "released":
                 task = task._replace(attempts=task.attempts - 1).waiting(now, ending.delay or 0.0)
         self._write(resource, task, self._env.name if ending.how == "expired" else grant.holder)
