@@ -136,6 +136,12 @@ CHECKED_BY = {
         "test_those_who_wait_for_a_rate_are_served_in_order_and_on_time",
         "test_no_grant_passes_the_size_that_its_caller_gave",
     ],
+    "26. An orderly stop costs a task nothing": [
+        "test_a_restart_waits_for_the_task_in_hand_and_hands_out_no_other",
+        "test_a_task_that_outlasts_the_drain_is_given_back_whatever_the_language",
+        "test_a_stop_gives_back_what_is_left_although_every_replica_has_restarted",
+        "test_a_crash_frees_a_task_and_a_reboot_gives_it_back_uncharged",
+    ],
 }
 
 

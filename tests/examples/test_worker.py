@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
 
 import pytest
@@ -25,12 +26,13 @@ def model_url():
         server.kill()
 
 
-def kill_workers(swarm, count):
+def kill_workers(swarm, count, killed):
     async def states():
         async with swarm.open() as access:
             return await access.agent_states()
 
     for pid in random.sample([agent.pid for agent in asyncio.run(states()) if agent.state == "running"], count):
+        killed[pid] = time.monotonic()
         with suppress(ProcessLookupError):
             os.killpg(os.getpgid(pid), signal.SIGKILL)
 
@@ -50,21 +52,22 @@ def test_fifty_workers_finish_every_task_through_kills_and_a_partition(make_swar
         wait_for(lambda: len(client.keys("results/")) >= goal, f"{goal} results", timeout=300)
         return goal
 
+    killed = {}
     finish(50)
-    kill_workers(swarm, 10)
+    kill_workers(swarm, 10, killed)
     finish(50)
     swarm.cut("s3")
-    kill_workers(swarm, 10)
+    kill_workers(swarm, 10, killed)
     assert finish(150) < TASKS, "the partition came too late to matter"
     swarm.cut()
-    kill_workers(swarm, 10)
+    kill_workers(swarm, 10, killed)
     finish(TASKS)
     assert importing.wait() in (0, 3)
 
     swarm.edit(agents=fields["agents"] | {"command": "exec sleep 3600"})  # so that the figures stand still
     swarm.up()
     export, rollup = swarm.cli("export").stdout, swarm.json("rollup")
-    leases = assert_done(TASKS, export, rollup, swarm.cli(*LEASE_LINES).stdout)
+    leases = assert_done(TASKS, export, rollup, swarm.cli(*LEASE_LINES).stdout, killed)
     assert any(len(its) > 1 for its in leases.values()), "no task ever changed hands"
 
 
@@ -92,4 +95,4 @@ def test_the_check_notices_leases_that_overlap():
     export = '{"key": "results/0", "value": {"answer": "TASK 0"}}'
     log = "lease held tasks/0 1 100 5.0 9.0\nlease held tasks/0 2 101 8.9 12.9\n"
     with pytest.raises(AssertionError, match="overlapped"):
-        assert_done(1, export, {}, log)
+        assert_done(1, export, {}, log, {})

@@ -1,6 +1,7 @@
 """The example's inventory and worker made ready for a test, local or in the lab, and what must be true afterwards."""
 
 import json
+import math
 import re
 import shutil
 from collections import defaultdict
@@ -33,7 +34,7 @@ def put_tasks(path, numbers):
     return "queue", "put", "prompts", "--file", str(path), "--id-from", "id", "--max-attempts", "50"
 
 
-def leases_in(log):
+def leases_in(log, killed):
     """By key: each lease's token, and from when to when its holder was entitled to act."""
     starts, ends, releases = {}, {}, {}
     for event, key, token, pid, now, until in re.findall(r"lease (\w+) (\S+) (\d+) (\d+) (\S+) ([\d.]+)", log):
@@ -42,21 +43,21 @@ def leases_in(log):
             releases[lease] = float(now)
         elif float(until) > float(now):
             starts[lease] = min(float(now), starts.get(lease, float(now)))
-            ends[lease] = max(float(until), ends.get(lease, 0))
+            ends[lease] = max(min(float(until), killed.get(int(pid), math.inf)), ends.get(lease, 0))
     by_key = defaultdict(list)
     for lease, start in sorted(starts.items()):
         by_key[lease[0]].append((lease[1], start, min(ends[lease], releases.get(lease, ends[lease]))))
     return by_key
 
 
-def assert_done(count, export, rollup, log):
-    """From the output of `export`, `rollup --json` and LEASE_LINES. Returns the leases."""
+def assert_done(count, export, rollup, log, killed):
+    """From the output of `export`, `rollup --json` and LEASE_LINES, and when each pid was killed. Gives the leases."""
     lines = [json.loads(line) for line in export.splitlines()]
     held = {line["key"]: line["value"] for line in lines if "key" in line}
     assert not [line for line in lines if line.get("state") == "dead"]
     assert [held[f"results/{n}"]["answer"] for n in range(count)] == [prompt(n).upper() for n in range(count)]
 
-    leases = leases_in(log)
+    leases = leases_in(log, killed)
     for key in (f"tasks/{n}" for n in range(count)):
         assert leases[key], f"{key} was done without a lease: {re.findall(f'.* {key} .*', log)}"
     for key, its in leases.items():

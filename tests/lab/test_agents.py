@@ -1,10 +1,14 @@
 """The example's workers on real servers, through kills and a partition, and the replicas' HTTP side there."""
 
+import shutil
+import time
+
 import pytest
 import yaml
 
+from swarmctl.fleet.remote.helper.agent_units import SHORTEST_GRACE
 from tests.examples.workload import EXAMPLES, LEASE_LINES, assert_done, inventory_fields, put_tasks
-from tests.lab.desk import Operator
+from tests.lab.desk import SWARMCTL, Operator
 from tests.lab.hosts import wait_for
 
 pytestmark = pytest.mark.lab
@@ -55,22 +59,31 @@ def test_every_task_is_done_and_no_two_leases_overlap(lab, swarmctl):
         log = "journalctl -u 'swarmctl-lab.agent@*'"
         return lab.hosts[server].sh(log).count("lease released")
 
+    def kill(server, pids):
+        killed.update(dict.fromkeys(map(int, pids), time.monotonic()))
+        lab.hosts[server].sh(f"kill -9 {' '.join(pids)}")
+
+    killed = {}
     # In two lots, so that however quick the workers are, there is work during the partition.
     add_tasks(swarmctl, range(TASKS // 2))
     wait_for(lambda: finished_on("node-3"), "a first task")
-    lab.hosts["node-2"].sh(f"kill -9 {' '.join(workers(lab.hosts['node-2']))}")
+    kill("node-2", workers(lab.hosts["node-2"]))
     with lab.hosts["node-3"].cut_off():
         before = finished_on("node-1")
         add_tasks(swarmctl, range(TASKS // 2, TASKS))
-        lab.hosts["node-1"].sh(f"kill -9 {workers(lab.hosts['node-1'])[0]}")
+        kill("node-1", workers(lab.hosts["node-1"])[:1])
         wait_for(lambda: finished_on("node-1") >= before + 5, "the majority to go on working")
     wait_for(lambda: len(swarmctl.json("keys", "results/")["keys"]) == TASKS, "every result", seconds=240)
 
     pids = swarmctl.pids()
-    swarmctl.edit(agents=swarmctl.inventory["agents"] | {"command": "exec sleep 3600"})  # so the figures stand still
+    # The figures now stand still. The shell stays between systemd and the program, and dies first in a stop.
+    shutil.copy(EXAMPLES.parent / "tests/ops/lifecycle/holder.py", swarmctl.folder / "worker")
+    swarmctl.edit(
+        agents=swarmctl.inventory["agents"] | {"command": "python3 holder.py; :", "drain": "10m", "grace": "1s"}
+    )
     swarmctl.up()
     assert swarmctl.pids() == pids
-    assert_done(TASKS, swarmctl("export").stdout, swarmctl.json("rollup"), swarmctl(*LEASE_LINES).stdout)
+    assert_done(TASKS, swarmctl("export").stdout, swarmctl.json("rollup"), swarmctl(*LEASE_LINES).stdout, killed)
 
 
 def test_one_server_scrapes_every_replica_over_the_mesh(lab, swarmctl):
@@ -80,9 +93,41 @@ def test_one_server_scrapes_every_replica_over_the_mesh(lab, swarmctl):
         assert f'replica="{target["labels"]["replica"]}"' in text
 
 
-def test_agents_come_back_after_a_reboot(lab, swarmctl):
-    host = lab.hosts["node-2"]
-    host.reboot()
+def began(swarmctl, task_id, other_than=None):
+    """The pid, the attempt, the agent and the server."""
+
+    def news():
+        found = swarmctl.json("get", f"began/{task_id}", status=None).get("value")
+        return found if found != other_than else None
+
+    return wait_for(news, f"{task_id} to begin")
+
+
+def test_a_restart_waits_for_a_task_for_longer_than_the_grace(lab, swarmctl):
+    swarmctl("queue", "put", "python", "0", "--id", "slow")
+    first = pid, _, agent, server = began(swarmctl, "slow")
+    host, unit = lab.hosts[server], f"swarmctl-lab.agent@{agent}"
+    with swarmctl.spawn(*SWARMCTL, "restart", agent, "--only", "agents") as restart:
+        wait_for(lambda: "draining: it holds 1 task" in host.sh(f"journalctl -u {unit}"), "the drain")
+        time.sleep(SHORTEST_GRACE + 0.5)  # systemd would end the hook by now, had it not asked for more time
+        host.sh(f"kill -0 {pid}")
+        swarmctl("put", "go/slow", "true")
+        assert restart.wait(60) == 0
+    assert began(swarmctl, "slow") == first and swarmctl.json("queue", "show", "python")["tasks"] == []
+
+
+def test_a_crash_frees_a_task_and_a_reboot_gives_it_back_uncharged(lab, swarmctl):
+    """Its lease, and its claim's, last an hour."""
+    swarmctl.edit(agents=swarmctl.inventory["agents"] | {"drain": "1s"})
+    swarmctl.up()
+    swarmctl("queue", "put", "python", "0", "--id", "endless")
+    first = pid, _, _, server = began(swarmctl, "endless")
+    lab.hosts[server].sh(f"kill -9 {pid}")
+    second = _, attempts, _, server = began(swarmctl, "endless", first)
+    assert attempts == 2
+
+    (host := lab.hosts[server]).reboot()
+    assert began(swarmctl, "endless", second)[1] == 2
     running = "systemctl list-units --no-legend --state=running 'swarmctl-lab.agent@*'"
     wait_for(lambda: len(host.sh(running).splitlines()) == 2, "its two agents")
     swarmctl.wait_until_healthy()

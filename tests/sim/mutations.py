@@ -17,8 +17,8 @@ from swarmctl.protocol.consensus.acceptor import Acceptor
 from swarmctl.protocol.consensus.client import ConsensusClient
 from swarmctl.protocol.consensus.proposer import Proposer
 from swarmctl.protocol.consensus.recovery import Recovery
-from swarmctl.protocol.decided.leases.lines import Lines
 from swarmctl.protocol.decided.invocations import Invocations
+from swarmctl.protocol.decided.leases.lines import Lines
 from swarmctl.protocol.decided.leases.proposer import LeaseProposer
 from swarmctl.protocol.decided.leases.replica import LeaseService
 from swarmctl.protocol.decided.leases.semaphores import SemaphoreSlots

@@ -101,7 +101,8 @@ class Invocations:
         """One that is draining may need a claim to finish its task."""
         if self._stage_of(agent, claim.lease_id) in _GONE:
             raise AgentStopping(f"This start of {agent} has ended.")
-        return self._follow(agent, Release(Resource("claim", claim.key), claim.lease_id), answer(agent, claim))
+        resource = Resource("semaphore" if claim.size else "claim", claim.key)
+        return self._follow(agent, Release(resource, claim.lease_id), answer(agent, claim))
 
     def _follow(self, agent: str, release: Release, reply: object) -> object:
         if invocation_of(release.lease_id) and isinstance(reply, Promise):
@@ -161,7 +162,7 @@ class Invocations:
         for resource, lease_id in held:
             ending = crash if note.stage == "crashed" and lease_id not in unused else RELEASED
             command = EndLease(agent, resource._replace(part=None), lease_id, ending)
-            endings.append(self._scheduler.spawn(self._deciders.decide(command, found=sent.found)))
+            endings.append(self._scheduler.spawn(self._deciders.decide(command, route=sent.route)))
         for each in endings:
             await each
 
@@ -182,5 +183,5 @@ class Invocations:
                 await self._scheduler.sleep()
         if find.with_claims:
             claims = stored_claims(self._env, "")
-            held += [(Resource("claim", key, ""), each.id) async for key, each in claims if is_its(each)]
+            held += [(resource, each.id) async for resource, each in claims if is_its(each)]
         return held

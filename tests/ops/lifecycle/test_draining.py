@@ -1,30 +1,16 @@
 """Promise 26, and what becomes of a crashed agent's leases, on a real local swarm. No lease here runs out."""
 
 import os
+import shutil
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 
 from tests.support.waiting import is_running, wait_for
 
 TTL = 3600
-
-PYTHON = f"""\
-import os, subprocess, sys, time
-import swarmctl
-
-swarm = swarmctl.connect()
-while task := swarm.queue("python").take(ttl={TTL}, wait={TTL}):
-    with task:
-        swarm.claim("lock/" + task.id, ttl={TTL}, wait={TTL})
-        if task.value == "escape":
-            print("escaped", subprocess.Popen(["sleep", "600"], start_new_session=True).pid)
-        swarm.put("began/" + task.id, [os.getpid(), task.attempts])
-        while not swarm.get("go/" + task.id).value:
-            time.sleep(0.05)
-print("the work is over")
-"""
 
 # It has no signal handler worth the name: SIGTERM ends its `sleep`, and it reports that as a failure.
 SHELL = f"""\
@@ -41,7 +27,7 @@ sh -c 'echo "working in $$"; exec sleep 600' ||
 @pytest.fixture(scope="module")
 def swarm(make_module_swarm, tmp_path_factory):
     groups = {
-        "python": {"count": 1, "command": [sys.executable, "worker.py"], "drain": "10m"},
+        "python": {"count": 1, "command": [sys.executable, "holder.py"], "drain": "10m"},
         "hasty": {"count": 1, "command": ["sh", "worker.sh"], "drain": "300ms"},
         "other": {"count": 1, "command": []},
     }
@@ -49,7 +35,7 @@ def swarm(make_module_swarm, tmp_path_factory):
     groups["python"]["probation"] = groups["hasty"]["probation"] = "100ms"
     swarm = make_module_swarm({"groups": groups}, 3, up=False)
     (source := swarm.path.parent / "src").mkdir()
-    (source / "worker.py").write_text(PYTHON)
+    shutil.copy(Path(__file__).with_name("holder.py"), source)
     (source / "worker.sh").write_text(SHELL)
     swarm.link_release(tmp_path_factory.getbasetemp() / "releases")
     swarm.up()
@@ -70,7 +56,7 @@ def began(client, task_id, unless_by=None):
 
     def news():
         found = client.get(f"began/{task_id}").value
-        return found if found and found[0] != unless_by else None
+        return found[:2] if found and found[0] != unless_by else None
 
     return wait_for(news, f"{task_id} to begin")
 

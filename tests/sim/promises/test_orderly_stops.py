@@ -15,13 +15,14 @@ def cluster(simulate):
 
 @pytest.fixture
 def agent(cluster):
-    """It holds the task "a" and the claim "lock"."""
+    """It holds the task "a", the claim "lock", and the one place of "gpu"."""
     agent = Invocation(cluster.client("r1"))
     agent.queue = agent.client.plans.queue("jobs")
     agent.tell = lambda stage: cluster.client("r1").run(agent.note(stage))
     agent.client.run(agent.queue.put("work", id="a", backoff=TTL))
     agent.start(agent.queue.take(TTL)).finish()
     agent.start(agent.client.plans.claim("lock", TTL)).finish()
+    agent.start(agent.client.plans.semaphore("gpu", 1).acquire(TTL)).finish()
     return agent
 
 
@@ -78,7 +79,8 @@ def test_a_crash_costs_an_attempt_and_spares_a_namesakes_leases(cluster, agent):
     agent.tell("crashed")
     task = take(cluster)
     assert (task.id, task.attempts) == ("a", 2) and "exit status 7" in task.error
-    assert cluster.client("r3").claim("lock")
+    other = cluster.client("r3")
+    assert other.claim("lock") and other.run(other.plans.semaphore("gpu", 1).acquire())
     for lease in leases:
         namesake.client.run(lease.renew())
 
