@@ -18,7 +18,7 @@ from swarmctl.fleet.supervisor.folders import ServerFolders
 from swarmctl.fleet.supervisor.launch import AgentLaunch
 from swarmctl.fleet.supervisor.lifecycle import ClockPair, Life, ProcessExit
 from swarmctl.fleet.supervisor.process_spec import MaskedLines, link_build
-from swarmctl.fleet.supervisor.stopping import OUTLIVED, Drain, Notice
+from swarmctl.fleet.supervisor.stopping import OUTLIVED, AgentDrain, Notice
 from swarmctl.model.swarm.invocations import INVOCATION_BYTES
 from swarmctl.replica.server_files import AgentReport
 
@@ -36,7 +36,7 @@ class AgentProcess:
         self._spec = launch.spec
         """As its latest process was given it."""
         self._lines = MaskedLines(launch.spec)
-        self._drain: Drain | None = None
+        self._drain: AgentDrain | None = None
         self._ended: tuple[int, str | None, float] | None = None
         """Until the replica is told: the process group, how it crashed, and by when all of it should be gone."""
         self._last_notice: Notice | None = None
@@ -69,7 +69,7 @@ class AgentProcess:
 
     def dismiss(self) -> None:
         if self._child and self._life.state != "stopping":
-            self._drain, self._kill_at = Drain(self._spec, self.launch.group.drain), math.inf
+            self._drain, self._kill_at = AgentDrain(self._spec, self.launch.group.drain), math.inf
         self._life = self._life.step("told to stop", _now())
 
     def advance(self) -> None:
@@ -109,7 +109,7 @@ class AgentProcess:
         if self._last_notice and self._last_notice.is_over():
             self._last_notice = None
 
-    def _go_on_draining(self, group: int, drain: Drain, has_ended: bool) -> None:
+    def _go_on_draining(self, group: int, drain: AgentDrain, has_ended: bool) -> None:
         is_over = has_ended or drain.is_over()
         while drain.lines:
             self._log("INFO", drain.lines.pop(0))

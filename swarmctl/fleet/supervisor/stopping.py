@@ -66,7 +66,7 @@ class Notice:
         self.socket = None
 
 
-class Drain:
+class AgentDrain:
     """Has an agent handed no more tasks, and waits for those that it holds. It may be signalled once this is over."""
 
     def __init__(self, spec: ProcessSpec, seconds: float) -> None:

@@ -32,9 +32,9 @@ from swarmctl.protocol.requests import Handler, Requests
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
 from swarmctl.protocol.runtime.timing import Recent
+from swarmctl.protocol.wire.consensus import Command
 from swarmctl.protocol.wire.invocations import NoteInvocation
 from swarmctl.protocol.wire.lease_commands import BACKLOG_LOADS_WITHIN, EndLease
-from swarmctl.protocol.wire.messages import Command
 from swarmctl.protocol.wire.queues import FinishTask, TakeTask
 from swarmctl.protocol.wire.requests import Claim, Release
 

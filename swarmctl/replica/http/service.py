@@ -72,8 +72,8 @@ class Service:
 
     def _function(self, agent: str, invocation: bytes, op: str) -> Callable[..., Plan[object]]:
         """Writes share an agent's tickets. What gets a lease needs none, and is the caller's own."""
-        if op in QUEUE_OPERATIONS or op == "claim":
-            own = (HttpOperations if op == "claim" else HttpQueues)(agent, self._lineage)
+        if op in QUEUE_OPERATIONS or op in _LEASES:
+            own = (HttpOperations if op in _LEASES else HttpQueues)(agent, self._lineage)
             own._client._invocation = invocation
             return cast(Callable[..., Plan[object]], getattr(own, op))
         if agent not in self._operations:

@@ -15,7 +15,7 @@ from contextlib import suppress
 
 from swarmctl.fleet.supervisor.confined import INFO, WARNING, invocation
 from swarmctl.fleet.supervisor.process_spec import ProcessSpec
-from swarmctl.fleet.supervisor.stopping import OUTLIVED, PATIENCE, Drain, Notice, environments, wait_for_answer
+from swarmctl.fleet.supervisor.stopping import OUTLIVED, PATIENCE, AgentDrain, Notice, environments, wait_for_answer
 
 _LOOK_EVERY = 0.05
 _DIES_WITHIN = 2.0
@@ -26,7 +26,7 @@ def drain(spec_path: str, seconds: float) -> None:
     if not (pid := os.environ.get("MAINPID")):
         return
     _extend_timeout(seconds)
-    draining = Drain(_spec_in(spec_path), seconds)
+    draining = AgentDrain(_spec_in(spec_path), seconds)
     while not draining.is_over() and os.path.exists(f"/proc/{pid}"):
         while draining.lines:
             print(f"<{INFO}>{draining.lines.pop(0)}", flush=True)
