@@ -12,8 +12,8 @@ from swarmctl import Task
 
 
 def note(event, task):
-    now = time.monotonic()
-    os.write(1, f"lease {event} tasks/{task.id} {task.token} {os.getpid()} {now} {now + task.remaining}\n".encode())
+    now, process = time.monotonic(), f"{os.environ['SWARMCTL_SERVER']}/{os.getpid()}"
+    os.write(1, f"lease {event} tasks/{task.id} {task.token} {process} {now} {now + task.remaining}\n".encode())
 
 
 enter, renew, end = Task.__enter__, Task.renew, Task._end

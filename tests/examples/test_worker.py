@@ -31,10 +31,10 @@ def kill_workers(swarm, count, killed):
         async with swarm.open() as access:
             return await access.agent_states()
 
-    for pid in random.sample([agent.pid for agent in asyncio.run(states()) if agent.state == "running"], count):
-        killed[pid] = time.monotonic()
+    for agent in random.sample([agent for agent in asyncio.run(states()) if agent.state == "running"], count):
+        killed[f"{agent.server}/{agent.pid}"] = time.monotonic()
         with suppress(ProcessLookupError):
-            os.killpg(os.getpgid(pid), signal.SIGKILL)
+            os.killpg(os.getpgid(agent.pid), signal.SIGKILL)
 
 
 @pytest.mark.saturating

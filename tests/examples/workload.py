@@ -37,13 +37,13 @@ def put_tasks(path, numbers):
 def leases_in(log, killed):
     """By key: each lease's token, and from when to when its holder was entitled to act."""
     starts, ends, releases = {}, {}, {}
-    for event, key, token, pid, now, until in re.findall(r"lease (\w+) (\S+) (\d+) (\d+) (\S+) ([\d.]+)", log):
+    for event, key, token, pid, now, until in re.findall(r"lease (\w+) (\S+) (\d+) (\S+) (\S+) ([\d.]+)", log):
         lease = (key, int(token), pid)
         if event == "released":
             releases[lease] = float(now)
         elif float(until) > float(now):
             starts[lease] = min(float(now), starts.get(lease, float(now)))
-            ends[lease] = max(min(float(until), killed.get(int(pid), math.inf)), ends.get(lease, 0))
+            ends[lease] = max(min(float(until), killed.get(pid, math.inf)), ends.get(lease, 0))
     by_key = defaultdict(list)
     for lease, start in sorted(starts.items()):
         by_key[lease[0]].append((lease[1], start, min(ends[lease], releases.get(lease, ends[lease]))))
@@ -51,7 +51,7 @@ def leases_in(log, killed):
 
 
 def assert_done(count, export, rollup, log, killed):
-    """From the output of `export`, `rollup --json` and LEASE_LINES, and when each pid was killed. Gives the leases."""
+    """From the output of `export`, `rollup --json` and LEASE_LINES, and when each SERVER/PID was killed."""
     lines = [json.loads(line) for line in export.splitlines()]
     held = {line["key"]: line["value"] for line in lines if "key" in line}
     assert not [line for line in lines if line.get("state") == "dead"]

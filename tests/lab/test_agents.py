@@ -60,7 +60,7 @@ def test_every_task_is_done_and_no_two_leases_overlap(lab, swarmctl):
         return lab.hosts[server].sh(log).count("lease released")
 
     def kill(server, pids):
-        killed.update(dict.fromkeys(map(int, pids), time.monotonic()))
+        killed.update({f"{server}/{pid}": time.monotonic() for pid in pids})
         lab.hosts[server].sh(f"kill -9 {' '.join(pids)}")
 
     killed = {}
