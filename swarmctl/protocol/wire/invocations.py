@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.swarm.invocations import Stage
+from swarmctl.protocol.wire.access import Touches
 from swarmctl.protocol.wire.requests import AgentRequest
 
 
@@ -15,3 +16,6 @@ class NoteInvocation(AgentRequest[int]):
     stage: Stage
     cause: str = ""
     """Of a crash, as in "exit status 7"."""
+
+    def touches(self) -> Touches:
+        return Touches()
