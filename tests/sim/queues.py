@@ -118,6 +118,7 @@ class Queues:
         if not self._values or self._is_void(QUEUE):
             return
         oracle, queue = self._oracle, client.plans.queue(QUEUE)
+        oracle.cluster.run(2.5)  # a put that is catching up goes on after its client has gone
         deadline = oracle.cluster.now + 60
         while (counts := client.run(queue.counts())).unfinished:
             if oracle.cluster.now > deadline:

@@ -23,8 +23,9 @@ from swarmctl.replica.sharing import PIECE_BYTES
 
 _LEASES = ("claim", "acquire", "renew", "release", "rate_limit")
 OPERATIONS = (*WRITES, *READS, "delete_prefix", "batch", "transaction", "wait", *_LEASES, *QUEUE_OPERATIONS)
-_FAMILIES: dict[str, Callable[[str, Callable[[], bytes]], object]] = {
+_FAMILIES: dict[str, Callable[[str, Callable[[], bytes]], HttpOperations | HttpQueues | HttpTransactions]] = {
     "transaction": HttpTransactions,
+    **dict.fromkeys(("claim", "acquire"), HttpOperations),
     **dict.fromkeys(QUEUE_OPERATIONS, HttpQueues),
 }
 
@@ -71,9 +72,9 @@ class Service:
         return cast(Response, step.result)
 
     def _function(self, agent: str, invocation: bytes, op: str) -> Callable[..., Plan[object]]:
-        """Writes share an agent's tickets. What gets a lease needs none, and is the caller's own."""
-        if op in QUEUE_OPERATIONS or op in _LEASES:
-            own = (HttpOperations if op in _LEASES else HttpQueues)(agent, self._lineage)
+        """Plain writes share an agent's tickets. What gets a lease must know whose it is."""
+        if family := _FAMILIES.get(op):
+            own = family(agent, self._lineage)
             own._client._invocation = invocation
             return cast(Callable[..., Plan[object]], getattr(own, op))
         if agent not in self._operations:
