@@ -34,6 +34,7 @@ from swarmctl.protocol.keyspace.dots import Author
 from swarmctl.protocol.keyspace.merge import Merger
 from swarmctl.protocol.keyspace.pruning import Pruner
 from swarmctl.protocol.membership import Membership
+from swarmctl.protocol.migrations import take_over_format_1
 from swarmctl.protocol.reads.quorum_reads import QuorumReads
 from swarmctl.protocol.reads.reader import Reader
 from swarmctl.protocol.replication.anti_entropy import AntiEntropy
@@ -107,6 +108,7 @@ class Node:
         self._edits = Edits(env, author, membership)
         acceptor = Acceptor(env, merger, pulls)
         self._recovery = Recovery(env, membership, pulls, acceptor)
+        take_over_format_1(store)
         self._proposer = proposer = Proposer(env, pulls, collected, acceptor)
         self._consensus = consensus = ConsensusClient(env, membership, pulls, acceptor, proposer)
         sync.describe_voter = consensus.voter

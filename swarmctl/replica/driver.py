@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from concurrent import futures
 from functools import partial
 from random import Random
-from typing import TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 
 from swarmctl.model.encoding.records import UnknownTag
 from swarmctl.model.errors import AccessDenied, ProtocolError, StorageFailed, SwarmError
@@ -44,6 +44,17 @@ _LONGEST_SILENCE = 0.25
 _logger = logging.getLogger(__name__)
 
 
+class Hooks(NamedTuple):
+    """What a driver calls in the rest of the process. It calls none of them while it is being made."""
+
+    send: Callable[[str, Message, bytes], None]
+    observe: Callable[[Attempt], None]
+    on_new_node: Callable[[], None]
+    each_second: Callable[[], None]
+    """It shares the node's timer, because waking up is most of what an idle replica costs."""
+    on_fatal: Callable[[SwarmError], None]
+
+
 class Driver:
     def __init__(
         self,
@@ -51,25 +62,19 @@ class Driver:
         settings: Settings,
         file: StoreFile,
         random: Random,
-        observe: Callable[[Attempt], None],
-        on_fatal: Callable[[SwarmError], None],
+        hooks: Hooks,
     ) -> None:
         self._name = name
         self._config, self._is_held = settings.config, settings.held
         self._file = file
         self._random = random
-        self._observe = observe
-        self._on_fatal = on_fatal
+        self._hooks = hooks
         self._loop = asyncio.get_running_loop()
         self._askers: dict[Asker, float | None] = {}  # for a single write, when it came
         self._flush_is_set = self._is_flush_put_off = False
         self._is_running = False
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = math.inf
-        self.send: Callable[[str, Message, bytes], None] = lambda peer, message, data: None
-        self.on_new_node: Callable[[], None] = lambda: None
-        self.each_second: Callable[[], None] = lambda: None
-        """It shares the node's timer, because waking up is most of what an idle replica costs."""
         self._next_second = time.monotonic()
         self.shares: defaultdict[str | None, Share] = defaultdict(Share)
         """By agent."""
@@ -233,7 +238,7 @@ class Driver:
             self.store, self.node = self._open(opening.result())
         except SwarmError as error:
             self._is_running = False
-            self._on_fatal(error)
+            self._hooks.on_fatal(error)
             return
         if self.store.error:
             _logger.error("refusing writes: %s", self.store.error)
@@ -241,7 +246,7 @@ class Driver:
         askers, self._askers = self._askers, {}
         for asker in askers:
             asker.abandon()
-        self.on_new_node()
+        self._hooks.on_new_node()
         self._wake()
 
     def _guarded(self, action: Callable[[], None]) -> None:
@@ -260,7 +265,7 @@ class Driver:
 
     def _new_node(self, store: Store) -> Node:
         now, wall = time.monotonic(), time.time()
-        node = Node(self._name, self._config, store, self._random, now, wall, self._observe, _logger.info)
+        node = Node(self._name, self._config, store, self._random, now, wall, self._hooks.observe, _logger.info)
         node.hold(self._is_held)
         return node
 
@@ -316,7 +321,7 @@ class Driver:
     def _send(self, framed: list[_Framed]) -> None:
         for peers, message, data in framed:
             for peer in peers:
-                self.send(peer, message, data)
+                self._hooks.send(peer, message, data)
 
     def _answer(self, replies: list[Answered]) -> None:
         now = time.monotonic()
@@ -332,7 +337,7 @@ class Driver:
         self._flush()
         if self._is_running and (now := time.monotonic()) >= self._next_second:
             self._next_second = now + 0.95
-            self.each_second()
+            self._hooks.each_second()
 
 
 def _framed(messages: Sequence[Outgoing]) -> list[_Framed]:

@@ -23,6 +23,7 @@ from swarmctl.model.release import VERSION
 from swarmctl.model.swarm.removal import REMOVED_MARK
 from swarmctl.model.swarm.status import ReplicaStatus, Sample
 from swarmctl.protocol.wire import requests
+from swarmctl.protocol.wire.messages import Message
 from swarmctl.protocol.wire.queues import CountTasks
 from swarmctl.protocol.wire.requests import Request
 from swarmctl.protocol.wire.snapshots import ReadSnapshot, TakeSnapshot
@@ -30,7 +31,7 @@ from swarmctl.replica.backup.folder import FOLDER
 from swarmctl.replica.backup.schedule import Backups
 from swarmctl.replica.backup.snapshots import Snapshots
 from swarmctl.replica.contention.log import ContentionLog
-from swarmctl.replica.driver import LATENCY_BUCKETS, Driver
+from swarmctl.replica.driver import LATENCY_BUCKETS, Driver, Hooks
 from swarmctl.replica.metrics import queue_samples, samples_of, server_samples
 from swarmctl.replica.net.listener import Listener
 from swarmctl.replica.net.peers import Peers
@@ -102,9 +103,9 @@ class Process:
         self._stopping = asyncio.Future[SwarmError | None]()
         self._audit: asyncio.Task[None] | None = None
         self._damage_reported = 0
-        self.driver = Driver(name, settings, file, random, contention.record, self._stop)
+        hooks = Hooks(self._send, contention.record, self._hang_up, self._keep_house, self._stop)
+        self.driver = Driver(name, settings, file, random, hooks)
         self._peers = Peers(name, self.driver, lambda: self.settings, self._learn_of_removal)
-        self.driver.send = self._peers.send
         self._restarts = Restarts(folders.data / name)
         self._mixed_keys = MixedKeys(file.path, lambda: None if self.driver.is_reopening else self.driver.store)
         self._snapshots = Snapshots(name, self.driver, file)
@@ -125,7 +126,6 @@ class Process:
         address = self.settings.config.by_name[self._name].address
         _logger.info("%s %s listens on %s; its store is %s", self._name, VERSION, address, self._describe_store())
         on_ready()
-        self.driver.each_second = self._keep_house
         await asyncio.wait([self._stopping])
         for server in servers:
             server.close()
@@ -144,6 +144,12 @@ class Process:
         await self._peers.close()
         await asyncio.sleep(0.01)  # the loop sends what was queued
         _logger.info("%s has left", self._name)
+
+    def _send(self, peer: str, message: Message, data: bytes) -> None:
+        self._peers.send(peer, message, data)
+
+    def _hang_up(self) -> None:
+        self._peers.hang_up()
 
     def _keep_house(self) -> None:
         if not self._stopping.done():

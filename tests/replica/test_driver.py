@@ -14,7 +14,7 @@ from swarmctl.protocol.wire.membership import Ping
 from swarmctl.protocol.wire.messages import Answer, Ask
 from swarmctl.protocol.wire.queries import AS_IT_IS, ListKeys
 from swarmctl.protocol.wire.replication import Pull
-from swarmctl.replica.driver import Driver
+from swarmctl.replica.driver import Driver, Hooks
 from swarmctl.replica.settings import Settings
 from swarmctl.replica.storage import checksums
 from swarmctl.replica.storage.recovery import StoreFile
@@ -22,9 +22,13 @@ from swarmctl.replica.storage.schema import RowsDamaged
 from tests.sim.cluster import swarm_config
 
 
+def hooks(sent):
+    return Hooks(lambda peer, message, data: sent.append(message), print, lambda: None, lambda: None, pytest.fail)
+
+
 def test_a_peer_is_blamed_for_a_malformed_message_and_not_for_a_fault_of_ours(tmp_path, caplog):
     async def run(file):
-        driver = Driver("r1", Settings(swarm_config(2), ("secret",), frozenset()), file, Random(), print, pytest.fail)
+        driver = Driver("r1", Settings(swarm_config(2), ("secret",), frozenset()), file, Random(), hooks([]))
         node = driver.node
         with pytest.raises(ProtocolError):
             driver.receive("r2", ("held", "actor", "no counter", 1.0))
@@ -43,8 +47,7 @@ def test_peers_are_answered_while_the_store_is_mended_and_clients_afterwards(tmp
     may_finish, sent = threading.Event(), []
 
     async def run(file):
-        driver = Driver("r1", Settings(swarm_config(2), ("secret",), frozenset()), file, Random(), print, pytest.fail)
-        driver.send = lambda peer, message, data: sent.append(message)
+        driver = Driver("r1", Settings(swarm_config(2), ("secret",), frozenset()), file, Random(), hooks(sent))
         driver.start()
         with patch.object(checksums, "mend", lambda db: may_finish.wait(20) and 0):
             driver.recover(RowsDamaged("a row fails its checksum"))

@@ -1,4 +1,13 @@
-"""One decider's votes on the register."""
+"""One decider's votes on the register: the acceptor of CASPaxos.
+
+- It accepts nothing under a ballot less than one that it has promised. So once a majority has promised a ballot, no
+  earlier proposer can have anything more decided, and the new one has heard of all that may have been.
+- A vote is a change of the `HardState`, so it is on the disk before it is sent (`runtime/outbox.py`).
+- It keeps only the latest batch, and accepts one only when its store holds all those before it, the batch's `base`.
+  So whoever reports a batch can supply the earlier ones, and there is no log to keep.
+- An accepted batch may yet be dropped, so its slots stay out of the store until it is known to be decided. That is
+  known from a `Decided`, from a later batch's base, or from anybody's progress.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +25,7 @@ def majority_of(count: int) -> int:
 
 
 def order(accepted: Accepted | None) -> tuple[Ballot, int]:
+    """One ballot has many batches accepted, one after another, so their numbers break the tie."""
     return (accepted.ballot, accepted.batch.number) if accepted else (Ballot(), 0)
 
 
@@ -27,7 +37,7 @@ class Acceptor:
         self._merger = merger
         self._pulls = pulls
         self._catching_up: dict[str, Promise[PullResult]] = {}
-        if state.accepted_at is None or env.store.provenance != "unbroken":  # that reading was of another clock
+        if state.accepted_at is None or env.store.provenance != "unbroken":  # a reboot starts the monotonic clock anew
             state.accepted_at = env.scheduler.now
         env.network.serve(Prepare, self._on_prepare)
         env.network.serve(Accept, lambda peer, accept: env.scheduler.spawn(self._on_accept(peer, accept)))
@@ -50,11 +60,13 @@ class Acceptor:
         return max(0.0, self._env.scheduler.now - (self._state.accepted_at or 0.0))
 
     def describe(self) -> AcceptorState:
+        """The lease clock is brought up to now by our monotonic clock, so it may lose time and never gains any."""
         state, accepted = self._state, self._state.accepted
         accepted = accepted and accepted._replace(clock=accepted.clock + self.seconds_since_accepting)
         return AcceptorState(Vote(state.promised, state.serial), accepted, state.may_have_forgotten)
 
     def note_serial(self, peer: str, serial: int) -> None:
+        """So that we can tell the peer, should its disk be put back to before that vote."""
         if serial > self._state.serials_seen.get(peer, 0):
             self._state.serials_seen = {**self._state.serials_seen, peer: serial}
 
@@ -97,6 +109,7 @@ class Acceptor:
         if accepted.ballot >= state.promised:
             await self._get_base(peer, accepted.batch.base)
             self._check_votes(accepted.ballot)
+        # Checked again, since a later ballot may have been promised during the pull.
         if accepted.ballot >= state.promised and order(accepted) > order(state.accepted):
             state.accepted, state.accepted_at, state.may_have_forgotten = accepted, arrived, False
             self._vote(accepted.ballot)

@@ -188,9 +188,7 @@ class Proposer:
                 m.accepted.clock for m in promises.values() if m.accepted and order(m.accepted) == order(latest)
             )
         register = decode_as(RegisterState, unpack(batch.state))
-        # A store from before there were deciders has had leases, and their slots go once they are released.
-        is_inherited = latest is None and bool(env.store.progress)
-        if is_forced or is_inherited or any(memory.may_have_forgotten for memory in promises.values()):
+        if is_forced or any(memory.may_have_forgotten for memory in promises.values()):
             # In this very batch, since accepting it leaves the next proposer no sign that its tokens fell short.
             register = register._replace(token=self._past_any_token(register.token))
             batch = batch._replace(state=pack(register))

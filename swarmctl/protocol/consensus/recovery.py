@@ -1,4 +1,16 @@
-"""When a decider may vote again: after a reboot, in a new epoch, and when its store was lost."""
+"""When a decider may vote again: after a reboot, in a new epoch, and when its store was lost.
+
+Paxos is safe only if an acceptor remembers its votes, and a disk may be wiped or put back. So `state.memory` is one of:
+
+- *whole*: the very store that last ran. It votes, once it has pulled from a majority in this epoch.
+- *rebooted*: probably whole, but nothing on the machine can tell it from an old copy. Each vote raises a serial number,
+  which the other deciders note. If one of them knows a greater number than the store has, it is lost.
+- *lost*: it takes over the greatest promise and batch of a majority of the *others*. Each majority that it was ever
+  part of has one of those in it too, so what it takes over is no less than any vote of its own that counted.
+
+That leaves a vote that is still on its way, or whose majority is not yet complete. A proposer counts none for longer
+than `VOTE_LIFETIME`, so a lost decider waits that long, unless every other decider has answered.
+"""
 
 from __future__ import annotations
 
@@ -67,13 +79,15 @@ class Recovery:
             if 1 + len(kept) < majority_of(len(config.voters)):
                 return
             is_unheard = any(self._membership.is_responsive(name) for name in others if name not in answers)
-            if state.memory == "rebooted" and is_unheard and not is_late:  # it may be the one that saw more
+            if state.memory == "rebooted" and is_unheard and not is_late:  # it may know of votes that our disk has lost
                 return
-            # A store from before there were deciders may lack leases that any replica can hold.
-            await self._pull_from(kept if state.voting_epoch else {*kept, *self._membership.alive})
+            # Leases that the register does not know of may be in any replica's store.
+            await self._pull_from({*kept, *self._membership.alive} if state.may_have_forgotten else kept)
         elif len(whole) >= majority_of(len(others)) and (are_all_here or is_late):
+            # A silent decider may be a proposer that holds a vote of ours. Once it is late, that vote no longer counts.
             await self._pull_from(whole)
         elif are_all_here and len(kept) < majority_of(len(config.voters)) and state.synced:
+            # No majority remembers anything: the swarm is new, or lost too many disks. Take the best that there is.
             await self._pull_from(answers)
             is_founding = True
         else:

@@ -1,4 +1,9 @@
-"""Deleting the values whose time is up. Reads hide them from that instant; a tombstone then makes it final."""
+"""Deleting the values whose time is up. Reads hide them from that instant; a tombstone then makes it final.
+
+- A tombstone can't be taken back, so it is written only while a majority of the servers' clocks agree on the time.
+- It replaces only the versions that have expired. A sibling, or a write that has yet to arrive, survives it.
+- Any replica may write it, and two that both do harm nothing. To spare the work, they take turns by their rank.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +35,7 @@ class Expiry:
         after, self._told_through = self._told_through, self._store.now
         if self._feed.is_watched:
             expired = list(islice(self._store.expiring(after, self._told_through), REMEMBERED_CHANGES + 1))
-            for _, key, _ in expired:  # with more than it remembers, they scan
+            for _, key, _ in expired:  # one more than the feed remembers makes the watchers scan again
                 self._feed.note(key)
 
     def tick(self, replicas_before: int) -> None:
@@ -52,5 +57,4 @@ class Expiry:
                 if len(kept) < len(slot.live):
                     self._author.write(key, slot_id, slot, None, self._env.name, slot.depth, None, kept)
                     self._env.counters["expired"] += 1
-            self._store.roots()  # indexes them, so that they are not found again
             await self._author.between_steps()

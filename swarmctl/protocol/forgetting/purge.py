@@ -1,6 +1,12 @@
 """Ridding a store that was behind the collected point of the values whose tombstones it will never get.
 
-Nowhere else does a peer's lack of a value delete it. So a row lost to damage is not taken for a collected one.
+Such a store was wiped or put back after it had reported its progress. It first pulls from a peer that covers the point.
+Then it asks that peer about each of its own values under the point, and drops those that the peer does not hold.
+
+- The peer covers the point, so it got each of those values. If it has one no longer, something replaced it.
+- Values past the point are left alone: they may be writes that only this store has.
+- Progress rises only after the purge. So a crash in the middle leaves the store behind, and it is purged again.
+- Nowhere else does a peer's lack of a value delete it. So a row lost to damage is not taken for a collected one.
 """
 
 from __future__ import annotations
@@ -37,17 +43,17 @@ class Purge:
 
     async def against(self, peer: str, life: int, point: Clock, suspects: set[Place] | None) -> int:
         """Call once all that the peer holds under `point` is here. With no `suspects`, it looks at every slot."""
-        self._merger.fence = join(self._store.state.collected, point)  # what it has passed stays clean
         dropped = 0
-        for places in self._batches(suspects):
-            places = [place for place in places if _may_be_collected(place, self._store.get(*place), point)]
-            while places:
-                current = await self._env.network.ask(peer, ShowSlots(places), _TIMEOUT)
-                if current.life != life:
-                    raise Unavailable(f"{peer} restarted in the middle of a transfer.")
-                dropped += self._merger.purge(zip(places, current.slots, strict=False), point)
-                places = places[len(current.slots) :]
-            await self._env.scheduler.sleep()
+        with self._merger.fenced(join(self._store.state.collected, point)):
+            for places in self._batches(suspects):
+                places = [place for place in places if _may_be_collected(place, self._store.get(*place), point)]
+                while places:
+                    current = await self._env.network.ask(peer, ShowSlots(places), _TIMEOUT)
+                    if current.life != life:
+                        raise Unavailable(f"{peer} restarted in the middle of a transfer.")
+                    dropped += self._merger.purge(zip(places, current.slots, strict=False), point)
+                    places = places[len(current.slots) :]
+                await self._env.scheduler.sleep()
         if dropped:
             self._env.report(f"this store was behind the collected point; {dropped:,} slots had since been deleted")
         return dropped

@@ -1,7 +1,16 @@
 """Moving the collected point on. The first replica of the configuration asks all the others, and tells them.
 
-It needs no election: while any replica is away, the first or another, nothing may be collected. It also learns
-which actors no replica writes as any longer, and retires them.
+A round notes that replica's progress as the next `point`, and the join of everybody's as what it `needs`. If at the
+next round every replica covers those needs, the point is announced.
+
+- *Every* replica must answer, with progress that is on its disk. One that was away could else bring back a value whose
+  tombstone is gone. So no election is needed: while any replica is away, the first or another, nothing may be
+  collected.
+- The needs reach past the point for the sake of leases. A released lease names the replica whose writes the next holder
+  must fetch. Its slot may go only when those writes are everywhere, and that replica had them when it was asked.
+- A change of the configuration during a round voids it, since a new member was not asked.
+
+The answers also show which actors no replica writes as any longer, for `retirement.py`.
 """
 
 from __future__ import annotations
@@ -22,10 +31,10 @@ COLLECT_EVERY = 10.0
 _TIMEOUT = 2.0
 
 
-class _Proposal(NamedTuple):
+class _Candidate(NamedTuple):
     point: Clock
     needs: Clock
-    """All that any replica had just after. So whoever finds a lease collected has what its holder wrote."""
+    """The join of all the replicas' progress, just after the point was noted."""
 
 
 class CollectionRounds:
@@ -35,7 +44,7 @@ class CollectionRounds:
         self._membership = membership
         self._collected = collected
         self._retirement = retirement
-        self._proposal = _Proposal({}, {})
+        self._candidate = _Candidate({}, {})
         self._due = env.scheduler.now
         self._round: Promise[None] | None = None
         env.network.serve(ShowProgress, lambda *_: self._report())
@@ -51,7 +60,7 @@ class CollectionRounds:
                 self._round = env.scheduler.spawn(self._ask_all())
 
     async def _ask_all(self) -> None:
-        env, config, earlier = self._env, self._env.config, self._proposal
+        env, config, earlier = self._env, self._env.config, self._candidate
         point, at_work = self._report()
         needs = point
         is_everywhere = covers(point, earlier.needs)
@@ -60,7 +69,7 @@ class CollectionRounds:
             at_work += actors
             is_everywhere &= covers(progress, earlier.needs)
             needs = join(needs, progress)
-        self._proposal = _Proposal(point, needs)
+        self._candidate = _Candidate(point, needs)
         if is_everywhere and earlier.point and env.config is config:
             self._collected.offer(earlier.point)
             env.network.send(env.peers, Collect(earlier.point))

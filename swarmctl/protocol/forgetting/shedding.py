@@ -1,7 +1,11 @@
 """Taking retired actors out of the clock of a slot that is written too often to be under the collected point.
 
-An actor may leave a clock once every replica has what replaced its version. So a sweep notes the slot's clock, and a
-later one, whose point covers that, drops the retired actors that had no version even then.
+An actor's entry in a slot's clock says that its version was replaced. It may go once every replica has what replaced
+that version, as nobody can then send it as a sibling. So a sweep notes the slot's clock, and a later one, whose point
+covers that note, drops the retired actors that had no version even then.
+
+The notes are only in memory. Losing them, or getting an actor back from a peer, costs only space, and a few more
+sweeps.
 """
 
 from __future__ import annotations

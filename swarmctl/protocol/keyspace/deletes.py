@@ -1,4 +1,9 @@
-"""Deleting what a read saw. Each kind of key forgets in its own way."""
+"""Deleting what a read saw. Each kind of key forgets in its own way.
+
+- A delete removes only what it saw, so a concurrent write survives it on every replica alike.
+- It writes its own record of each thing that it saw, even if another delete has come in since. That one may be pending,
+  and get lost, after this one was reported as committed.
+"""
 
 from __future__ import annotations
 
@@ -72,7 +77,6 @@ class Deletes:
             yield from self._held(key, Extent(clock=context.others.clock, rest=NOTHING), summed_up)
 
     def _erase_page(self, key: str, context: Context, writer: str, only: Collection[str]) -> None:
-        """It writes even where another delete came in since the read, because that one may be pending, and get lost."""
         store, author = self._store, self._author
         tags = {kinds.TAGS[kind][0] for kind in only}
         for slot_id, seen in context.slots.items():

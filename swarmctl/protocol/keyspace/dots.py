@@ -1,4 +1,10 @@
-"""Issuing dots. Every slot that this replica writes goes through here, and gets a dot of its own."""
+"""Issuing dots. Every slot that this replica writes goes through here, and gets a dot of its own.
+
+- No dot is issued twice, since two values under one dot would never converge. The counter is the store's own progress,
+  which is committed with the slot. A store that may be an old copy can't know its last counter, and takes a new actor.
+- An actor's counters have no gaps, so one number says which of its writes a replica holds.
+- An actor's times never decrease, so a log's entries are in the same order by counter and by time.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +26,7 @@ from swarmctl.protocol.runtime.environment import Environment
 
 class Author:
     def __init__(self, env: Environment, pruner: Pruner | None, collected: Collected, feed: ChangeFeed | None) -> None:
-        """On a draft there is nobody to tell: that happens when its slots are merged into the store."""
+        """A draft has no pruner and no feed. They hear of its slots when those are decided, and merged."""
         self._env = env
         self._store = env.store
         self._pruner = pruner
@@ -65,7 +71,10 @@ class Author:
         return self.write(key, slot_id, slot, value, writer, depth, seen.clock, survivors(slot, seen.clock), expires)
 
     def _first_depth(self, slot_id: bytes) -> int:
-        """Past any chain that was collected: one that began again from 1 would read as all conflicts."""
+        """An empty slot may be a collected one, so its depth goes on from past any that it can have had.
+
+        Conflicts are counted as writes less the depth gained. From 1 again, every write would seem to be a conflict.
+        """
         return self._collected.total + 1 if slot_id[:1] in kinds.CHAINED else 1
 
     def check(self, key: str, slot: Slot, value: bytes | None, seen: Seen) -> None:

@@ -1,8 +1,17 @@
-"""Taking in what other replicas wrote. Every replica does this for every write, so it is the hottest path."""
+"""Taking in what other replicas wrote. Every replica does this for every write, so it is the hottest path.
+
+- Merging slots is commutative and idempotent (`model/slots/slot.py`), so they may come in any order, and twice.
+- Taking slots and raising progress are two steps. A slot may be taken from anybody at any time. Progress rises only
+  in `adopt`, whose caller vouches that nothing under it is missing.
+- A deleted value must not come back once its tombstone is collected. So a value under the collected point that we don't
+  hold is dropped, unless it comes from a store that covers the point too. Such a store has had every tombstone, so its
+  value is live, and ours was lost to damage.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from swarmctl.model.encoding.packing import unpack
@@ -11,15 +20,15 @@ from swarmctl.model.slots.clock import Clock, covers
 from swarmctl.model.slots.history import lasting, tidied, without_collected
 from swarmctl.model.slots.slot import EMPTY, NewRow, Record, Slot, is_lone_value, merge, slot_from_wire
 from swarmctl.protocol.keyspace.changes import ChangeFeed
-from swarmctl.protocol.keyspace.collected import Collected
+from swarmctl.protocol.keyspace.collected import Collected, Place
 from swarmctl.protocol.keyspace.dots import Author
 from swarmctl.protocol.keyspace.pruning import Pruner
 from swarmctl.protocol.keyspace.sharded_slots import note_marker
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.wire.frames import checked
 
-_NOTED = (kinds.FLOOR, kinds.MARKER, kinds.TASK, kinds.CLEARED)
-"""Their arrival sets more in motion."""
+_WITH_EFFECTS = (kinds.FLOOR, kinds.MARKER, kinds.TASK, kinds.CLEARED)
+"""`_keep` tells other parts of these, so they can't go straight into the store."""
 
 
 class Merger:
@@ -35,12 +44,32 @@ class Merger:
         self.applied = 0
         self.advances = 0
         """Rises whenever progress does."""
-        self.advanced: set[str] = set()
-        """The actors for which it did, until the relay takes them."""
-        self.fence: Clock | None = None
-        """While a store that was behind is being purged: the collected point that it will have."""
-        self.taken: set[tuple[str, bytes]] | None = None
-        """If set, it gathers the places of all that is merged."""
+        self._advanced: set[str] = set()
+        """The actors for which it did, since the last `take_advanced`."""
+        self._fence: Clock | None = None
+        self._noted: set[Place] | None = None
+
+    @property
+    def is_fenced(self) -> bool:
+        return self._fence is not None
+
+    @contextmanager
+    def fenced(self, point: Clock) -> Iterator[None]:
+        """Meanwhile, treat `point` as collected already. Or else what a purge has dropped could come in behind it."""
+        self._fence = point
+        try:
+            yield
+        finally:
+            self._fence = None
+
+    @contextmanager
+    def noting(self, places: set[Place] | None) -> Iterator[None]:
+        """Meanwhile, add the place of each slot that changes to `places`. With None, note none."""
+        outer, self._noted = self._noted, places
+        try:
+            yield
+        finally:
+            self._noted = outer
 
     def take(self, records: Iterable[Record], source: Clock | None = None) -> int:
         """Merge slots from a store with the progress `source`, if that is known. Returns how many changed ours."""
@@ -68,7 +97,7 @@ class Merger:
         progress, is_doubted = self._store.progress, bool(self._doubted_under(source))
         new, others = [], []
         for row in checked(_checked_rows, packed, "page"):
-            if is_doubted or row[1][:1] in _NOTED or covers(progress, row[3]):
+            if is_doubted or row[1][:1] in _WITH_EFFECTS or covers(progress, row[3]):
                 others.append(row)
             else:
                 new.append(row)
@@ -78,7 +107,7 @@ class Merger:
         return len(new) - len(held) + self.take(records, source)
 
     def is_doubtful(self, records: Iterable[Record]) -> bool:
-        """Whether they have a value that we collected, or lost to damage. Only its source's progress can tell."""
+        """Whether they have an old value that we lack. Only its source's progress can tell if it is deleted or lost."""
         if point := self._doubted_under(None):
             for key, slot_id, theirs in records:
                 for version in theirs.versions if slot_id[:1] in kinds.FORGETTABLE else ():
@@ -108,7 +137,7 @@ class Merger:
                     self._feed.note(key)
         return changed
 
-    def purge(self, current: Iterable[tuple[tuple[str, bytes], Slot | None]], point: Clock) -> int:
+    def purge(self, current: Iterable[tuple[Place, Slot | None]], point: Clock) -> int:
         """Drop each value under `point` that these slots, of a store that covers it, no longer hold."""
         changes = []
         for (key, slot_id), theirs in current:
@@ -133,21 +162,25 @@ class Merger:
                     self._author.end_actor()
                 store.advance(actor, counter)
                 self.advances += 1
-                self.advanced.add(actor)
+                self._advanced.add(actor)
+
+    def take_advanced(self) -> set[str]:
+        advanced, self._advanced = self._advanced, set()
+        return advanced
 
     def _doubted_under(self, source: Clock | None) -> Clock:
         """A store that covers the collected point holds nothing that was deleted under it. Any other may."""
-        point = self._collected.point if self.fence is None else self.fence
+        point = self._collected.point if self._fence is None else self._fence
         return {} if source is not None and covers(source, point) else point
 
     def _is_only_history(self, slot_id: bytes, ours: Slot, merged: Slot) -> bool:
-        """A peer that collected later than we did holds more of the past, and no more of the present."""
+        """Whether `merged` only adds tombstones and clock entries that we have collected, and the peer has not yet."""
         new = {actor: counter for actor, counter in merged.clock.items() if counter > ours.clock.get(actor, 0)}
         return lasting(slot_id, merged) == lasting(slot_id, ours) and covers(self._store.progress, new)
 
     def _keep(self, key: str, slot_id: bytes, before: Slot, slot: Slot) -> None:
-        if self.taken is not None:
-            self.taken.add((key, slot_id))
+        if self._noted is not None:
+            self._noted.add((key, slot_id))
         self._store.put(key, slot_id, slot)
         if slot.versions:
             self._env.time.note_stamp(slot.versions[-1].time)

@@ -1,4 +1,10 @@
-"""Dropping the entries under a log's floors, once this replica holds the summaries that count them."""
+"""Dropping the entries under a log's floors, once this replica holds the summaries that count them.
+
+- An entry leaves no tombstone. Its actor's *floor* stands for it, and floors only rise.
+- A floor is applied only when the store's progress covers the floor itself and the summaries that it `needs`. So
+  whoever pulls from here gets those in place of the entries, and no entry goes uncounted.
+- A span promises every slot in its range, so none may start under the `horizon`.
+"""
 
 from __future__ import annotations
 
@@ -46,7 +52,7 @@ class Pruner:
 
     def tick(self) -> None:
         if self._store.state.mending:
-            return  # it serves only its own writes for now, so it could not send others' summaries in place of them
+            return  # it passes on only its own writes for now, so it could not send summaries in place of entries
         if self._waiting and self.is_idle and (total := sum(self._store.progress.values())) != self._tried_at_total:
             self._tried_at_total = total
             self._work = self._env.scheduler.spawn(self._prune())

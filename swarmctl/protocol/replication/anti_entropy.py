@@ -1,4 +1,11 @@
-"""Anti-entropy: comparing digests of the content with a peer, which finds what progress can't."""
+"""Anti-entropy: comparing digests of the content with a peer, which finds what progress can't.
+
+Progress misses rows that were lost to damage, and slots past a gap that will never close, as after a power cut. So two
+stores compare a digest for each actor, then for each range of its counters, then the checksums of the slots in a range.
+
+It only ever merges the peer's slots into ours, so it is safe at any time and with any peer. Differences that are only
+writes on their way, or history that one side has collected, cost a little traffic and change nothing.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Bringing a new, restored or damaged store up to date, a peer at a time."""
+"""Bringing a new, restored or damaged store up to date, a peer at a time.
+
+One that is new or restored pulls from each peer, since any of them may hold the only other copy of a write that it once
+acknowledged. A damaged one compares content, since its progress claims rows that it has lost and a pull would skip
+them. `sync_state.py` says what the store may vouch for meanwhile.
+"""
 
 from __future__ import annotations
 

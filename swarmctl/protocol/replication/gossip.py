@@ -1,7 +1,10 @@
 """Telling a random peer how far we have got. One that finds a difference pulls from us.
 
-That happens ten times a second while there is anything to spread this way, and once while pushes do the work:
-then to the peer that is being probed, which so wakes only once.
+Pushes may be lost and are not repeated, so convergence rests on this alone. Only a sum and a digest of progress are
+sent. If those are equal and the digests of the content are not, anti-entropy follows.
+
+It runs ten times a second while it finds differences that pushes are not mending. Otherwise it runs once a second, and
+goes to the peer that membership is probing just then, so that an idle peer wakes once and not twice.
 """
 
 from __future__ import annotations

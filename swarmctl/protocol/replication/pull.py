@@ -1,7 +1,17 @@
 """Pulling from a peer every slot whose clock exceeds our progress, in pages.
 
+The first page names the peer's progress. We take that on only after the last, so our progress never claims a write that
+has yet to come. The peer goes on working meanwhile, and each thing that it might do has its rule:
+
+- It overwrites a slot. The new slot's clock covers the old one's, so it is still picked, and stands for both.
+- It restarts, perhaps from an older store. Its `life` differs, and the pull is given up.
+- It prunes entries or collects tombstones that we had yet to get. Another round follows, which brings what stands for
+  them.
+
 A peer can't send the tombstones that it has collected. So a store that is behind the peer's collected point takes on
-the peer's progress only after a purge, and takes on the point with it.
+the peer's progress only after a purge (`forgetting/purge.py`), and takes on the point with it.
+
+Pages after the first come *packed*: the rows as the peer stores them, which new keys take without being decoded.
 """
 
 from __future__ import annotations
@@ -15,7 +25,7 @@ from swarmctl.model.slots.clock import Clock, covers, join
 from swarmctl.model.slots.slot import PackedRecord, Record
 from swarmctl.protocol.forgetting.purge import Purge
 from swarmctl.protocol.keyspace.changes import ChangeFeed
-from swarmctl.protocol.keyspace.collected import Collected
+from swarmctl.protocol.keyspace.collected import Collected, Place
 from swarmctl.protocol.keyspace.key_view import PAGE_BYTES, PAGE_SLOTS
 from swarmctl.protocol.keyspace.merge import Merger
 from swarmctl.protocol.keyspace.pruning import Pruner
@@ -178,17 +188,20 @@ class Pulls:
             first = await self._ask(peer, asked := dict(self._env.store.progress), is_first=True)
             theirs = asked | first.vector | first.lags
             # During a purge, part of a page may be left out as collected, so its progress can't be taken on yet.
-            if first.rest is None and not first.collected and self._merger.fence is None:
+            if first.rest is None and not first.collected and not self._merger.is_fenced:
                 changed = self._merger.take(first.records, theirs)
                 self._merger.adopt(first.vector)
                 break
             if not self._long_pull:
                 finished: Promise[None] = self._env.scheduler.promise()
                 self._long_pull = finished
+                # A purge need look only at what the store had before, and at what others send it meanwhile.
+                suspects = self._purge.few_places() if first.collected else None
                 try:
-                    changed = await self._finish(peer, first, theirs)
+                    with self._merger.noting(suspects):
+                        changed = await self._finish(peer, first, theirs, suspects)
                 finally:
-                    self._long_pull = self._merger.fence = self._merger.taken = None
+                    self._long_pull = None
                     finished.resolve(None)
                 break
         self._env.counters["pulls"] += 1
@@ -196,16 +209,14 @@ class Pulls:
         return PullResult(changed, first.sync_state)
 
     async def _wait_while_pages_come(self) -> None:
-        """A long pull would bring much the same. But one from a peer that went dark must not hold up a short one."""
+        """Wait for a long pull, which brings much of what ours would. Stop if its pages do, as its peer may be gone."""
         pages = None
         while self._long_pull and pages != self._pages:
             pages = self._pages
             await self._env.scheduler.first([self._long_pull], self._round_trip.patience(_PRESUMED_LOST_AFTER))
 
-    async def _finish(self, peer: str, first: Page, theirs: Clock) -> int:
+    async def _finish(self, peer: str, first: Page, theirs: Clock, suspects: set[Place] | None) -> int:
         store, merger, vector = self._env.store, self._merger, first.vector
-        # What comes from this peer needs no purging, unless it deletes more and collects that before we are done.
-        merger.taken = self._purge.few_places() if first.collected else None
         changed, point = 0, first.collected
         page = start = first
         registers: dict[str, Clock] = {}
@@ -225,9 +236,10 @@ class Pulls:
                 break
             # It dropped what we had yet to get. Another round brings the summaries and values that stand for that.
             page = start = await self._ask(peer, asked := join(store.progress, vector), is_first=True)
-            theirs, vector, merger.taken = asked | page.vector | page.lags, join(vector, page.vector), None
+            theirs, vector = asked | page.vector | page.lags, join(vector, page.vector)
+            suspects = None  # it may have deleted and collected values that it sent us itself
         if not covers(store.progress, point):
-            changed += await self._purge.against(peer, first.life, point, merger.taken)
+            changed += await self._purge.against(peer, first.life, point, suspects)
         merger.adopt(vector)
         self._collected.advance(point)
         self._feed.restart()  # entries from the earlier pages show only now
@@ -235,10 +247,8 @@ class Pulls:
 
     def _take(self, page: Page, theirs: Clock) -> int:
         self._pages += 1
-        suspects, self._merger.taken = self._merger.taken, None
-        changed = self._merger.take(page.records, theirs) + self._merger.take_packed(page.packed, theirs)
-        self._merger.taken = suspects
-        return changed
+        with self._merger.noting(None):
+            return self._merger.take(page.records, theirs) + self._merger.take_packed(page.packed, theirs)
 
     async def _ask(self, peer: str, after: Clock, *, is_first: bool, registers: dict[str, Clock] | None = None) -> Page:
         asked_at, timeout = self._env.scheduler.now, self._round_trip.patience(PAGE_TIMEOUT)

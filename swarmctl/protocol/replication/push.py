@@ -3,6 +3,12 @@
 A replica sends its own to one hub on each server, and a hub passes all that it gets to the others on its server, in
 batches. The receiver's progress advances only if the span joins on to it; at a gap, it pulls from the sender. Hubs are
 just the first live replica of each server, and nothing breaks when replicas disagree about them: gossip fills in.
+
+- A span is whole: for its ranges it has every slot, or what replaced it. So it never starts under the collected point
+  or a log's pruned entries, where some are gone. A receiver that far behind sees a gap.
+- An acknowledgement (`Held`) gives the receiver's progress, and leaves only when that is on its disk. A store that is
+  mending gives none, since its progress claims more than it holds.
+- Nothing is sent twice from here. `quorum.py` asks again for what a client's write needs, and gossip finds the rest.
 """
 
 from __future__ import annotations
@@ -93,7 +99,7 @@ class Push:
         ):
             return False
         # A replica that is no hub keeps count too, or on becoming one it would relay all that the last one did.
-        active, self._merger.advanced = sorted({*self._merger.advanced, self._store.state.actor or ""}), set()
+        active = sorted({*self._merger.take_advanced(), self._store.state.actor or ""})
         news = {actor: start for actor in active if progress.get(actor, 0) > (start := self._relayed.get(actor, 0))}
         self._relayed.update({actor: progress[actor] for actor in news})
         if followers and news:

@@ -1,7 +1,12 @@
 """Getting this replica's writes onto W replicas that span two servers, and trying until they are.
 
 A peer acknowledges a counter, and with it every write of that actor up to there. So what is still short of its quorum
-is a few runs of counters, however many writes those hold, and the runs are committed along with the writes.
+is a few runs of counters, however many writes those hold.
+
+- The runs are committed along with the writes. A write is never undone, and is retried through timeouts and restarts.
+- An acknowledgement counts only while it is young, and only if the link to its sender has not broken since. A peer may
+  have lost its store, and `sync_state.py` relies on its old acknowledgements running out.
+- Its age is read from our own stamp, which the peer sends back, so no two clocks are compared.
 """
 
 from __future__ import annotations

@@ -99,7 +99,7 @@ class HardState:
     """Rises with each vote."""
     serials_seen: dict[str, int] = field(default_factory=dict)
     may_have_forgotten: bool = False
-    """It began to vote again although a majority had lost their stores."""
+    """Leases may have been granted that the register does not know of, as when a majority had lost their stores."""
     # consensus/recovery.py
     memory: Literal["lost", "rebooted", "whole"] = "whole"
     voting_epoch: int = 0

@@ -37,7 +37,6 @@ class Peers:
         self, name: str, driver: Driver, settings: Callable[[], Settings], on_removed: Callable[[], None]
     ) -> None:
         self._lanes = {role: _Lane(role, name, driver, settings, on_removed) for role in (PEER, BULK)}
-        driver.on_new_node = self._hang_up
 
     def send(self, peer: str, message: Message, data: bytes) -> None:
         bulk = self._lanes[BULK]
@@ -58,7 +57,7 @@ class Peers:
         for lane in self._lanes.values():
             await lane.close()
 
-    def _hang_up(self) -> None:
+    def hang_up(self) -> None:
         for lane in self._lanes.values():
             lane.hang_up()
 

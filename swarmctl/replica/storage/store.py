@@ -208,7 +208,9 @@ class Store:
     def expiring(self, after: float, through: float) -> Iterator[tuple[float, str, bytes]]:
         if self._first_unindexed_expiry <= through and not self.error:
             self._index()
-        return self._tables.expiring(after, through)
+        # A slot that changed since has no version that expires by then, or it would just have been indexed.
+        rows, changed = self._tables.expiring(after, through), self._changed
+        return (row for row in rows if row[1] not in changed or row[2] not in changed[row[1]].changed)
 
     def unindexed_keys(self) -> list[str]:
         """Those with changes that another connection to the file would not find."""

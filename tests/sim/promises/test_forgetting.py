@@ -197,7 +197,7 @@ def test_a_pull_during_a_purge_takes_on_no_progress_over_what_it_left_out(simula
     cluster["r2"].put_back(older)
     cluster["r3"].put_back(oldest)
     cluster["r3"].start()
-    cluster.run_until(lambda: cluster["r3"].node._merger.fence, "the purge")
+    cluster.run_until(lambda: cluster["r3"].node._merger.is_fenced, "the purge")
     cluster["r2"].start()
     cluster["r3"].node._pulls.pull("r2")
     cluster.run(3)
