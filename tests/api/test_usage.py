@@ -1,0 +1,41 @@
+"""What the client can tell of how an update uses its value."""
+
+from swarmctl.api.usage import forms
+from swarmctl.api.usage.forms import form_of
+from swarmctl.api.usage.witness import Witness
+from tests.api import functions
+
+
+def test_each_function_has_its_form():
+    assert functions.misjudged(form_of) == []
+
+
+def test_code_is_looked_at_once_and_again_only_if_its_helper_changes(monkeypatch):
+    looks, walk = [], forms.Walk
+    monkeypatch.setattr(forms, "Walk", lambda *arguments: looks.append(1) or walk(*arguments))
+
+    def calling(helper):
+        return lambda total: helper(total) + 1
+
+    helpers = [functions.add_each, functions.spend] * 50
+    assert [form_of(calling(helper), 0) for helper in helpers] == ["adds", "bounded"] * 50
+    assert len(looks) == 2
+
+
+def test_a_function_with_too_many_paths_is_unclear():
+    branches = "".join(f"    x{n} = 1 if flag() else 2\n" for n in range(40))
+    exec(f"def f(n):\n{branches}    return n + 1", scope := {})
+    assert form_of(scope["f"], 0) == "unclear"
+
+
+def test_a_receipt_counts_as_unread_only_once_its_client_has_moved_on():
+    witness, function = Witness(), functions.add_each
+
+    def update(key):
+        witness.note_sent(key, function, signs := witness.signs(key, function))
+        return signs
+
+    assert [update("a"), update("a"), update("b")] == [(), ("unread",), ("unread",)]
+    witness.note("a", function, "read")
+    witness.note("a", function, "raised")
+    assert [update("a"), update("a"), update("b"), update("c")] == [("raised", "read"), ("unread",), ("unread",), ()]
