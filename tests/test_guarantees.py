@@ -86,6 +86,9 @@ CHECKED_BY = {
     "16. Sharding under load is exact": [
         "test_sharding_in_mid_run_ends_at_the_exact_total",
         "test_a_field_that_was_read_before_the_base_changed_is_read_again",
+        "test_the_advice_followed_to_the_letter_keeps_the_invariant",
+        "test_a_sharded_key_refuses_a_guard_and_gives_no_total",
+        "test_an_update_that_read_the_key_before_it_was_sharded_is_held_to_the_same",
     ],
     "17. Losing a server is no emergency": [
         "test_with_one_server_dark_and_a_second_rebooted_updates_and_claims_resume",

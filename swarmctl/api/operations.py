@@ -43,6 +43,7 @@ class Operations(Reads, Generic[W, H]):
 
         If the key changes meanwhile, `function` is called again, for up to `deadline` seconds. `merge` gets the values
         of siblings, oldest first, if plain writes left any. On the async client, both may be async.
+        On a sharded counter or log `.value` is None, and a function that tests the value raises NotShardable.
         With `ttl` the value is gone that many seconds after this write.
         """
         request, seconds = plain("put", key, w, op_id), self._timeout if deadline is None else deadline
@@ -51,7 +52,7 @@ class Operations(Reads, Generic[W, H]):
             self, request, function, merge, default, seconds, whom_to_ask(r, False)
         )
         receipt = self._receipt(self, key, w, outcome)
-        receipt.value = value
+        receipt.value, receipt._on_read = value, partial(self._witness.note, key, function, "read")
         return receipt
 
     @operation

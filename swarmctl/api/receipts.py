@@ -18,8 +18,8 @@ from swarmctl.protocol.wire.requests import Confirm, MakeBatch, MakeWrite
 class Written:
     """A write that is durable on the agent's replica. If it is not `committed` it is pending, and will be retried."""
 
-    value: Any = None
-    """What an `update` or an `adjust` stored, or what the function of a `transact` returned."""
+    _value: Any = None
+    _on_read: Callable[[], None] | None = None
     values: Mapping[str, Any] = {}
     """For a transaction, by key, what its `adjust`s left."""
 
@@ -30,6 +30,17 @@ class Written:
         self._outcome = outcome
         if outcome.results and key:
             self.value = outcome.results[0]
+
+    @property
+    def value(self) -> Any:
+        """What an `update` or an `adjust` stored, or what the function of a `transact` returned."""
+        if self._on_read:
+            self._on_read()
+        return self._value
+
+    @value.setter
+    def value(self, value: Any) -> None:
+        self._value = value
 
     @property
     def committed(self) -> bool:

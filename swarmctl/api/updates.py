@@ -10,12 +10,14 @@ from typing import Any
 from swarmctl.api.plan import Agent, Apply, Plan, ask
 from swarmctl.api.reads import read_key, read_on
 from swarmctl.api.transactions import Known, Merge, Proposal, commit, merged, until_unchanged
+from swarmctl.api.usage.forms import form_of
 from swarmctl.model.encoding.values import check_size, decode, encode, encode_any_size
 from swarmctl.model.errors import InvalidInput
 from swarmctl.model.keys.read import Read, fold
 from swarmctl.model.keys.sharding import ABSENT, COMMUTING, Change, basis_of, change_from
 from swarmctl.model.keys.transaction import KeyCheck, TransactionSpec
 from swarmctl.model.keys.write import Outcome, Write, check_wait
+from swarmctl.model.recording.usage import Usage, check_ignores_total
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.bookkeeping import marker_in
 from swarmctl.model.slots.slot import Slot
@@ -37,33 +39,38 @@ def update(
     deadline: float,
     r: QuorumSize | None,
 ) -> Plan[tuple[Outcome, Any]]:
-    """Returns what was stored, too."""
+    """Returns what was stored, too. A sharded counter or log has no total to return."""
     if not callable(function) or not (merge is None or callable(merge)):
         raise InvalidInput(
             "`update` needs a function, and `merge` must be one too, such as `swarmctl.latest` or `max`."
         )
     key, value, seconds = request.key, b"", check_wait(deadline)
+    signs, has_total = client._witness.signs(key, function), True
 
     def propose(known: Known) -> Plan[Proposal]:
-        nonlocal value
+        nonlocal value, has_total
         slots = known.slots.get(key)
         read = fold(key, dict(slots)) if slots is not None else (yield from _read(key, r))
-        began = client._now()
+        began, held, has_total = client._now(), read.value if read.exists else default, read.sharded not in COMMUTING
+        usage: tuple[Usage, ...] = () if held is None else (form_of(function, held), *signs)
         try:
+            check_ignores_total(key, read.sharded, usage)
             value, change = yield from _next_value(read, function, merge, default)
         except Exception as error:
-            if (
-                read.sharded in COMMUTING and request.op_id is None
-            ):  # no instant has its total, and it needs no majority
+            client._witness.note(key, function, "raised")
+            if not has_total and request.op_id is None:  # there is no read to bear out, so it needs no majority
                 raise
             # A map was read fresh. The check still makes an `op_id` that was used known.
-            checks = [] if read.kind == "map" or read.sharded in COMMUTING else [KeyCheck(key, read.seen_in_short())]
+            checks = [] if read.kind == "map" or not has_total else [KeyCheck(key, read.seen_in_short())]
             return Proposal(TransactionSpec(checks, op_id=request.op_id, op_key=key), error)
-        write = _write_of(request, read, value, change)._replace(seconds=client._now() - began)
+        write = _write_of(request, read, value, change)._replace(seconds=client._now() - began, usage=usage)
         return Proposal(TransactionSpec.of(write))
 
     client._forget_get(key)
     outcome = yield from until_unchanged(client, propose, seconds, partial(commit, client))
+    client._witness.note_sent(key, function, signs)
+    if not has_total or outcome.results == (None,):
+        return outcome, None
     return outcome, (yield from _stored_earlier(key, outcome)) if outcome.repeated else decode(value)
 
 

@@ -9,10 +9,27 @@ from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import InvalidInput
 
 Advice = Literal[
-    "counter", "log", "map", "per-agent", "shard", "update", "own-key", "queue", "lock-order", "narrow-reads", "none"
+    "counter",
+    "log",
+    "map",
+    "per-agent",
+    "shard",
+    "update",
+    "adjust",
+    "append",
+    "put",
+    "set",
+    "skip",
+    "own-key",
+    "queue",
+    "rate-limit",
+    "semaphore",
+    "lock-order",
+    "narrow-reads",
+    "none",
 ]
 Status = Literal["fixable", "unshardable", "fine", "unknown", "sharded"]
-"""Whether there is advice; or else why there is none: sharding would not help, none is needed, the log can't tell."""
+"""Whether there is advice; or else why there is none: no cure is known, none is needed, the log can't tell."""
 Trend = Literal["rising", "steady", "falling", "unknown"]
 
 WEEK = 7 * 86400
@@ -40,6 +57,10 @@ class Recommendation:
     reason: str
     assumes: tuple[str, ...] = ()
     status_if_none: Status = "unshardable"
+    code: dict[str, str] = field(default_factory=dict)
+    """The Python to write, by what it is for."""
+    how: str = ""
+    """What its names stand for, and how to switch to it."""
 
     @property
     def status(self) -> Status:
@@ -66,6 +87,17 @@ class Figures:
     @property
     def collisions(self) -> int:
         return self.conflicts + self.retries + self.waits
+
+
+@frozen
+class Exact:
+    """Those of a key's writes and retries that can never be sharded."""
+
+    adjusts: int = 0
+    rate_grants: int = 0
+    transaction_writes: int = 0
+    transaction_retries: int = 0
+    """Of transactions of several keys, which retried because this one had changed."""
 
 
 @frozen
@@ -145,6 +177,9 @@ class ContendedKey:
     """The predictions are then lower bounds."""
     caveats: tuple[str, ...] = ()
     sql: dict[str, str] | None = None
+    code: dict[str, str] = field(default_factory=dict)
+    how: str = ""
+    exact: Exact = Exact()
 
     @property
     def is_losing_data(self) -> bool:
@@ -163,6 +198,7 @@ class RecentContention:
     waits: int
     lost_seconds: float
     fought_over: bool
+    exact: Exact = Exact()
 
 
 @frozen
@@ -172,6 +208,7 @@ class BusyKey:
     writers: int | None
     contended: bool
     kind: str | None = None
+    exact: Exact = Exact()
 
 
 @frozen
@@ -191,6 +228,9 @@ class Family:
     assumes: tuple[str, ...] = ()
     rule: str | None = None
     """The line for the inventory's `shards:`."""
+    code: dict[str, str] = field(default_factory=dict)
+    """For the worst of them."""
+    how: str = ""
 
 
 @frozen

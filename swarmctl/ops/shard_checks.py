@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 
 from swarmctl.contention.findings import WEEK
-from swarmctl.contention.live.advice import objection
+from swarmctl.contention.live.evidence import objection
 from swarmctl.fleet.access import SwarmAccess
 from swarmctl.fleet.hosts.site import Site
 from swarmctl.fleet.inventory.records import Inventory

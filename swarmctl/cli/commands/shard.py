@@ -43,7 +43,7 @@ def shard(
     as_json: JsonOption = False,
 ) -> None:
     """The agents' code stays as it is: their writes are translated, and none is lost. It refuses if the recorded
-    writes would not keep their result, and asks about what writes can't show, such as a budget's floor.
+    writes would not keep their result, as when they test a budget's floor, and asks about what they can't show.
 
     Examples:
         swarmctl shard tasks/done --as counter --dry-run
@@ -108,6 +108,8 @@ def _consequences(plan: Sharding) -> list[str]:
         lines.append(f"It starts from the {start} of its {plan.siblings} siblings.")
     if not plan.writes_seen:
         lines.append("No write is on record, so none could be checked.")
+    elif plan.doubt:
+        lines.append(plan.doubt)
     elif not plan.untranslatable:
         lines.append(f"All {count(plan.writes_seen, 'write')} on record would translate.")
     return [*lines, "It is right only if:", *(f"  {assumption}" for assumption in plan.assumes)]

@@ -5,9 +5,11 @@ from collections.abc import Iterator, Sequence
 from swarmctl.cli.terminal.wording import count, duration, grouped, moment, size, some
 from swarmctl.contention.findings import (
     ENOUGH,
+    BusyKey,
     ContendedKey,
     ContentionReport,
     Conversion,
+    Exact,
     Family,
     Figures,
     Gain,
@@ -31,6 +33,13 @@ _ADVICE = {
     "map": "shard as map",
     "per-agent": "shard per agent",
     "update": "use update",
+    "adjust": "use adjust",
+    "append": "use a log",
+    "put": "use put",
+    "set": "use a set",
+    "skip": "look first",
+    "rate-limit": "use rate_limit",
+    "semaphore": "use a semaphore",
     "own-key": "split the key",
     "queue": "use a queue",
     "lock-order": "order the locks",
@@ -135,15 +144,19 @@ def contended_table(report: ContentionReport) -> Section:
 
 
 def explained(report: ContentionReport) -> list[ContendedKey]:
-    """A key that is fine has only its row in the table."""
-    return [each for each in report.contended if each.status != "fine" or each.caveats]
+    """A key that is fine has only its row in the table, unless `adjust` or a transaction has a part in it."""
+    return [each for each in report.contended if each.status != "fine" or each.caveats or each.exact != Exact()]
 
 
 def conditions(report: ContentionReport) -> list[tuple[str, list[tuple[str, str]]]]:
-    """What the advice assumes and costs, under the names of the keys that it goes for, so that it is said once."""
-    advised = [(each.key, each.assumes, each.read_cost) for each in report.contended if each.assumes]
+    """What sharding assumes and costs, under the names of the keys that it goes for, so that it is said once."""
+    advised = [(each.key, each.assumes, each.read_cost) for each in report.contended if each.assumes and not each.code]
     costs = {assumes: cost for _, assumes, cost in advised}
-    advised += [(each.pattern, each.assumes, costs.get(each.assumes)) for each in report.families if each.assumes]
+    advised += [
+        (each.pattern, each.assumes, costs.get(each.assumes))
+        for each in report.families
+        if each.assumes and not each.code
+    ]
     return [
         (
             some([name for name, *_ in its], 6),
@@ -154,6 +167,11 @@ def conditions(report: ContentionReport) -> list[tuple[str, list[tuple[str, str]
         )
         for (assumes, cost), its in grouped(advised, lambda each: each[1:]).items()
     ]
+
+
+def how_to_switch(advised: ContendedKey | Family) -> list[tuple[str, str]]:
+    """What goes under its code. The conditions stand here, where whoever copies the code sees them."""
+    return [("How", advised.how), *(("Only if", line) for line in advised.assumes)] if advised.code else []
 
 
 def all_clear(report: ContentionReport) -> str:
@@ -183,16 +201,33 @@ def other_tables(report: ContentionReport) -> list[Section]:
         Section(
             "Also busy" if any(each.contended for each in busy) else "Busy, and not contended" if shown else "Busiest",
             ["key", ">writes", ">writers", *(["kind"] if with_kinds else [])],
-            [[each.key, each.writes, each.writers, *([each.kind] if with_kinds else [])] for each in busy],
+            [[each.key, each.writes, each.writers, *([_written_as(each)] if with_kinds else [])] for each in busy],
         ),
     ]
     return [section for section in sections if section.rows]
+
+
+def _written_as(busy: BusyKey) -> str | None:
+    return f"{busy.kind}: {parts}" if (parts := _exact_writes(busy.exact)) else busy.kind
+
+
+def _exact_writes(exact: Exact) -> str:
+    parts = [
+        (exact.adjusts, count(exact.adjusts, "adjust")),
+        (exact.rate_grants, f"{count(exact.rate_grants, 'grant')} of a rate limit"),
+        (exact.transaction_writes, f"{exact.transaction_writes:,} in transactions"),
+    ]
+    return ", ".join(words for number, words in parts if number)
 
 
 def explanation(found: ContendedKey) -> Iterator[tuple[str, str]]:
     """Labelled lines; the trend and the command are left to each view."""
     if found.status != "sharded":
         yield "Why", found.reason
+    if parts := _exact_writes(found.exact):
+        yield "Counts", f"{count(found.writes, 'write')} ({parts})."
+    if retried := found.exact.transaction_retries:
+        yield "Retries", f"It made {count(retried, 'transaction')} retry."
     if found.lost_updates:
         yield "Lost", f"{_lost(found).capitalize()}{', before it was sharded' * (not found.is_losing_data)}."
     if found.gain:
@@ -213,11 +248,15 @@ def explanation(found: ContendedKey) -> Iterator[tuple[str, str]]:
 
 def recent_line(seen: RecentContention) -> str:
     written = f"{count(seen.writes, 'write')} by {count(seen.writers, 'agent')} in the last {duration(seen.seconds)}"
+    if parts := _exact_writes(seen.exact):
+        written += f" ({parts})"
+    retried = seen.exact.transaction_retries
+    blamed = f" It made {count(retried, 'transaction')} retry." * bool(retried)
     if not seen.fought_over:
-        return f"Not contended: {written}."
+        return f"Not contended: {written}.{blamed}"
     sorts = [f"{getattr(seen, name):,} {name}" for name in _SORTS if getattr(seen, name)]
     lost = f", and {duration(seen.lost_seconds)} lost to them" if seen.lost_seconds else ""
-    return f"Contended: {written}, with {', '.join(sorts)}{lost}. See `swarmctl contention-report`."
+    return f"Contended: {written}, with {', '.join(sorts)}{lost}.{blamed} See `swarmctl contention-report`."
 
 
 def bad_line_lines(report: ContentionReport) -> Iterator[str]:

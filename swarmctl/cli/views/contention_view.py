@@ -10,7 +10,7 @@ from rich.text import Text
 from swarmctl.cli.terminal import output
 from swarmctl.cli.terminal.wording import safe, safe_lines
 from swarmctl.cli.views import contention_text as text
-from swarmctl.contention.findings import ContendedKey, ContentionReport
+from swarmctl.contention.findings import ContendedKey, ContentionReport, Family
 
 _BARS = "▁▂▃▄▅▆▇█"
 _PLAIN_BARS = "_.:-=+*#"
@@ -31,6 +31,7 @@ def show_report(report: ContentionReport) -> None:
     for family in report.families:
         if family.reason:
             _show_advice(family.pattern, text.advice_label(family), list(text.family_explanation(family)))
+            _show_code(family)
             if family.rule:
                 _verbatim(Text(f"  {safe(family.rule)}", "bold"))
     show_conditions(report)
@@ -72,8 +73,18 @@ def show_section(section: text.Section) -> None:
 def show_finding(found: ContendedKey) -> None:
     trend = [] if found.trend == "unknown" else [("Trend", f"{sparkline(found.history)} {found.trend}")]
     _show_advice(found.key, text.advice_label(found), [*trend, *text.explanation(found)])
+    _show_code(found)
     if found.command:
         _verbatim(Text.assemble(("  Run      ", "dim"), (safe(found.command), "bold")))
+
+
+def _show_code(advised: ContendedKey | Family) -> None:
+    for purpose, lines in advised.code.items():
+        for number, line in enumerate(lines.split("\n")):
+            label = "" if number else purpose.capitalize()
+            _verbatim(Text.assemble((f"  {label:9}", "dim"), (safe(line), "bold")))
+    if advised.code:
+        _show_labelled(text.how_to_switch(advised))
 
 
 def _show_advice(name: str, advice: str, lines: Sequence[tuple[str, str]]) -> None:

@@ -1,124 +1,123 @@
 """What to do about a contended register, judged from how it is written and what it holds.
 
-A kind is advised only if `objection` finds no write that it would refuse or lose. What writes can't show is stated.
+A kind is advised only if the evidence has neither an objection to it nor a doubt. Otherwise the key gets the cure that
+fits what its writers do, or is said to have none.
 """
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from swarmctl.contention.findings import Recommendation
+from swarmctl.contention.live import cures
+from swarmctl.contention.live.evidence import RARE, assumptions, changes, doubt, forms_of, objection, unwitnessed
 from swarmctl.model.keys.sharding import SHAPES
 from swarmctl.model.recording.contention import KeyTally
+from swarmctl.model.recording.usage import DEPENDENT
 
-RARE = 0.1
-"""Plain puts up to this share of the writes are taken for seeding, and are pointed out."""
 SHARED_FIELDS = 0.6
 """The overlap past which a map would only move the wait into one field."""
-
-_WORDS = {
-    "delta": "added to a number",
-    "append": "appended to a list",
-    "shrink": "took items out of a list",
-    "fields": "edited a field",
-    "several": "edited several fields at once",
-    "replace": "replaced the value that they had read",
+_WORTH_SKIPPING = 1 / 3
+"""The share of updates that change nothing, from which a look before each pays."""
+_ONE_WAY = {
+    "extreme": "It keeps the greatest number, or the least, and adding up its steps would be wrong.",
+    "unique": "Writers append an item unless it is there, which shards of a log can't check.",
+    "first": "Writers append an item unless it is there, and learn whether it was, which only turns can tell.",
+    "ranks": "Writers add an entry, sort the list and keep its top.",
 }
-_AFTER_GET = "put a value after a `get`, without its context"
-_BLIND = "put a value without a context"
-
-
-def lost_update_cure(key: str) -> Recommendation:
-    return Recommendation(
-        "update",
-        "Its writers `get` it and then `put` it, which overwrites whatever came in between. Replace the two with "
-        f"`swarm.update({key!r}, change)`, where `change` returns the new value from the old.",
-    )
+"""Forms that only ever move a value one way, so that what changes no old value changes no newer one."""
 
 
 def judge(key: str, tally: KeyTally, value: object) -> Recommendation:
     """`value` is the key's current one, or None if that is not known."""
-    informed, blind = _changes(tally)
-    total = informed.total() + blind
+    informed, blind = changes(tally)
+    total, forms = informed.total() + blind, forms_of(tally)
     if tally.puts_after_get and (tally.overwrites or tally.puts_after_get > RARE * total):
-        return lost_update_cure(key)
-    if not informed:
+        return cures.use_update(key)
+    if tally.transaction_retries or (tally.transaction_writes and not forms):
+        return _in_transactions(key, tally, value)
+    if informed and informed.keys() <= {"adjust", "rate"} and not forms:
+        return cures.no_cure("Its writes are worked out at the deciders already, and can't be sharded.")
+    if "expires" in tally.usage:
+        why = "Its writes give it a `ttl`, which a sharded key can't have. Give each writer a key of its own."
+        return Recommendation(
+            "none", why + " Or use `adjust`, whose `ttl` runs from the first write." * ("delta" in informed)
+        )
+    if not informed and not forms & DEPENDENT:
         if tally.blind_shapes.get("same", 0) >= (1 - RARE) * total or objection(tally, "per-agent"):
             why = "The writers only create it, or write what it already holds, so no change is lost."
             return Recommendation("none", why, status_if_none="fine")
         why = f"{_agents(tally)} overwrite it, and none is seen to read it first. Their writes only leave siblings."
         return Recommendation("per-agent", why, assumptions(tally, "per-agent"))
-    if informed["shrink"]:
-        return Recommendation(
-            "queue",
-            f"It is a list that writers take items from. Move them to `swarm.queue({key!r})`, with `put` and `take`: "
-            "the producers first, while the consumers empty the list. "
-            "If it is only trimmed to its latest entries, `append` to a log that has a rollup rule with `keep`.",
-        )
-    for kind in SHAPES:
-        if not objection(tally, kind):
-            return (
-                _number(tally, value)
-                if kind == "counter"
-                else _list(tally)
-                if kind == "log"
-                else _dict(key, tally, value)
-            )
-    if informed.keys() <= {"fields", "several"} and blind <= RARE * total:
-        return Recommendation(
-            "none",
-            "Some writes change several fields at once, which a map can't do atomically. Give the busiest fields keys "
-            "of their own, or change one field in each `update` and then shard it as a map.",
-        )
-    ways = ", ".join(f"{count:,} {what}" for what, count in untranslatable(tally, "").items())
-    return Recommendation(
-        "none",
-        f"No other kind of key would keep the result of its writes: {ways}. Through `update` they take turns, and none "
-        "is lost. To go faster, split it into keys, or `append` each change to a log.",
-    )
+    if blind <= RARE * total and (found := _by_use(key, tally, value, forms, set(informed))):
+        return found
+    ways = f"Of its writes, {objection(tally, _nearest_kind(informed))}."
+    if (unseen := unwitnessed(tally)) and not forms & DEPENDENT:
+        return _cannot_tell(f"{ways} {unseen}")
+    return cures.no_cure(ways)
 
 
-def untranslatable(tally: KeyTally, kind: str) -> dict[str, int]:
-    """The writes seen that a key sharded as `kind` would refuse or lose, by what they did."""
-    informed, blind = _changes(tally)
-    found = {_WORDS[shape]: count for shape, count in informed.most_common() if shape != SHAPES.get(kind)}
-    found[_AFTER_GET] = after_get = min(blind, tally.puts_after_get)
-    found[_BLIND] = 0 if kind == "per-agent" else blind - after_get
-    return {what: count for what, count in found.items() if count}
-
-
-def objection(tally: KeyTally, kind: str) -> str | None:
-    """The recorded writes which show that sharding as `kind` would not keep the result."""
-    found = untranslatable(tally, kind)
-    if found.keys() <= {_BLIND} and found.get(_BLIND, 0) <= RARE * sum(tally.writes.values()):
-        return None
-    return ", ".join(f"{count:,} {what}" for what, count in found.items())
-
-
-def doubt_about(tally: KeyTally, kind: str, value: object) -> str | None:
+def doubt_about(tally: KeyTally, kind: str) -> str | None:
     """Why one key, however seldom it is written, should stay out of a rule that shards its family as `kind`."""
     if against := objection(tally, kind):
         return f"Of its writes, {against}."
-    if kind == "counter" and tally.shapes.get("delta") and (verdict := _number(tally, value)).advice != kind:
-        return verdict.reason
+    # One key of a family may be too young to tell of its receipts. All of them together have told.
+    return doubt(replace(tally, usage={"unread": 1, **tally.usage}), kind)
+
+
+def _by_use(key: str, tally: KeyTally, value: object, forms: set[str], shapes: set[str]) -> Recommendation | None:
+    if forms <= {"adds", "bounded", "unclear"} and shapes <= {"delta", "adjust"}:
+        return _number(key, tally, value)
+    if forms <= {"adds", "unclear"} and shapes == {"append"}:
+        return _list(key, tally)
+    if forms <= {"count", "counts", "field", "unclear"} and shapes <= {"fields", "several"}:
+        return _dict(key, tally, value)
+    if unwitnessed(tally):  # a cure for the writers that are known might break the others
+        return None
+    is_read = "read" in tally.usage
+    if forms == {"replaces"}:
+        return cures.use_put(key)
+    if forms == {"unique"} and not is_read:
+        return cures.use_set(key)
+    if len(forms) == 1 and forms <= _ONE_WAY.keys():
+        return _one_way(key, tally, *forms)
+    if "removes" in forms and forms - {"removes"} in ({"capped"}, {"rate"}):
+        return cures.use_semaphore(key)
+    if forms == {"rate"} and isinstance(value, list) and all(type(item) in (int, float) for item in value):
+        return cures.use_rate_limit(key)
+    if forms - {"adds"} == {"takes"}:
+        return cures.use_queue(key)
+    if forms == {"window"} and not is_read:
+        return cures.use_log(key, "Writers append to it, and drop its old items.", "Readers drop the old items.")
     return None
 
 
-def assumptions(tally: KeyTally, kind: str) -> tuple[str, ...]:
-    """What must be true for sharding to be right, and no write can show."""
-    assumed = {
-        "counter": [
-            "No writer relies on a floor or a limit: shards can't stop a budget from being overspent.",
-            "Each write adds an amount. A maximum, or a source of unique numbers, must not be sharded.",
-        ],
-        "log": ["No writer relies on an entry's position, on its being unique, or on the list's length."],
-        "map": ["No field is worked out from another, and no rule spans two: each is then updated on its own."],
-        "per-agent": ["Readers want the latest value, or each agent's own, and no writer builds on another's."],
-    }[kind]
-    if seeds := untranslatable(tally, kind).get(_BLIND):
-        assumed.append(
-            f"The plain puts ({seeds:,} seen) only seeded it, and have stopped: they would raise NotShardable."
-        )
-    return tuple(assumed)
+def _nearest_kind(informed: Counter[str]) -> str:
+    return next((kind for kind, shape in SHAPES.items() if informed.keys() == {shape}), "per-agent")
+
+
+def _cannot_tell(why: str) -> Recommendation:
+    return Recommendation("none", why, status_if_none="unknown")
+
+
+def _in_transactions(key: str, tally: KeyTally, value: object) -> Recommendation:
+    why = "Transactions change it together with other keys, so it can't be sharded."
+    if type(value) in (int, float) and tally.transaction_retries:
+        return cures.adjust_in_transaction(key, why)
+    return cures.no_cure(why)
+
+
+def _one_way(key: str, tally: KeyTally, form: str) -> Recommendation:
+    why, unchanged = _ONE_WAY[form], tally.usage.get("unchanged", 0) / tally.usage[form]
+    if form == "extreme" and 0 < tally.falls < tally.shapes["delta"]:
+        return cures.no_cure("Some writers raise it to a number, and others lower it to one.")
+    if "read" in tally.usage:
+        return cures.no_cure(f"{why} Its writers read what they stored.")
+    if unchanged >= _WORTH_SKIPPING:
+        return cures.skip_unchanged(key, why, unchanged)
+    if form == "ranks":
+        return cures.use_log(key, why, "Readers sort `items` and cut them, as the function did.")
+    return cures.no_cure(f"{why} Most of its updates do change it.")
 
 
 def field_overlap(tally: KeyTally) -> float:
@@ -145,38 +144,37 @@ def read_cost(kind: str) -> str:
     }[kind]
 
 
-def _changes(tally: KeyTally) -> tuple[Counter[str], int]:
-    """The writes that changed what they had read, by shape; and how many writes said nothing of what they had read."""
-    informed = Counter({shape: count for shape, count in tally.shapes.items() if shape in _WORDS})
-    blind = sum(count for shape, count in tally.blind_shapes.items() if shape not in ("create", "delete"))
-    return informed, blind
+def _number(key: str, tally: KeyTally, value: object) -> Recommendation:
+    usage, unsure = tally.usage, doubt(tally, "counter")
+    is_sure = not unwitnessed(tally) and "unclear" not in usage
+    if "bounded" in usage:
+        why = "An `update` tests it against a bound, which shards can't hold."
+    elif "read" in usage:
+        why = "Writers read the total from their receipts, as for ids, and shards have no total to give."
+    elif against := objection(tally, "counter"):
+        why = f"Of its writes, {against}."
+    elif unsure:
+        why = unsure
+    else:
+        why = f"{_agents(tally)} added {_steps(tally)} to it, {tally.shapes['delta']:,} times."
+        return Recommendation("counter", f"{why} None looked at the total.", assumptions(tally, "counter"))
+    if not is_sure and "bounded" not in usage and (guess := _unlike_a_sum(tally, value)):
+        return _cannot_tell(f"{unsure} {guess}")
+    return cures.use_adjust(key, tally, why, is_sure=is_sure)
 
 
-def _number(tally: KeyTally, value: object) -> Recommendation:
-    deltas = tally.shapes["delta"]
-    regular = sum(sorted(tally.steps.values())[-4:]) >= deltas / 2
-    doubt = None
-    if tally.falls > (1 - RARE) * deltas:
-        doubt = "It almost only falls, as a budget does, and shards can't hold a floor."
-    elif tally.shapes.get("same", 0) > RARE * deltas:
-        doubt = "Many updates leave it as it is, as they would a maximum or a limit, which shards can't keep."
-    elif (
-        not regular
-        and isinstance(value, int | float)
-        and any(abs(value / unit - tally.last) < 86400 for unit in (1, 10**3, 10**6, 10**9))
-    ):
-        return Recommendation(
-            "none", "It is a timestamp, and adding up its steps would be wrong. Write it with a plain `put`."
-        )
-    elif not regular and tally.falls > 0.3 * deltas:
-        doubt = "It jumps up and down, as a gauge, an average or a balance does, and adding up the steps may be wrong."
-    if doubt:
-        return Recommendation(
-            "none", f"{doubt} Shard it as a counter only if each write adds an amount, whatever the total."
-        )
-    return Recommendation(
-        "counter", f"{_agents(tally)} added {_steps(tally)} to it, {deltas:,} times.", assumptions(tally, "counter")
-    )
+def _unlike_a_sum(tally: KeyTally, value: object) -> str | None:
+    """What the steps alone suggest, where the code that made them is not known."""
+    deltas = tally.shapes.get("delta", 0)
+    if sum(sorted(tally.steps.values())[-4:]) >= deltas / 2:
+        return None
+    if isinstance(value, int | float) and any(abs(value / 1000**unit - tally.last) < 86400 for unit in range(4)):
+        return "It looks like a timestamp. If it is one, write it with a plain `put`."
+    if tally.shapes.get("same", 0) > RARE * deltas:
+        return "Many writes leave it as it is, as they would a maximum or a limit."
+    if 0.3 * deltas < tally.falls < (1 - RARE) * deltas:
+        return "It jumps up and down, as a gauge, an average or a balance does."
+    return None
 
 
 def _agents(tally: KeyTally) -> str:
@@ -188,33 +186,41 @@ def _steps(tally: KeyTally) -> str:
     return " or ".join(f"{step:,}" for step in sorted(tally.steps)) if 0 < len(tally.steps) <= 3 else "various amounts"
 
 
-def _list(tally: KeyTally) -> Recommendation:
-    return Recommendation(
-        "log",
-        f"{_agents(tally)} appended to this list, {tally.shapes.get('append', 0):,} times.",
-        assumptions(tally, "log"),
-    )
+def _list(key: str, tally: KeyTally) -> Recommendation | None:
+    if objection(tally, "log"):
+        return None
+    if unsure := doubt(tally, "log"):
+        if tally.shapes.get("same"):
+            return _cannot_tell(f"{unsure} Some left the list as it was, as a test for repeats or of its length would.")
+        return cures.use_log(key, unsure, assumes=assumptions(tally, "log")[:1])
+    why = f"{_agents(tally)} appended to this list, {tally.shapes['append']:,} times, and none looked at its items."
+    return Recommendation("log", why, assumptions(tally, "log"))
 
 
-def _dict(key: str, tally: KeyTally, value: object) -> Recommendation:
-    if field_overlap(tally) < SHARED_FIELDS:
-        fields = sorted({name for name, _ in tally.edits})
-        named = ", ".join(map(repr, fields[:3])) + ", …" * (len(fields) > 3)
-        why = f"{_agents(tally)} changed this dict one field at a time: {named}."
-        return Recommendation("map", why, assumptions(tally, "map"))
+def _dict(key: str, tally: KeyTally, value: object) -> Recommendation | None:
     edits: Counter[str] = Counter()
     for (name, _), count in tally.edits.items():
         edits[name] += count
-    [(name, _)] = edits.most_common(1)
-    shared = f"Most writes change its field {name!r}, so as a map it would be as slow."
-    if not (counts := list(_numbers_in(value.get(name) if isinstance(value, dict) else None, f"{key}/{name}"))):
-        return Recommendation("none", f"{shared} Give that field a key of its own, and see what the report says of it.")
-    return Recommendation(
-        "own-key",
-        f"{shared} Count on a key of its own, as in `incr({counts[0]!r})`, and have readers add the number that stays "
-        "in the dict.",
-        ("The field is a count, or holds counts, that writers only add to, with no floor or limit.",),
-    )
+    [(busiest, _)], unsure, forms = edits.most_common(1), doubt(tally, "map"), forms_of(tally)
+    is_spread = not objection(tally, "map") and field_overlap(tally) < SHARED_FIELDS
+    if is_spread and not unsure:
+        named = ", ".join(map(repr, sorted(edits)[:3])) + ", …" * (len(edits) > 3)
+        why = f"{_agents(tally)} changed this dict one field at a time, and read no other: {named}."
+        return Recommendation("map", why, assumptions(tally, "map"))
+    if unwitnessed(tally) or "unclear" in forms:
+        return _cannot_tell(f"{unsure} If each write reads and changes just one field, it can be sharded as a map.")
+    if forms <= {"count", "counts"} and "read" not in tally.usage:
+        held = value.get(busiest) if isinstance(value, dict) else None
+        together = "several" in tally.shapes
+        why = "Its writers only add to its numbers, " + (
+            "several at once, which a map can't do."
+            if together
+            else f"mostly in the field {busiest!r}, so as a map it would be as slow."
+        )
+        return cures.count_apart(key, why, next(_numbers_in(held, busiest), busiest), together=together)
+    if "several" in tally.shapes:
+        return None
+    return cures.no_cure(unsure or f"Most writes change its field {busiest!r}, so as a map it would be as slow.")
 
 
 def _numbers_in(value: object, path: str) -> Iterator[str]:

@@ -21,6 +21,8 @@ _ROOMY = 2.5
 """Up to this many replicas on a core, the copies of a write don't limit the rate."""
 _SURE_PART = 0.25
 _NOISE = 1.15
+_LEAST_WAITING, _LEAST_UPDATING = 0.01, 0.1
+"""For a change to be worth making: the shares of their time that writers surely lose to a key, and that they may."""
 _SATURATED = 0.9
 """When this share of the updates is refused at first, the share no longer tells how long they take."""
 
@@ -31,7 +33,7 @@ def gain_of(before: Sequence[KeyTally], after: Sequence[KeyTally], kind: str, re
     if not (rate := _rate(whole)) or not (whole.seconds_lost or whole.retries):
         return None
     writers = _steady_writers(whole)
-    waiting = min(whole.seconds_lost / (writers * whole.active_seconds), 1 - 1 / writers)
+    waiting = _share_waiting(whole)
     updating = _share_updating(whole, writers, waiting)
     if kind == "map":  # writers of the same field go on taking turns
         updating *= 1 - field_overlap(whole)
@@ -49,6 +51,21 @@ def gain_of(before: Sequence[KeyTally], after: Sequence[KeyTally], kind: str, re
         low_rate=rate * least / margin,
         high_rate=rate * most * margin,
     )
+
+
+def nothing_to_gain(tally: KeyTally) -> str | None:
+    """Why writers who only take turns would gain too little from any change, if so."""
+    if not tally.writes or tally.active_seconds <= 0:
+        return None
+    waiting = _share_waiting(tally)
+    if waiting < _LEAST_WAITING or _share_updating(tally, _steady_writers(tally), waiting) < _LEAST_UPDATING:
+        return f"Its writers lose {waiting:.1%} of their time in line, so there is next to nothing to gain."
+    return None
+
+
+def _share_waiting(tally: KeyTally) -> float:
+    writers = _steady_writers(tally)
+    return min(tally.seconds_lost / (writers * tally.active_seconds), 1 - 1 / writers)
 
 
 def _rate(tally: KeyTally) -> float | None:

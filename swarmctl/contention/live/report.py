@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from itertools import takewhile
 
 from swarmctl.contention.families import MIN_MEMBERS, find_families, members_by_pattern
 from swarmctl.contention.findings import (
@@ -26,10 +27,11 @@ from swarmctl.contention.findings import (
     slightness,
     trend_of,
 )
-from swarmctl.contention.live.advice import doubt_about, judge, lost_update_cure, read_cost
-from swarmctl.contention.live.gain import gain_of
+from swarmctl.contention.live.advice import doubt_about, judge, read_cost
+from swarmctl.contention.live.cures import no_cure, use_update
+from swarmctl.contention.live.gain import gain_of, nothing_to_gain
 from swarmctl.contention.live.survey import ContentionSurvey
-from swarmctl.contention.live.timeline import Cell, Timeline, add_up
+from swarmctl.contention.live.timeline import Cell, Timeline, add_up, exact_part
 from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.encoding.text import key_command
 from swarmctl.model.recording.contention import KeyTally, combine
@@ -102,14 +104,19 @@ def live_report(
     # Whoever has just sharded a key looks for its before and after, so the latest few are shown beyond the top too.
     sharded = [found for found in findings[top:] if found.sharded]
     sharded.sort(key=lambda found: (found.sharded and found.sharded.time) or period.end, reverse=True)
-    judged = [found for found in findings if _current(found).collisions >= ENOUGH]
+    judged = [found for found in findings if _current(timelines[found.key], found.sharded).collisions >= ENOUGH]
     families = find_families({found.key: _figures(found) for found in findings})[:top]
     allowed = {key: line for key, line in timelines.items() if not forbidden_by(key)}
     worst = max(judged, key=lambda found: found.collisions_per_write or 0.0, default=None)
     claims = [ClaimedKey(key, line.total.claims, sum(line.total.refused.values())) for key, line in timelines.items()]
     busiest = [
         BusyKey(
-            key, sum(line.total.writes.values()), len(line.total.writes), key in ranked, _state(key, line, states).kind
+            key,
+            sum(line.total.writes.values()),
+            len(line.total.writes),
+            key in ranked,
+            _state(key, line, states).kind,
+            exact_part(line.total),
         )
         for key in survey.busiest(top)
         if (line := timelines.get(key))
@@ -151,6 +158,8 @@ def _never_sharded(found: ContendedKey, glob: str) -> ContendedKey:
         assumes=(),
         read_cost=None,
         command=None,
+        code={},
+        how="",
         gain=None,
         shards=None,
         predictions=(),
@@ -165,8 +174,9 @@ def _state(key: str, line: Timeline, states: Mapping[str, KeyState]) -> KeyState
     return states.get(key) or KeyState(line.latest_kind())
 
 
-def _current(found: ContendedKey) -> Figures:
-    return found.sharded.after if found.sharded else _figures(found)
+def _current(line: Timeline, conversion: Conversion | None) -> Figures:
+    """Since it was cured, if it was."""
+    return conversion.after if conversion else add_up(_since_adjusted(line) or line.connected)
 
 
 def _is_short_lived(line: Timeline, members: int, period: Period) -> bool:
@@ -181,20 +191,28 @@ def _advised(family: Family, timelines: Mapping[str, Timeline], states: Mapping[
         return family
     # A rule shards every key that fits its glob, contended or not, so the writes of all of them are checked.
     glob = _glob(family.pattern)
-    taken = {key: _as_register([line]) for key, line in timelines.items() if fnmatchcase(key, glob)}
+    taken = {key: _as_register(line.cells) for key, line in timelines.items() if fnmatchcase(key, glob)}
     tally = combine(taken.values())
     if _is_lease(timelines[family.worst].total):
         why = "Agents race to `claim` these. If they are tasks, hand them out with `swarm.queue`."
         return replace(family, advice="queue", reason=why)
     if not tally.writes:
         return family
-    values = {key: state.value for key, state in states.items()}
-    verdict = judge(family.worst, tally, values.get(family.worst))
-    family = replace(family, advice=verdict.advice, reason=verdict.reason, assumes=verdict.assumes)
+    if not family.conflicts and nothing_to_gain(tally):
+        return family
+    verdict = judge(family.worst, tally, _state(family.worst, timelines[family.worst], states).value)
+    family = replace(
+        family,
+        advice=verdict.advice,
+        reason=verdict.reason,
+        assumes=verdict.assumes,
+        code=verdict.code,
+        how=verdict.how,
+    )
     if verdict.advice not in SHARDED_KINDS:
         return family
     for key, own in taken.items():  # one by one too: in their sum, many counters would hide one budget
-        if doubt := doubt_about(own, verdict.advice, values.get(key)):
+        if doubt := doubt_about(own, verdict.advice):
             why = f"A rule for these would take {key!r} too. {doubt} Shard the others one by one, or narrow the glob."
             return replace(family, advice="none", reason=why, assumes=())
     return replace(family, rule=f"- {{key: {json.dumps(glob, ensure_ascii=False)}, as: {verdict.advice}}}")
@@ -210,8 +228,8 @@ def _is_lease(tally: KeyTally) -> bool:
     return refused + min(tally.claims, tally.waits) > sum(tally.retries.values())
 
 
-def _as_register(lines: Sequence[Timeline]) -> KeyTally:
-    return combine(cell.kinds["register"] for line in lines for cell in line.connected if "register" in cell.kinds)
+def _as_register(cells: Iterable[Cell]) -> KeyTally:
+    return combine(cell.kinds["register"] for cell in cells if "register" in cell.kinds)
 
 
 def _finding(
@@ -220,7 +238,7 @@ def _finding(
     state = _state(key, line, states)
     connected = add_up(line.connected)
     conversion = _conversion(line, state.kind)
-    current = conversion.after if conversion else connected
+    current = _current(line, conversion)
     history = line.history(setting.columns)
     per_write = current.collisions / (current.writes or 1)
     over = (
@@ -228,7 +246,10 @@ def _finding(
         if passing
         else None
     )
-    verdict = _verdict(key, line, state, conversion, slightness(current.collisions, per_write) or over)
+    slight = slightness(current.collisions, per_write) or over
+    if slight and _since_adjusted(line):
+        slight = f"Its last {current.writes:,} writes were made at the deciders, with no read and no retry."
+    verdict = _verdict(key, line, state, conversion, slight)
     found = ContendedKey(
         key=key,
         writes=sum(line.total.writes.values()) + line.total.claims,
@@ -246,6 +267,9 @@ def _finding(
         reason=verdict.reason,
         assumes=verdict.assumes,
         sharded=conversion,
+        code=verdict.code,
+        how=verdict.how,
+        exact=exact_part(line.total),
     )
     before = line.of_kind("register")
     if verdict.advice not in SHARDED_KINDS:
@@ -270,7 +294,7 @@ def _verdict(
     if conversion and slight:
         return Recommendation("none", f"It is already sharded, as {conversion.kind}.", status_if_none="sharded")
     if line.lost_updates and state.kind in ("register", None):  # no loss of data is too slight
-        return lost_update_cure(key)
+        return use_update(key)
     if slight:
         return Recommendation("none", slight, status_if_none="fine")
     if _is_lease(line.total):
@@ -282,6 +306,8 @@ def _verdict(
         )
     if state.kind is None:
         return Recommendation("none", "It has been deleted.", status_if_none="fine")
+    if state.kind != "register" and line.total.transaction_retries:
+        return no_cure(f"Transactions read this {state.kind}, so every write to what they read makes them retry.")
     if state.kind == "map":
         return Recommendation(
             "none",
@@ -292,7 +318,19 @@ def _verdict(
         return Recommendation(
             "none", f"Its kind is already {state.kind}. Look for replicas that lag: `swarmctl status`."
         )
-    return judge(key, _as_register([line]), state.value)
+    if not add_up(line.connected).conflicts and (little := nothing_to_gain(_as_register(line.connected))):
+        return Recommendation("none", little, status_if_none="fine")
+    return judge(key, _as_register(line.cells), state.value)  # a guard counts, even if it ran only in a partition
+
+
+def _since_adjusted(line: Timeline) -> list[Cell]:
+    """The last cells, in which it had only `adjust`s or a rate limit's grants."""
+
+    def is_adjusted(cell: Cell) -> bool:
+        exact, figures = exact_part(cell.total), cell.figures
+        return 0 < figures.writes <= exact.adjusts + exact.rate_grants and not figures.retries
+
+    return list(takewhile(is_adjusted, reversed(line.cells)))
 
 
 def _conversion(line: Timeline, kind: str | None) -> Conversion | None:

@@ -4,12 +4,12 @@ A write's depth is one more than the deepest version that it replaced. So writes
 depth apiece, and every write beyond the depth gained fell off the longest chain: conflicts = writes - depth gained.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from swarmctl.contention.findings import Columns, Figures
+from swarmctl.contention.findings import Columns, Exact, Figures
 from swarmctl.contention.live.survey import NOTICE
 from swarmctl.model.recording.contention import KeyTally, Tallies, add_tally, combine
 
@@ -121,6 +121,11 @@ class Timeline:
         for cell in self.cells:
             first, last = cell.total.first, cell.total.last
             cell.disturbed = any(other.first - reach <= first and last <= other.last + reach for other in seen)
+
+
+def exact_part(tally: KeyTally) -> Exact:
+    shapes = Counter(tally.shapes) + Counter(tally.blind_shapes)
+    return Exact(shapes["adjust"], shapes["rate"], tally.transaction_writes, tally.transaction_retries)
 
 
 def add_up(cells: Iterable[Cell]) -> Figures:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Collection
 from hashlib import blake2b
 from typing import Annotated, Any, Literal, NamedTuple, cast
 
@@ -12,6 +13,7 @@ from swarmctl.model.encoding.records import Malformed
 from swarmctl.model.encoding.values import decode, encode, is_countable
 from swarmctl.model.errors import InvalidInput, NotShardable, WrongKind
 from swarmctl.model.recording.attempt import Shape
+from swarmctl.model.recording.usage import DEPENDENT
 from swarmctl.model.slots.kinds import SHARDED_KINDS
 from swarmctl.model.slots.slot import Version
 
@@ -103,8 +105,10 @@ def translated(key: str, kind: str, change: Change | None, value: Any) -> Any:
     )
 
 
-def suits(kind: str, change: Change) -> bool:
+def suits(kind: str, change: Change, usage: Collection[str]) -> bool:
     """Whether a key sharded as `kind` would have taken this conditional write."""
+    if not DEPENDENT.isdisjoint(usage):
+        return False
     return kind in SHAPES and change.shape in ("create", SHAPES[kind]) and len(change.fields) <= 1
 
 

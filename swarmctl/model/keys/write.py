@@ -11,6 +11,7 @@ from swarmctl.model.encoding.values import Key, check_text, encode, is_countable
 from swarmctl.model.errors import InvalidInput
 from swarmctl.model.keys.context import NOTHING, UNSEEN, Context, Extent, from_token
 from swarmctl.model.keys.sharding import Change, change_from
+from swarmctl.model.recording.usage import Usage
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.clock import CheckedClock, CheckedCounter, Clock
 from swarmctl.model.swarm.config import QuorumSize
@@ -101,6 +102,8 @@ class Write(NamedTuple):
     is_patch: bool = False
     """The value is only what an `update` changed of a map or a sharded log, so it suits no other kind of key."""
     rate: Rate | None = None
+    usage: tuple[Usage, ...] = ()
+    """What the client of an `update` can tell of how it used the value."""
 
     @property
     def needs_deciders(self) -> bool:

@@ -2,6 +2,8 @@
 
 from typing import Literal, NamedTuple
 
+from swarmctl.model.recording.usage import Usage
+
 Outcome = Literal["write", "retry", "claim", "refused-claim"]
 Shape = Literal["", "create", "same", "delta", "append", "shrink", "fields", "replace", "delete", "adjust", "rate"]
 
@@ -38,3 +40,7 @@ class Attempt(NamedTuple):
     """Such a `put` replaced a version that the read did not show."""
     in_transaction: bool = False
     """It is one part of a transaction. A retry is then counted under the key whose check failed."""
+    usage: tuple[Usage, ...] = ()
+    """What the client of an `update` told of it."""
+    expires: bool = False
+    """It gave the value a `ttl`."""

@@ -50,6 +50,10 @@ class TallyRow(NamedTuple):
     busy_seconds: float | None = None
     ticks: bytes = b""
     """Empty if it was written in every tick."""
+    usage: dict[str, int] | None = None
+    witnessed: int = 0
+    transaction_writes: int = 0
+    transaction_retries: int = 0
 
 
 @dataclass(slots=True)
@@ -87,6 +91,12 @@ class KeyTally:
     """For how long some attempt was under way, taking each to last `IN_FLIGHT`."""
     ticks: int = 0
     """A bit for each tick with an attempt, from that of `first` upward; or 0, which stands for all of them."""
+    usage: dict[str, int] = field(default_factory=dict)
+    """Writes, by the forms and signs that they carried, and as "floor", "ceiling", "unchanged" and "expires"."""
+    witnessed: int = 0
+    """Writes that carried a form, and did not make the key."""
+    transaction_writes: int = 0
+    transaction_retries: int = 0
 
     @property
     def active_seconds(self) -> float:
@@ -111,6 +121,11 @@ class KeyTally:
             self.puts_after_get += attempt.after_get
             self.overwrites += attempt.overwrote
             self.writes[writer] = self.writes.get(writer, 0) + 1
+            self.transaction_writes += attempt.in_transaction
+            if attempt.usage:
+                self._count_usage(attempt)
+            if attempt.expires:
+                _add(self.usage, {"expires": 1})
             if depth:
                 writes, low, high = self.chains.get(slot) or (0, depth, depth)
                 self.chains[slot] = (writes + 1, min(low, depth), max(high, depth))
@@ -121,13 +136,14 @@ class KeyTally:
             for name in fields[:MAX_EDITS]:
                 edit = (name[:MAX_FIELD_NAME], writer)
                 self.edits[edit] = self.edits.get(edit, 0) + 1
-            if delta:
+            if delta and shape == "delta":
                 # The gap between two 64-bit values can need 65 bits, and that between two floats is rounded.
                 step = max(-(2**63), min(delta, 2**63 - 1)) if type(delta) is int else float(f"{delta:.6g}")
                 self.steps[step] = self.steps.get(step, 0) + 1
                 self.falls += delta < 0
         elif outcome == "retry":
             self.retries[writer] = self.retries.get(writer, 0) + 1
+            self.transaction_retries += attempt.in_transaction
             self.seconds_lost += seconds
         elif outcome == "claim":
             self.claims += 1
@@ -135,6 +151,15 @@ class KeyTally:
         else:
             self.refused[writer] = self.refused.get(writer, 0) + 1
             self.seconds_lost += 0.0 if attempt.waited else seconds
+
+    def _count_usage(self, attempt: Attempt) -> None:
+        names: list[str] = [*attempt.usage]
+        if attempt.shape == "same":
+            names.append("unchanged")
+        elif attempt.delta and "bounded" in names:
+            names.append("floor" if attempt.delta < 0 else "ceiling")
+        _add(self.usage, dict.fromkeys(names, 1))
+        self.witnessed += attempt.shape != "create"
 
     def absorb(self, other: KeyTally) -> None:
         start = min(self.first, other.first)
@@ -151,6 +176,10 @@ class KeyTally:
         self.puts_after_get += other.puts_after_get
         self.overwrites += other.overwrites
         self.disturbed |= other.disturbed
+        self.witnessed += other.witnessed
+        self.transaction_writes += other.transaction_writes
+        self.transaction_retries += other.transaction_retries
+        _add(self.usage, other.usage)
         _add(self.writes, other.writes)
         _add(self.retries, other.retries)
         _add(self.refused, other.refused)
@@ -183,6 +212,10 @@ class KeyTally:
             self.overwrites,
             self.busy_seconds,
             self.ticks.to_bytes((self.ticks.bit_length() + 7) // 8, "big"),
+            self.usage or None,
+            self.witnessed,
+            self.transaction_writes,
+            self.transaction_retries,
         )
 
     @classmethod
@@ -192,6 +225,7 @@ class KeyTally:
         tally.steps = dict(row.steps)
         tally.busy_seconds = row.last - row.first if row.busy_seconds is None else row.busy_seconds
         tally.ticks = int.from_bytes(row.ticks, "big")
+        tally.usage = row.usage or {}
         return tally
 
 

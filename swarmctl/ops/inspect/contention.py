@@ -12,7 +12,7 @@ from swarmctl.contention.findings import COLUMNS, ContentionReport, RecentConten
 from swarmctl.contention.live.replica_cost import ReplicaUsage, replica_cost
 from swarmctl.contention.live.report import KeyState, live_report, other_family_members, rank
 from swarmctl.contention.live.survey import RANKED, ContentionSurvey
-from swarmctl.contention.live.timeline import Cell, Timeline, add_up, timelines
+from swarmctl.contention.live.timeline import Cell, Timeline, add_up, exact_part, timelines
 from swarmctl.fleet.access import SwarmAccess
 from swarmctl.fleet.inventory.spelling import suggest
 from swarmctl.model.encoding.text import key_command
@@ -83,7 +83,15 @@ async def recent_contention(swarm: SwarmAccess, key: str, silent: Mapping[str, s
     )
     fought_over = not slightness(seen.collisions, seen.collisions / (seen.writes or 1))
     return RecentContention(
-        RECENT, seen.writes, line.writers, seen.conflicts, seen.retries, seen.waits, seen.lost_seconds, fought_over
+        RECENT,
+        seen.writes,
+        line.writers,
+        seen.conflicts,
+        seen.retries,
+        seen.waits,
+        seen.lost_seconds,
+        fought_over,
+        exact_part(line.total),
     )
 
 

@@ -7,7 +7,7 @@ from dataclasses import field, replace
 
 from swarmctl.client.admin import ReplicaAdmin
 from swarmctl.contention.findings import WEEK
-from swarmctl.contention.live.advice import assumptions, objection, untranslatable
+from swarmctl.contention.live.evidence import assumptions, doubt, objection, untranslatable
 from swarmctl.contention.live.report import SPREAD_SECONDS
 from swarmctl.fleet.access import SwarmAccess
 from swarmctl.model.encoding.frozen import frozen
@@ -42,6 +42,8 @@ class Sharding:
     """Those of them that would now raise NotShardable, by what they did."""
     assumes: tuple[str, ...] = ()
     """What no write can show, and the operator must vouch for."""
+    doubt: str | None = None
+    """Why the writes on record are no evidence that the result stays the same."""
     committed: bool = True
     behind: list[str] = field(default_factory=list)
     """Replicas that answer but have yet to learn of it. Their agents write as before until they do."""
@@ -72,6 +74,7 @@ async def plan_sharding(swarm: SwarmAccess, key: str, kind: str | None, since: f
     return replace(
         plan,
         assumes=assumptions(seen, kind),
+        doubt=doubt(seen, kind),
         writes_seen=sum(seen.writes.values()),
         untranslatable=untranslatable(seen, kind),
         unreachable=list(logs.causes),

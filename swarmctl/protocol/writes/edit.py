@@ -88,5 +88,7 @@ class Observer:
                 write.after_get is not None,
                 overwrote,
                 edit.in_transaction,
+                write.usage,
+                write.ttl is not None,
             )
         )

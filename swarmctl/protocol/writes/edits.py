@@ -12,6 +12,7 @@ from swarmctl.model.keys import sharding
 from swarmctl.model.keys.context import UNSEEN, Seen
 from swarmctl.model.keys.sharding import Change
 from swarmctl.model.keys.write import Write, check_step
+from swarmctl.model.recording.usage import check_ignores_total
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.bookkeeping import NO_TALLY, Marker, deleted_tally, stepped
 from swarmctl.model.slots.clock import covers, join
@@ -114,7 +115,13 @@ class Edits:
         # What the value took in from an earlier sharding must not be folded into it again.
         if folded := context.folded if context else marker and marker.kind:
             return self._deletes.erase(key, context, writer, [folded], edit.findings and edit.findings.through)
-        if ruled and write.conditional and not edit.in_transaction and change and sharding.suits(ruled, change):
+        if (
+            ruled
+            and write.conditional
+            and not edit.in_transaction
+            and change
+            and sharding.suits(ruled, change, write.usage)
+        ):
             self._sharder.follow_rule(
                 key, ruled, writer
             )  # in the same decision, so no later `update` lands on the base
@@ -143,6 +150,7 @@ class Edits:
             self.observer.write(edit, kind)
             return
         value = decode(encoded)
+        check_ignores_total(key, kind, write.usage)  # its client may have read the key before it was sharded
         added = sharding.translated(key, kind, write.change, value)
         if kind != "counter" and len(added) > limits.CHANGED_MEMBERS:
             raise LimitExceeded(

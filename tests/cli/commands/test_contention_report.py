@@ -1,5 +1,6 @@
 """`contention-report` on real swarms, and what comes of following its advice while the agents write."""
 
+import asyncio
 import shlex
 from collections import Counter
 
@@ -10,23 +11,31 @@ from tests.contention.agents import add_one, in_rounds, under_load
 from tests.support.waiting import wait_for
 
 ROUNDS = 15
+TAKEN = []
 
 
 def tally(counts, name):
     return {**counts, name: counts.get(name, 0) + 1}
 
 
+def take_first(items):
+    TAKEN.append(items.pop(0))
+    return items
+
+
 async def one_of_each_shape(client, number):
     me = client.agent
-    await add_one(client, "tasks/done")
-    await client.update("cost", lambda total: total + 0.25, default=0.0)
-    await client.update("results", lambda items: [*items, f"{me}:{number}"], default=[])
-    await client.update("by-model", lambda counts: tally(counts, "abc"[(number + int(me[-1])) % 3]), default={})
-    await client.update("job", lambda job: {**job, "stats": tally(job["stats"], "done")}, default={"stats": {}})
-    await client.update("story", lambda text: text + me, default="")
-    await client.update("budget", lambda left: left - 1, default=10_000)
-    await client.update("todo", lambda items: items[1:] if items[2:] else [*items, me], default=[])
-    await client.update(f"run/{number}/progress", lambda count: count + 1, default=100)
+    await asyncio.gather(  # all at once, so that each key takes a good share of its writers' time
+        add_one(client, "tasks/done"),
+        client.update("cost", lambda total: total + 0.25, default=0.0),
+        client.update("results", lambda items: [*items, f"{me}:{number}"], default=[]),
+        client.update("by-model", lambda counts: tally(counts, "abc"[(number + int(me[-1])) % 3]), default={}),
+        client.update("job", lambda job: {**job, "stats": tally(job["stats"], "done")}, default={"stats": {}}),
+        client.update("story", lambda text: text + me, default=""),
+        client.update("budget", lambda left: left - 1, default=10_000),
+        client.update("todo", take_first if number % 3 == 2 else lambda items: [*items, me], default=[]),
+        client.update(f"run/{number}/progress", lambda count: count + 1, default=100),
+    )
     for _ in range(2):
         await client.incr("tokens", 512)
     for _ in range(7 if me == "agent-1" else 0):
@@ -59,7 +68,7 @@ def test_each_shape_gets_its_advice_and_the_merely_busy_get_none(report):
         "by-model": "map",
         "job": "own-key",
         "story": "none",
-        "budget": "none",
+        "budget": "adjust",
         "todo": "queue",
         "last/seen": "per-agent",
     }
@@ -139,7 +148,7 @@ def test_following_the_printed_advice_under_load_ends_with_the_exact_result(work
             worked.cli(*shlex.split(finding(report, key)["command"])[1:], "--yes")
         worked.edit(shards=yaml.safe_load(report["families"][0]["rule"]))
         worked.up()
-        assert "`incr('job/stats/done')`" in finding(report, "job")["reason"]
+        assert "{'stats/done': 1}" in finding(report, "job")["how"]
         moved.add("job")
 
     under_load(worked, work, follow)
@@ -168,7 +177,7 @@ def test_following_the_printed_advice_under_load_ends_with_the_exact_result(work
 
 
 def test_a_list_that_is_moved_to_the_queue_under_load_hands_out_each_item_once(worked, report):
-    assert "`swarm.queue('todo')`" in finding(report, "todo")["reason"]
+    assert "swarm.queue('todo')" in finding(report, "todo")["code"]["add"]
     worked.connect().put("todo", [])
     given, taken, moved = [], [], set()
 
@@ -208,11 +217,13 @@ def test_a_family_rule_shards_keys_as_they_come_and_counts_a_default_once(make_s
     client.put("seen/a", "me")
     client.put("seen/briefly", "me", ttl=600)
     client.update("map/a", lambda counts: tally(counts, "x"), default={})
+    client.update("n/budget", lambda left: left - 1 if left > 0 else left, default=9)
     client.unshard("n/0")
     client.update("n/0", lambda count: count + 1)
     expected = {
         "n/seeded": ("counter", 6),
         "n/words": ("register", "SOME"),
+        "n/budget": ("register", 8),
         "log/a": ("log", [1, 2]),
         "seen/a": ("per-agent", "me"),
         "seen/briefly": ("register", "me"),

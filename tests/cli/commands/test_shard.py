@@ -35,6 +35,15 @@ def test_it_refuses_what_the_writes_speak_against_asks_the_rest_and_can_be_undon
     assert "n" not in [each["key"] for each in swarm.json("contention-report")["contended"]]
 
 
+def test_a_write_that_no_python_function_made_is_a_doubt_and_a_ttl_is_an_objection(swarm):
+    client = swarm.connect()
+    client.put("unseen", 1)
+    client.put("unseen", 2, if_match=client.get("unseen").context)
+    assert "over HTTP" in swarm.json("shard", "unseen", "--as", "counter", "--dry-run")["doubt"]
+    client.update("brief", lambda count: count + 1, default=0, ttl=600)
+    assert "`ttl`" in swarm.cli("shard", "brief", "--as", "counter", "--yes", status=2).stderr
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -21,7 +21,8 @@ START = 1_800_000_000
 
 
 def write(time, depth, writer, key="k", kind="register", **details):
-    return Attempt(START + time, key, f"agent-{writer}", "write", kind, depth=depth, shape="delta", delta=1, **details)
+    details = {"shape": "delta", "delta": 1, "usage": ("adds", "unread"), **details}
+    return Attempt(START + time, key, f"agent-{writer}", "write", kind, depth=depth, **details)
 
 
 def increments(count, gap, delay, seed=1):
@@ -222,6 +223,26 @@ def test_a_bursty_keys_rates_are_what_its_agents_count_however_wide_the_buckets_
     assert all(vars(gain) == pytest.approx(vars(first)) for gain in gains)
 
 
+def test_no_command_is_printed_where_there_is_nothing_to_gain(report_on):
+    [found] = report_on([each for n in range(400) for each in refused_then_made(n / 8, n % 8, waited=0.004)]).contended
+    assert (found.waits, found.status, found.command) == (400, "fine", None)
+    assert "nothing to gain" in found.reason
+
+
+def test_a_guard_that_ran_only_in_a_partition_is_evidence_too(report_on):
+    counted = [write(n / 10, 0, n % 4, waited=0.1) for n in range(100)]
+    [found] = report_on([*counted, write(40, 0, 1, usage=("bounded",), disturbed=True)]).contended
+    assert (found.advice, found.command) == ("adjust", None)
+
+
+def test_a_key_whose_writers_have_moved_to_adjust_needs_no_more(report_on):
+    before = [write(n / 10, 0, n % 4, waited=0.1, usage=("bounded",)) for n in range(100)]
+    assert report_on(before).contended[0].advice == "adjust"
+    report = report_on([write(20 + n / 10, 0, n % 4, shape="adjust", usage=()) for n in range(100)])
+    [found] = report.contended
+    assert (found.status, found.exact.adjusts, report.worst_key) == ("fine", 100, None)
+
+
 def test_a_long_pause_does_not_lower_the_rate(report_on):
     runs = [write(start + n / 10, 0, n % 4, waited=0.1) for start in (0, 2000, 90_000) for n in range(2000)]
     assert report_on(runs).contended[0].gain.rate == pytest.approx(10, rel=0.01)
@@ -236,7 +257,8 @@ def test_lost_data_comes_first_however_little_and_then_lost_time(report_on):
     assert list(lines) == ["Loses data", "Loses most time", "Do first"]
     assert lines["Loses data"] == "n (an estimated 1 update)."
     assert lines["Loses most time"].startswith("h: ")
-    assert lines["Do first"].startswith("n: use update.") and "swarm.update('n', " in lines["Do first"]
+    assert lines["Do first"].startswith("n: use update.")
+    assert "swarm.update('n', " in report.contended[0].code["write"]
 
 
 def test_a_key_that_was_just_sharded_is_shown_however_many_are_worse(report_on):
@@ -266,7 +288,7 @@ def test_the_history_is_no_finer_than_the_buckets(report_on, seconds, width, col
 
 def test_each_line_tells_something_about_its_key(report_on):
     hot = [write(n / 10, 0, n % 4, key=key, waited=0.1) for key in ("a", "b") for n in range(80)]
-    budget = [write(n / 10, 0, n % 4, key="budget", waited=0.1)._replace(delta=-1) for n in range(80)]
+    budget = [write(n / 10, 0, n % 4, key="budget", waited=0.1, usage=("tests",)) for n in range(80)]
     slight = [write(n, 0, n % 2, key="slight", waited=0.1) for n in range(3)]
     cured = [write(n / 10, 0, n % 2, key="cured", waited=0.1) for n in range(40)]
     cured += [write(5 + n / 10, 0, n % 2, key="cured", kind="counter") for n in range(20)]
@@ -274,7 +296,7 @@ def test_each_line_tells_something_about_its_key(report_on):
     labels = {found.key: advice_label(found) for found in report.contended}
     assert (labels["budget"], labels["slight"], labels["cured"]) == ("don't shard", "fine", "sharded")
     page = render_page(report)
-    assert page.count("No writer relies on a floor") == page.count('<td class="sharded"') == 1
+    assert page.count("holds it to a limit") == page.count('<td class="sharded"') == 1
     assert "4 agents added 1 to it, 80 times." in page
     assert "once" not in page
 

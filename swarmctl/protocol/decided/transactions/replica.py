@@ -115,7 +115,10 @@ class TransactionService:
     async def attempt(self, agent: str, commit: TryTransaction) -> Attempted:
         """As `make`, but a refusal is an answer, with what the next attempt should go on from."""
         try:
-            return Attempted(await self.make(agent, commit.ticket, commit.transaction, commit.turn, commit.patience))
+            outcome = await self.make(agent, commit.ticket, commit.transaction, commit.turn, commit.patience)
+            if (write := commit.transaction.lone_write) and becomes_plain(self._store, write):
+                outcome = outcome._replace(results=(None,))  # whatever its client read, there is no total to give
+            return Attempted(outcome)
         except _Refused as refusal:
             decision, is_stored = refusal.answer
         if decision.registers:
