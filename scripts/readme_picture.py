@@ -1,4 +1,4 @@
-"""Run the demo, and save the parts about a hot key as docs/demo.svg, for the README."""
+"""Run the demo, and save the parts about hot keys as docs/demo.svg, for the README."""
 
 import io
 import os
@@ -12,7 +12,7 @@ from rich.text import Text
 
 PICTURE = Path(__file__).parents[1] / "docs" / "demo.svg"
 COLUMNS = 100
-PARTS_SHOWN = ("1", "2", "3")
+PARTS_SHOWN = ("1", "2", "3", "5", "6")
 
 
 def shown_lines(output):

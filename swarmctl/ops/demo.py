@@ -7,8 +7,9 @@ import random
 import re
 import statistics
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 
 import psutil
 
@@ -19,7 +20,7 @@ from swarmctl.fleet.inventory.records import Agents, Inventory, Server
 from swarmctl.fleet.local.daemons import stop_holders
 from swarmctl.fleet.local.site import LocalSite
 from swarmctl.model.encoding.frozen import frozen
-from swarmctl.model.errors import Unavailable
+from swarmctl.model.errors import OutOfBounds, Unavailable
 from swarmctl.model.swarm.config import RollupRule
 from swarmctl.ops.inspect.key import KeyReport, inspect_key
 from swarmctl.ops.lifecycle import drill
@@ -28,6 +29,9 @@ from swarmctl.ops.lifecycle.up import up
 from swarmctl.ops.sync import sync_swarm
 
 COUNTER = "tasks/done"
+BUDGET = "budget"
+TOKENS, COST = 10_000_000, 100
+"""What the budget starts with, and what one call takes of it."""
 LOG = "events/llm"
 SERVERS = ("fsn-1", "fsn-2", "fsn-3")
 SHARED = "config"
@@ -42,16 +46,16 @@ _NAME = re.compile(r"swarmctl-demo-(\d+)")
 class Round:
     """Every agent's work for a few seconds."""
 
-    increments: int
+    writes: int
     """Those that were acknowledged."""
     seconds: float
     median_wait: float
-    events: int
-    tokens: int
+    events: int = 0
+    tokens: int = 0
 
     @property
     def rate(self) -> float:
-        return self.increments / self.seconds
+        return self.writes / self.seconds
 
 
 @frozen
@@ -78,29 +82,79 @@ async def demo_swarm(agents: int) -> AsyncIterator[SwarmAccess]:
         await _purge(inventory)
 
 
-async def work(swarm: SwarmAccess, seconds: float) -> Round:
+async def count_tasks(swarm: SwarmAccess, seconds: float) -> Round:
     """The same code runs before the counter is sharded and after."""
-    clients = [await swarm.client(name) for name in swarm.agents]
-    began, waits, tokens = time.monotonic(), list[float](), list[int]()
+    tokens = list[int]()
+
+    async def log(client: AsyncSwarm, task: int) -> None:
+        if not task % _TASKS_PER_ENTRY:
+            tokens.append(used := random.randint(50, 900))
+            await client.append(LOG, {"model": random.choice(("qwen", "llama")), "tokens": used})
+
+    done = await _timed(swarm, seconds, lambda client: client.update(COUNTER, lambda n: n + 1, default=0), log)
+    return replace(done, events=len(tokens), tokens=sum(tokens))
+
+
+async def spend_by_update(swarm: SwarmAccess, seconds: float) -> Round:
+    def spend(left: int) -> int:
+        if left < COST:
+            raise LookupError("The budget is spent.")
+        return left - COST
+
+    return await _timed(swarm, seconds, lambda client: client.update(BUDGET, spend, default=TOKENS))
+
+
+async def spend_by_adjust(swarm: SwarmAccess, seconds: float) -> Round:
+    return await _timed(swarm, seconds, lambda client: client.adjust(BUDGET, -COST, at_least=0, default=TOKENS))
+
+
+async def spend_the_rest(swarm: SwarmAccess) -> int:
+    """Every agent takes what it can get, in ever smaller amounts. Returns what they were granted in all."""
+    granted = list[int]()
+
+    async def agent(client: AsyncSwarm) -> None:
+        for amount in (COST * 10**power for power in range(4, -1, -1)):
+            with suppress(OutOfBounds):
+                while True:
+                    await client.adjust(BUDGET, -amount, at_least=0)
+                    granted.append(amount)
+
+    await _on_every_agent(swarm, agent)
+    return sum(granted)
+
+
+async def _timed(
+    swarm: SwarmAccess,
+    seconds: float,
+    write: Callable[[AsyncSwarm], Awaitable[object]],
+    prepare: Callable[[AsyncSwarm, int], Awaitable[None]] | None = None,
+) -> Round:
+    for name in swarm.agents:
+        await swarm.client(name)
+    began, waits = time.monotonic(), list[float]()
 
     async def agent(client: AsyncSwarm) -> None:
         for task in itertools.count():
-            if not task % _TASKS_PER_ENTRY:
-                tokens.append(used := random.randint(50, 900))
-                await client.append(LOG, {"model": random.choice(("qwen", "llama")), "tokens": used})
+            if prepare:
+                await prepare(client, task)
             asked = time.monotonic()
-            await client.update(COUNTER, lambda done: done + 1, default=0)
+            await write(client)
             waits.append(time.monotonic() - asked)
             if time.monotonic() > began + seconds and len(waits) >= FEWEST_TASKS:
                 return
 
+    await _on_every_agent(swarm, agent)
+    return Round(len(waits), time.monotonic() - began, statistics.median(waits))
+
+
+async def _on_every_agent(swarm: SwarmAccess, agent: Callable[[AsyncSwarm], Awaitable[None]]) -> None:
+    clients = [await swarm.client(name) for name in swarm.agents]
     running = [asyncio.ensure_future(agent(client)) for client in clients]
     try:
         await asyncio.gather(*running)
     finally:
         for each in running:
             each.cancel()
-    return Round(len(waits), time.monotonic() - began, statistics.median(waits), len(tokens), sum(tokens))
 
 
 async def split(swarm: SwarmAccess) -> Split:

@@ -1,4 +1,4 @@
-"""`swarmctl demo`: the story of one hot key, told with figures measured as it runs."""
+"""`swarmctl demo`: the story of two hot keys and their cures, told with figures measured as it runs."""
 
 import time
 from contextlib import AsyncExitStack
@@ -18,8 +18,9 @@ from swarmctl.cli.views.contention_view import show_conditions, show_finding, sh
 from swarmctl.contention.findings import ContendedKey, Figures, Gain
 from swarmctl.fleet.access import SwarmAccess
 from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.errors import NotShardable
 from swarmctl.ops import demo as stage
-from swarmctl.ops.demo import COUNTER, LOG
+from swarmctl.ops.demo import BUDGET, COST, COUNTER, LOG, TOKENS
 from swarmctl.ops.inspect.contention import report_on_swarm
 from swarmctl.ops.inspect.key import inspect_key
 from swarmctl.ops.keys.rollup import roll_up
@@ -27,6 +28,7 @@ from swarmctl.ops.keys.sharding import apply_sharding, plan_sharding
 from swarmctl.ops.sync import sync_swarm
 
 ROUND_SECONDS = 3.0
+BUDGET_SECONDS = 2.0
 
 
 @frozen
@@ -38,6 +40,16 @@ class DemoPhase:
     retries: int
     per_second: float
     median_wait_seconds: float
+
+
+@frozen
+class DemoBudget:
+    advice: str
+    sharding_refused: bool
+    per_second_by_update: float
+    per_second_by_adjust: float
+    tokens: int
+    granted: int
 
 
 @frozen
@@ -54,6 +66,7 @@ class DemoResult:
     """After the partition."""
     gain: Gain | None
     """As the report predicted it, before the key was sharded."""
+    budget: DemoBudget
 
 
 def demo(
@@ -78,6 +91,7 @@ def demo(
     if (
         result.before.lost
         or result.after.lost
+        or result.budget.granted != result.budget.tokens
         or (result.events, result.tokens) != (result.events_rolled_up, result.tokens_rolled_up)
     ):
         output.error("The figures above don't add up, which is a bug in swarmctl. Please report it with this output.")
@@ -85,8 +99,8 @@ def demo(
 
 
 def _phase(done: stage.Round, counted: int, figures: Figures) -> DemoPhase:
-    lost = done.increments - counted
-    return DemoPhase(done.increments, counted, lost, figures.conflicts, figures.retries, done.rate, done.median_wait)
+    lost = done.writes - counted
+    return DemoPhase(done.writes, counted, lost, figures.conflicts, figures.retries, done.rate, done.median_wait)
 
 
 class _Story:
@@ -124,7 +138,9 @@ class _Story:
         again = await self._report(swarm, with_table=False)
         after = _phase(second, now - total, again.sharded.after if again and again.sharded else Figures())
 
-        self._heading(f"5. {stage.SERVERS[-1]} is cut off, and both sides put one key", f"inspect key {stage.SHARED}")
+        budget = await self._budget(swarm)
+
+        self._heading(f"7. {stage.SERVERS[-1]} is cut off, and both sides put one key", f"inspect key {stage.SHARED}")
         with output.progress("Writing on both sides of a partition"):
             split = await stage.split(swarm)
         self._say(f"An `update` there wrote nothing: {split.refusal}." if split.refusal else "Its `update` was made.")
@@ -132,7 +148,7 @@ class _Story:
         if self._aloud:
             show_key(split.key)
 
-        self._heading("6. The agents' log, summarised", f"rollup {LOG}")
+        self._heading("8. The agents' log, summarised", f"rollup {LOG}")
         rollup = await roll_up(swarm, LOG)
         rows = rollup.logs[0].rows
         events, tokens = first.events + second.events, first.tokens + second.tokens
@@ -154,22 +170,48 @@ class _Story:
             rolled_up,
             len(split.key.siblings),
             found.gain if found else None,
+            budget,
         )
+
+    async def _budget(self, swarm: SwarmAccess) -> DemoBudget:
+        self._heading("5. A budget looks like a counter, and must not be sharded")
+        self._say(
+            f"Each `update` takes {COST} of {TOKENS:,} tokens, and would raise if too few were left. None has yet."
+        )
+        with output.progress("The agents are spending"):
+            first = await stage.spend_by_update(swarm, BUDGET_SECONDS)
+        self._say("$ swarmctl contention-report", "bold")
+        found = await self._report(swarm, with_table=False, key=BUDGET)
+        self._say(f"$ swarmctl shard {BUDGET} --as counter", "bold")
+        refusal = ""
+        try:
+            await plan_sharding(swarm, BUDGET, "counter")
+        except NotShardable as error:
+            self._say(refusal := str(error).partition(" See ")[0], "yellow")
+
+        self._heading("6. Follow the advice, and then spend it all")
+        self._say(f'  swarm.adjust("{BUDGET}", -{COST}, at_least=0, default={TOKENS:_})', "cyan")
+        with output.progress("The agents are spending"):
+            second = await stage.spend_by_adjust(swarm, BUDGET_SECONDS)
+            granted = COST * (first.writes + second.writes) + await stage.spend_the_rest(swarm)
+        rates = f"{second.rate:,.0f} a second, where `update` made {first.rate:,.0f}"
+        self._say(f"{rates}. Of {TOKENS:,} tokens the agents were granted {granted:,}.", "green")
+        return DemoBudget(found.advice if found else "none", bool(refusal), first.rate, second.rate, TOKENS, granted)
 
     async def _round(self, swarm: SwarmAccess) -> tuple[stage.Round, int]:
         with output.progress("The agents are working") as step:
-            done = await stage.work(swarm, ROUND_SECONDS)
+            done = await stage.count_tasks(swarm, ROUND_SECONDS)
             await sync_swarm(swarm, step=step)
             return done, (await inspect_key(swarm, COUNTER)).value
 
     def _tell_of(self, done: stage.Round, counted: int, moral: str, style: str) -> None:
-        lost = f"{done.increments - counted:,} are lost" if counted != done.increments else "none is lost"
-        self._say(f"Of {done.increments:,} increments, the key counted {counted:,}: {lost}.", style)
+        lost = f"{done.writes - counted:,} are lost" if counted != done.writes else "none is lost"
+        self._say(f"Of {done.writes:,} increments, the key counted {counted:,}: {lost}.", style)
         self._say(f"{done.rate:,.0f} a second, {duration(done.median_wait)} each. {moral}", style)
 
-    async def _report(self, swarm: SwarmAccess, with_table: bool) -> ContendedKey | None:
+    async def _report(self, swarm: SwarmAccess, with_table: bool, key: str = COUNTER) -> ContendedKey | None:
         report = await report_on_swarm(swarm, since=0.0)
-        found = next((each for each in report.contended if each.key == COUNTER), None)
+        found = next((each for each in report.contended if each.key == key), None)
         if self._aloud:
             if with_table:
                 show_section(contended_table(report))

@@ -28,7 +28,8 @@ def leftovers(home):
 
 def test_it_tells_the_whole_story_and_cleans_up(cli, swarmctl_home):
     text = cli("demo", "--agents", "9").stdout
-    story = ["none is lost", "shard tasks/done --as counter", "times the rate", "4. Before", "wrote nothing", "rollup"]
+    story = ["none is lost", "shard tasks/done --as counter", "times the rate", "4. Before"]
+    story += ["budget: use adjust", "would not keep the result", "were granted", "wrote nothing", "rollup"]
     positions = [text.index(part) for part in story]
     assert positions == sorted(positions)
     assert leftovers(swarmctl_home) == []
@@ -46,6 +47,8 @@ def test_its_figures_add_up_and_it_clears_away_a_demo_that_was_killed(cli, swarm
     assert (before["conflicts"], before["lost"], result["siblings"]) == (0, 0, 2)
     assert before["retries"] > 0
     assert (result["advice"], after["lost"], after["conflicts"], after["retries"]) == ("counter", 0, 0, 0)
+    budget = result["budget"]
+    assert (budget["advice"], budget["sharding_refused"], budget["granted"]) == ("adjust", True, budget["tokens"])
     assert result["events_rolled_up"] == result["events"] > 0
     assert leftovers(swarmctl_home) == []
 
