@@ -52,7 +52,7 @@ class Operations(Reads, Generic[W, H]):
             self, request, function, merge, default, seconds, whom_to_ask(r, False)
         )
         receipt = self._receipt(self, key, w, outcome)
-        receipt.value, receipt._on_read = value, partial(self._witness.note, key, function, "read")
+        receipt.value, receipt._on_read = value, partial(self._hindsight.note, key, function, "read")
         return receipt
 
     @operation

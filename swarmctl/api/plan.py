@@ -15,7 +15,7 @@ from contextlib import suppress
 from functools import wraps
 from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, TypeVar, cast, get_args, overload
 
-from swarmctl.api.usage.witness import Witness
+from swarmctl.api.usage.hindsight import Hindsight
 from swarmctl.model.errors import InvalidInput
 from swarmctl.model.keys.read import Read
 from swarmctl.model.keys.write import Ticket, Write, check_wait
@@ -98,7 +98,7 @@ class Agent:
         self._free_tickets: list[Ticket] = []  # the store keeps a record of each lane, so lanes are used again
         self._process = os.getpid()
         self._last_gets: OrderedDict[str, Clock] = OrderedDict()
-        self._witness = Witness()
+        self._hindsight = Hindsight()
 
     @staticmethod
     def _now() -> float:

@@ -45,7 +45,7 @@ def update(
             "`update` needs a function, and `merge` must be one too, such as `swarmctl.latest` or `max`."
         )
     key, value, seconds = request.key, b"", check_wait(deadline)
-    signs, has_total = client._witness.signs(key, function), True
+    signs, has_total = client._hindsight.signs(key, function), True
 
     def propose(known: Known) -> Plan[Proposal]:
         nonlocal value, has_total
@@ -57,7 +57,7 @@ def update(
             check_ignores_total(key, read.sharded, usage)
             value, change = yield from _next_value(read, function, merge, default)
         except Exception as error:
-            client._witness.note(key, function, "raised")
+            client._hindsight.note(key, function, "raised")
             if not has_total and request.op_id is None:  # there is no read to bear out, so it needs no majority
                 raise
             # A map was read fresh. The check still makes an `op_id` that was used known.
@@ -68,7 +68,7 @@ def update(
 
     client._forget_get(key)
     outcome = yield from until_unchanged(client, propose, seconds, partial(commit, client))
-    client._witness.note_sent(key, function, signs)
+    client._hindsight.note_sent(key, function, signs)
     if not has_total or outcome.results == (None,):
         return outcome, None
     return outcome, (yield from _stored_earlier(key, outcome)) if outcome.repeated else decode(value)

@@ -263,6 +263,7 @@ LISTS = {
         append_to_a_copy,
     ],
     "unique": [lambda items: items if ME in items else [*items, ME], append_if_new],
+    "unclear": [lambda held: [*held, ME] if TASK else {**held, ME: 1}],
     "first": [be_first],
     "capped": [lambda items: [*items, ME] if len(items) < LIMIT else items],
     "rate": [admit, admit_by_hand],

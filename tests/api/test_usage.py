@@ -2,7 +2,7 @@
 
 from swarmctl.api.usage import forms
 from swarmctl.api.usage.forms import form_of
-from swarmctl.api.usage.witness import Witness
+from swarmctl.api.usage.hindsight import Hindsight
 from tests.api import functions
 
 
@@ -29,13 +29,13 @@ def test_a_function_with_too_many_paths_is_unclear():
 
 
 def test_a_receipt_counts_as_unread_only_once_its_client_has_moved_on():
-    witness, function = Witness(), functions.add_each
+    hindsight, function = Hindsight(), functions.add_each
 
     def update(key):
-        witness.note_sent(key, function, signs := witness.signs(key, function))
+        hindsight.note_sent(key, function, signs := hindsight.signs(key, function))
         return signs
 
     assert [update("a"), update("a"), update("b")] == [(), ("unread",), ("unread",)]
-    witness.note("a", function, "read")
-    witness.note("a", function, "raised")
+    hindsight.note("a", function, "read")
+    hindsight.note("a", function, "raised")
     assert [update("a"), update("a"), update("b"), update("c")] == [("raised", "read"), ("unread",), ("unread",), ()]

@@ -136,9 +136,7 @@ class _Body:
         elif name in _CALLS:
             for result in self._call(frame, op):
                 yield frame.fork(frame.at, result)
-        elif name in _IDLE or op.argrepr == "INTRINSIC_LIST_TO_TUPLE":
-            yield frame
-        elif self._shuffle(frame, op) or self._move(frame, op) or self._operate(frame, op):
+        elif _is_idle(op) or self._shuffle(frame, op) or self._move(frame, op) or self._operate(frame, op):
             yield frame
         else:
             self._results |= self._give_up()
@@ -345,6 +343,10 @@ class _Body:
 
     def _fresh(self, op: dis.Instruction, number: int = 0) -> Symbol:
         return Symbol("free", ("made", self._number, op.offset, number))
+
+
+def _is_idle(op: dis.Instruction) -> bool:
+    return op.opname in _IDLE or op.argrepr == "INTRINSIC_LIST_TO_TUPLE"
 
 
 def _part(route: Route, name: str, *index: int | str) -> Symbol:

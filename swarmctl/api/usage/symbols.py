@@ -172,9 +172,9 @@ class Trace:
             self.notes.add("sets")
 
     def merge(self, into: Symbol, more: Symbol) -> Symbol:
-        if into == EMPTY:
+        if into == EMPTY and self.kind is dict:
             return more
-        if not into.is_linear or more.role != "literal":
+        if self.kind is not dict or not into.is_linear or more.role != "literal":
             return UNKNOWN
         for key, stored in zip(more.parts[::2], more.parts[1::2], strict=True):
             self.store(into, key, stored)

@@ -11,7 +11,7 @@ from swarmctl.model.recording.usage import Sign
 _REMEMBERED = 1024
 
 
-class Witness:
+class Hindsight:
     """Threads may race here. That can cost one sign of many, and never a write."""
 
     def __init__(self) -> None:
