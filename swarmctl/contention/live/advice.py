@@ -50,8 +50,9 @@ def judge(key: str, tally: KeyTally, value: object) -> Recommendation:
         why = f"{_agents(tally)} overwrite it, and none is seen to read it first. Their writes only leave siblings."
         return Recommendation("per-agent", why, assumptions(tally, "per-agent"))
     if blind <= RARE * total and (found := _by_use(key, tally, value, forms, set(informed))):
-        return found
-    ways = f"Of its writes, {objection(tally, _nearest_kind(informed))}."
+        return _minding_resets(found, tally)
+    against = objection(tally, _nearest_kind(informed))
+    ways = f"Of its writes, {against}." if against else "Its writers use it in several ways."
     if (unseen := unwitnessed(tally)) and not forms & DEPENDENT:
         return _cannot_tell(f"{ways} {unseen}")
     return cures.no_cure(ways)
@@ -70,7 +71,7 @@ def _by_use(key: str, tally: KeyTally, value: object, forms: set[str], shapes: s
         return _number(key, tally, value)
     if forms <= {"adds", "unclear"} and shapes == {"append"}:
         return _list(key, tally)
-    if forms <= {"count", "counts", "field", "unclear"} and shapes <= {"fields", "several"}:
+    if forms <= {"count", "counts", "field", "unclear"} and shapes <= {"fields", "several"} and tally.edits:
         return _dict(key, tally, value)
     if unwitnessed(tally):  # a cure for the writers that are known might break the others
         return None
@@ -92,6 +93,15 @@ def _by_use(key: str, tally: KeyTally, value: object, forms: set[str], shapes: s
     return None
 
 
+def _minding_resets(cure: Recommendation, tally: KeyTally) -> Recommendation:
+    """Most cures move the data, or rely on its going one way. To reset the old key would then not do."""
+    resets = changes(tally)[1] + tally.shapes.get("delete", 0) + tally.blind_shapes.get("delete", 0)
+    if not resets or not cure.code or cure.advice in ("adjust", "put"):
+        return cure
+    stopped = f"The plain puts and deletes ({resets:,} seen) only set it up, and have stopped."
+    return replace(cure, assumes=(*cure.assumes, stopped))
+
+
 def _nearest_kind(informed: Counter[str]) -> str:
     return next((kind for kind, shape in SHAPES.items() if informed.keys() == {shape}), "per-agent")
 
@@ -109,7 +119,7 @@ def _in_transactions(key: str, tally: KeyTally, value: object) -> Recommendation
 
 def _one_way(key: str, tally: KeyTally, form: str) -> Recommendation:
     why, unchanged = _ONE_WAY[form], tally.usage.get("unchanged", 0) / tally.usage[form]
-    if form == "extreme" and 0 < tally.falls < tally.shapes["delta"]:
+    if form == "extreme" and 0 < tally.falls < tally.shapes.get("delta", 0):
         return cures.no_cure("Some writers raise it to a number, and others lower it to one.")
     if "read" in tally.usage:
         return cures.no_cure(f"{why} Its writers read what they stored.")

@@ -147,6 +147,11 @@ def test_a_key_without_a_cure_is_not_called_fine_and_one_without_evidence_is_not
     assert "No cure" in verdicts[0].reason
 
 
+def test_a_cure_that_moves_the_data_points_out_what_resets_the_old_key():
+    tally = tally_of(lambda n: seen("append", "unique") if n else over_http("delete"))
+    assert "deletes (1 seen)" in judge("k", tally, []).assumes[-1]
+
+
 def test_a_few_plain_puts_are_taken_for_seeding_and_pointed_out():
     tally = tally_of(lambda n: delta(1) if n % 50 else blind("delta", delta=-49))
     assert untranslatable(tally, "counter") == {"put a value without a context": 4}
