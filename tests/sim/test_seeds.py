@@ -36,7 +36,6 @@ def test_the_promises_hold_for_three_hundred_seeds():
             "expired",
             "wrong clock",
             "power cut",
-            "added up",
         )
         if checks[name] < 20
     ] == []

@@ -156,7 +156,7 @@ class Workload:
             yield from self._write(client, self._new_write(key))
 
     def _burst(self, client, key):
-        """Increments at once, which a replica may add up."""
+        """Increments at once, which may share a commit and a span."""
 
         def incr(by):
             with _ordinary_errors():

@@ -90,7 +90,6 @@ class TransactionService:
         wait: float = _PATIENCE,
     ) -> Promise[Outcome]:
         """It fails with Conflict if a check does not hold."""
-        self._plain.make_gathered()
         transaction.check_size()
         self._env.config.copies_for(transaction.w)  # refuses one that is not possible
         identity = self._once.identify(agent, ticket, transaction.op_key, transaction.op_id)
