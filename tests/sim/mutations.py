@@ -15,6 +15,7 @@ from swarmctl.model.slots.leases import Grant
 from swarmctl.protocol import swarm_time
 from swarmctl.protocol.consensus.acceptor import Acceptor
 from swarmctl.protocol.consensus.client import ConsensusClient
+from swarmctl.protocol.consensus.finder import ProposerFinder
 from swarmctl.protocol.consensus.proposer import Proposer
 from swarmctl.protocol.consensus.recovery import Recovery
 from swarmctl.protocol.decided.invocations import Invocations
@@ -185,7 +186,7 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "slot.live or slot.clock != seen.clock", "slot.live", (), "test_a_committed_delete_does_not_rest"),
     ("deletes: a long one takes other writes for its own", Edits._delete,
      "issued += self", "_ = self", (), "test_a_long_delete_writes"),
-    ("deciders: a replica's own stall counts as the others' silence", ConsensusClient._until_enough,
+    ("deciders: a replica's own stall counts as the others' silence", ProposerFinder.until_enough,
      "majority_at += ", "_ = ", (), "test_a_replica_that_was_not_running"),
     ("collection: it waits for no replica", CollectionRounds._ask_all,
      "is_everywhere &=", "_ =", ("tasks", "eager collection")),
@@ -366,8 +367,8 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "serial_seen > state.serial", "False", (), "test_a_decider_whose_disk"),
     ("consensus: a lost decider does not wait out its votes", Recovery._try_to_join,
      "(are_all_here or is_late)", "True", (), "test_a_lost_decider_of_five"),
-    ("conditions: a proposer answers although it is deposed", ConsensusClient._proposer_among,
-     "voters.values()) >= self._majority", "voters.values()) >= 1", (), "test_the_minority_is_told"),
+    ("conditions: a proposer answers although it is deposed", ProposerFinder.proposer_among,
+     "voters.values()) >= self.majority", "voters.values()) >= 1", (), "test_the_minority_is_told"),
     ("conditions: plain writes that the proposer lacks are not seen", TransactionProposer._on_transact,
      "await self._consensus.get_first(dots)", "True", (), "test_a_condition_sees_a_plain"),
     ("conditions: a resend is not looked up", TransactionProposer._earlier_outcome,

@@ -1,4 +1,16 @@
-"""Getting batches decided. Any decider can take over as the proposer, and stays it until another does."""
+"""Getting batches decided. Any decider can take over as the proposer, and stays it until another does.
+
+Its time under one ballot is a *term*. Other parts submit *jobs*, which read and write a *draft* on top of the store.
+The draft's slots become a batch, and the jobs' results come out when a majority has accepted that.
+
+- A new proposer first has a majority promise its ballot, and has the greatest batch that they report accepted again.
+  Any batch that was decided is that one or in its base, since two majorities overlap. One that only a minority had
+  accepted is so either finished or dropped for good, and before any new job runs.
+- One batch is under way at a time, and one that fails ends the term. So each job sees all the jobs before it, and no
+  result that is given out rests on a batch that was dropped.
+- It votes first itself, and that vote's commit also holds `state.proposed`. So after a crash it knows the last dot that
+  it sent out. Unless that was decided it takes a new actor, and no dot ever names two values.
+"""
 
 from __future__ import annotations
 
@@ -47,7 +59,7 @@ _NEXT_JOB_WITHIN, _LONGEST_OPEN = 0.005, 0.03
 _ASK_AGAIN_AFTER = 0.15
 _ELECTION_TIMEOUT = 1.5
 _ANNOUNCE_AFTER = 0.005
-"""Under load, the next batch tells the others that this one was decided."""
+"""How long `Decided` waits. Under load it is never sent, as the next batch's base says the same."""
 
 T = TypeVar("T")
 V = TypeVar("V", Vote, AcceptorState)
@@ -71,8 +83,11 @@ class Term:
 
     ballot: Ballot
     actor: str
+    """Whose dots its batches have."""
     number: int
+    """Of the last batch."""
     base: Clock
+    """The last dots of all batches so far, less those that every replica has."""
     era: int
     token: int
     applied: dict[bytes, Applied]
@@ -89,6 +104,7 @@ class Term:
 
     @property
     def clock(self) -> float:
+        """The register's own, on which leases run."""
         return self.scheduler.now + self.clock_offset
 
 
@@ -134,7 +150,7 @@ class Proposer:
                 term.next_job.resolve(None)
             if not term.is_busy:
                 term.is_busy = True
-                self._scheduler.soon(lambda: self._scheduler.spawn(self._work(term)))  # so that others can join it
+                self._scheduler.soon(lambda: self._scheduler.spawn(self._work(term)))  # later jobs can join the batch
         return cast(Promise[T], result)
 
     @contextmanager
@@ -158,6 +174,7 @@ class Proposer:
         term.token = self._past_any_token(term.token)
 
     def _past_any_token(self, last_known: int) -> int:
+        """No swarm grants a lease each microsecond, so the time in those is past every token so far."""
         return max(last_known, int(self._env.time.latest * 1e6))
 
     def _take_over(self, beyond: Ballot) -> Promise[None] | None:
@@ -176,6 +193,7 @@ class Proposer:
         source = max(promises, key=lambda name: (order(promises[name].accepted), name == env.name))
         latest = promises[source].accepted
         is_forced = latest is not None and latest.ballot.epoch < config.forced_epoch
+        # If a majority of that batch's own deciders were not heard, they may have decided a later one without us.
         if latest and not is_forced and len({*latest.deciders} - {*promises}) >= majority_of(len(latest.deciders)):
             raise Unavailable("The deciders were changed too far at once. Run `swarmctl up`.")
         if latest is None:
@@ -183,13 +201,14 @@ class Proposer:
             clock = self._acceptor.seconds_since_accepting
         else:
             batch = latest.batch
-            # Only under this batch's ballot did the clock run on from every lease that it knows of.
+            # Each who holds this batch has run its clock on since. A clock that came with an older one may be ahead.
             clock = max(
                 m.accepted.clock for m in promises.values() if m.accepted and order(m.accepted) == order(latest)
             )
         register = decode_as(RegisterState, unpack(batch.state))
-        if is_forced or any(memory.may_have_forgotten for memory in promises.values()):
-            # In this very batch, since accepting it leaves the next proposer no sign that its tokens fell short.
+        if is_forced or any(each.may_have_forgotten for each in promises.values()):
+            # Tokens may have been granted that the register does not know of. They are raised in this very batch,
+            # because accepting it clears `may_have_forgotten`, and the next proposer would see no reason to.
             register = register._replace(token=self._past_any_token(register.token))
             batch = batch._replace(state=pack(register))
         clock_offset = clock - self._scheduler.now

@@ -11,7 +11,7 @@ from swarmctl.model.limits import KIB
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.bookkeeping import Marker, deleted_tally, floor_in, marker_in, shard_tally
 from swarmctl.model.slots.cleared import cleared_in, masked
-from swarmctl.model.slots.clock import Clock
+from swarmctl.model.slots.clock import Clock, join
 from swarmctl.model.slots.slot import Slot, as_of
 from swarmctl.protocol.runtime.storage import Storage
 
@@ -186,3 +186,13 @@ def _all_shown(store: Storage, key: str, low: bytes) -> Iterator[tuple[bytes, Sl
             yield slot_id, slot
         else:
             return
+
+
+def dots_of(store: Storage, key: str) -> Clock:
+    """Covers the plain writes to the key that the store holds. For a key of many slots, it is simply all progress."""
+    if not (tags := store.tags(key) - {kinds.LEASE}) <= {kinds.MARKER, kinds.REGISTER}:
+        return store.progress
+    dots: Clock = {}
+    for tag in sorted(tags):
+        dots = join(dots, {each.actor: each.counter for each in store.get(key, tag).versions})
+    return dots

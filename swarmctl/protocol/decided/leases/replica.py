@@ -19,7 +19,8 @@ from swarmctl.model.errors import InvalidInput, LeaseLost, OutcomeUnknown, Unava
 from swarmctl.model.slots.clock import covers
 from swarmctl.model.slots.leases import RELEASED
 from swarmctl.model.slots.slot import Record
-from swarmctl.protocol.consensus.client import IN_DOUBT_FOR, ConsensusClient, Route
+from swarmctl.protocol.consensus.client import IN_DOUBT_FOR, ConsensusClient
+from swarmctl.protocol.consensus.finder import Route
 from swarmctl.protocol.keyspace.merge import Merger
 from swarmctl.protocol.reads.quorum_reads import QuorumReads
 from swarmctl.protocol.requests import Requests

@@ -16,7 +16,8 @@ from swarmctl.model.keys import tasks
 from swarmctl.model.keys.transaction import TransactionSpec
 from swarmctl.model.keys.write import Outcome, Ticket
 from swarmctl.model.slots import kinds
-from swarmctl.protocol.consensus.client import ConsensusClient, Route, unknown_outcome
+from swarmctl.protocol.consensus.client import ConsensusClient, unknown_outcome
+from swarmctl.protocol.consensus.finder import Route
 from swarmctl.protocol.forgetting.clearing import Clearing
 from swarmctl.protocol.keyspace import key_view, op_ids
 from swarmctl.protocol.keyspace.merge import Merger

@@ -1,0 +1,211 @@
+"""Finding who proposes, by a *quorum check*: asking a majority of the deciders what they have promised.
+
+- If a proposer is ready, and a majority has promised no more than its ballot, no later ballot had a majority when the
+  check began. So that proposer knows every batch decided by then, and may refuse a write with no round of its own.
+- Each decider also says which dots it holds of the command's keys. The proposer gets those first, so it sees every
+  plain write that a majority had acknowledged.
+- If a majority votes and nobody proposes, one of them is asked to take over. Nothing else starts an election, so an
+  idle swarm sends no heartbeats for consensus, and a replica that is cut off can't depose anybody.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Coroutine
+from functools import reduce
+from typing import NamedTuple
+
+from swarmctl.model.errors import Unavailable
+from swarmctl.model.slots.clock import Clock, join
+from swarmctl.protocol.consensus.acceptor import Acceptor, majority_of
+from swarmctl.protocol.consensus.proposer import Proposer
+from swarmctl.protocol.keyspace import key_view
+from swarmctl.protocol.membership import Membership
+from swarmctl.protocol.runtime.environment import Environment
+from swarmctl.protocol.runtime.scheduler import Promise
+from swarmctl.protocol.runtime.timing import RoundTrip
+from swarmctl.protocol.wire.consensus import (
+    Ballot,
+    QuorumCheck,
+    QuorumCheckReply,
+    TakeOver,
+    Voter,
+)
+
+_ASK_ALL_AFTER = 0.1
+_PROPOSER_IS_GONE_AFTER = 1.0
+_MINORITY_AFTER = 2.0
+"""With no majority answering for this long, this replica is taken to be on the smaller side."""
+_WAIT_WHILE_STARTING = 15.0
+_ANSWER_WITHIN = 10.0
+
+Keys = str | tuple[str, ...] | None
+
+
+class NoMajority(Unavailable):
+    def __init__(self, reason: str, advice: str) -> None:
+        super().__init__(f"{reason} Nothing was written. {advice}")
+        self.reason = reason
+        """For a caller that can't say that nothing was written, since it has sent its command before."""
+
+
+class Route(NamedTuple):
+    ballot: Ballot
+    dots: dict[str, Clock]
+    """By replica, the writes that the proposer must get first."""
+
+
+class ProposerFinder:
+    def __init__(self, env: Environment, membership: Membership, acceptor: Acceptor, proposer: Proposer) -> None:
+        self._env = env
+        self._scheduler = env.scheduler
+        self._membership = membership
+        self._acceptor = acceptor
+        self._proposer = proposer
+        self._round_trip = RoundTrip()
+        self._dot_reporters: dict[str, Callable[[], Clock]] = {}
+        self.last_proposer = ""
+        env.network.serve(QuorumCheck, lambda _, check: QuorumCheckReply(self.voter(), self.dots_of(check.keys)))
+
+    def note_proposer(self, name: str) -> None:
+        self.last_proposer = name
+
+    def report_dots(self, name: str, dots: Callable[[], Clock]) -> None:
+        self._dot_reporters[name] = dots
+
+    def voter(self) -> Voter | None:
+        env, acceptor = self._env, self._acceptor
+        if not acceptor.votes:
+            return None
+        return Voter(env.config.epoch, env.store.state.promised, self._proposer.term is not None, acceptor.undecided)
+
+    @property
+    def majority(self) -> int:
+        return majority_of(len(self._env.config.voters))
+
+    async def find(self, key: Keys) -> Route:
+        replies = await self.until_enough(
+            lambda name: self.check_quorum(name, key),
+            lambda voters: self.proposer_among(voters) is not None,
+            self._elect,
+        )
+        ballot = self.proposer_among(self._voters_in(replies))
+        assert ballot
+        dots = {name: reply.dots for name, reply in replies.items() if reply.voter and reply.dots}
+        if own := self.dots_of(key):  # an agent's own writes count too, however few hold them
+            dots[self._env.name] = own
+        return Route(ballot, dots)
+
+    async def until_enough(
+        self,
+        ask: Callable[[str], Promise[QuorumCheckReply]],
+        is_enough: Callable[[dict[str, Voter]], bool],
+        help_out: Callable[[dict[str, Voter]], Coroutine[Promise[object], None, bool]],
+    ) -> dict[str, QuorumCheckReply]:
+        """Ask the deciders until their answers are enough, or `help_out` has done what was wanted in another way."""
+        scheduler = self._scheduler
+        began = majority_at = scheduler.now
+        while True:
+            due = scheduler.now + self.patience(_ASK_ALL_AFTER) + self.patience(_PROPOSER_IS_GONE_AFTER)
+            replies = await self._ask_deciders(ask, is_enough)
+            majority_at += max(0.0, scheduler.now - due)  # this process stalled, which is not the others' silence
+            voters = self._voters_in(replies)
+            if is_enough(voters):
+                return replies
+            if len(replies) >= self.majority:
+                majority_at = scheduler.now
+            if len(voters) >= self.majority and await help_out(voters):
+                return replies
+            names = self._env.config.voters
+            may_answer = [name for name in names if self._membership.state(name) != "dead"]
+            if len(may_answer) < self.majority or scheduler.now - majority_at >= self.patience(_MINORITY_AFTER):
+                raise NoMajority(
+                    f"{self._env.name} reaches {len(replies)} of the {len(names)} deciders, and this needs a majority.",
+                    "`swarmctl status` shows which are away; plain writes work without them.",
+                )
+            if scheduler.now - began >= _WAIT_WHILE_STARTING:
+                raise NoMajority(
+                    f"Of the {len(names)} deciders {len(voters)} vote, and no majority of them is in step.",
+                    "`swarmctl status` says why.",
+                )
+            await scheduler.sleep(self._env.random.uniform(0, _ASK_ALL_AFTER) if len(voters) < self.majority else 0.002)
+
+    async def _ask_deciders(
+        self, ask: Callable[[str], Promise[QuorumCheckReply]], is_enough: Callable[[dict[str, Voter]], bool]
+    ) -> dict[str, QuorumCheckReply]:
+        """Ask the last proposer and the nearest others, and the rest only if that will not do."""
+        env, membership = self._env, self._membership
+        names = sorted(
+            env.config.voters,
+            key=lambda name: (
+                not membership.is_responsive(name),
+                name not in (env.name, self.last_proposer),
+                env.server_of(name) != env.server,
+            ),
+        )
+        asked: dict[str, Promise[QuorumCheckReply]] = {}
+
+        def replies() -> dict[str, QuorumCheckReply]:
+            return {name: answer.value for name, answer in asked.items() if answer.succeeded}
+
+        def is_over() -> bool:
+            voters = self._voters_in(replies())
+            if is_enough(voters):
+                return True
+            # With a majority in, only a live proposer's answer is worth waiting for.
+            last = max([each.promised for each in voters.values()], default=Ballot()).proposer
+            is_awaited = last not in voters and last in names and membership.is_responsive(last)
+            return len(voters) >= self.majority and len(asked) == len(names) and not is_awaited
+
+        waves = ((names[: self.majority], _ASK_ALL_AFTER), (names[self.majority :], _PROPOSER_IS_GONE_AFTER))
+        for wave, seconds in waves:
+            asked.update({name: ask(name) for name in wave})
+            if await self._scheduler.until(is_over, asked.values(), self.patience(seconds)):
+                break
+        return replies()
+
+    def patience(self, at_least: float) -> float:
+        return self._round_trip.patience(at_least)
+
+    def check_quorum(self, name: str, key: Keys) -> Promise[QuorumCheckReply]:
+        asked_at = self._scheduler.now
+        answer = self._env.network.ask(name, QuorumCheck(_as_tuple(key)), _ANSWER_WITHIN)
+        if name != self._env.name:
+            answer.then(
+                lambda _: self._round_trip.note(name, self._scheduler.now - asked_at) if answer.succeeded else None
+            )
+        return answer
+
+    def _voters_in(self, replies: dict[str, QuorumCheckReply]) -> dict[str, Voter]:
+        epoch = self._env.config.epoch
+        return {name: reply.voter for name, reply in replies.items() if reply.voter and reply.voter.epoch == epoch}
+
+    def proposer_among(self, voters: dict[str, Voter]) -> Ballot | None:
+        """A ballot whose proposer is ready, and beyond which no other can have had a majority when we began to ask."""
+        ballot = max([each.promised for each in voters.values() if each.is_proposer], default=None)
+        if ballot and sum(each.promised <= ballot for each in voters.values()) >= self.majority:
+            return ballot
+        return None
+
+    async def _elect(self, voters: dict[str, Voter]) -> bool:
+        """All who see the same deciders ask the same one, so that they don't outbid each other."""
+        highest = max(each.promised for each in voters.values())
+        name = next(name for name in (highest.proposer, *self._env.config.voters) if name in voters)
+        election = self._env.network.ask(name, TakeOver(highest), self.patience(_MINORITY_AFTER))
+        await self._scheduler.first([election], self.patience(_MINORITY_AFTER))
+        self.last_proposer = name
+        if not election.succeeded:
+            await self._scheduler.sleep(self._env.random.uniform(0, _ASK_ALL_AFTER))
+        return False
+
+    def dots_of(self, keys: Keys) -> Clock:
+        return {} if self._env.store.state.mending else reduce(join, map(self._dots_of_key, _as_tuple(keys)), {})
+
+    def _dots_of_key(self, key: str) -> Clock:
+        store, reporter = self._env.store, self._dot_reporters.get(key)
+        dots = reporter() if reporter else key_view.dots_of(store, key)
+        # A dot past a gap in our progress was never acknowledged from here, and no pull from here would bring it.
+        return {actor: min(counter, store.progress.get(actor, 0)) for actor, counter in dots.items()}
+
+
+def _as_tuple(keys: Keys) -> tuple[str, ...]:
+    return (keys,) if isinstance(keys, str) else keys or ()
