@@ -15,40 +15,8 @@ from swarmctl.model.errors import SwarmError
 from swarmctl.model.recording.attempt import Attempt
 from swarmctl.model.swarm.config import SwarmConfig
 from swarmctl.model.swarm.status import ReplicaStatus
-from swarmctl.protocol.consensus.acceptor import Acceptor
-from swarmctl.protocol.consensus.client import ConsensusClient
-from swarmctl.protocol.consensus.proposer import Proposer
-from swarmctl.protocol.consensus.recovery import Recovery
-from swarmctl.protocol.decided.transactions.job import Executor
-from swarmctl.protocol.decided.transactions.proposer import TransactionProposer
-from swarmctl.protocol.decided.transactions.replica import TransactionService
-from swarmctl.protocol.decided.wiring import LeasesAndQueues
-from swarmctl.protocol.forgetting.clearing import Clearing
-from swarmctl.protocol.forgetting.collection import GarbageCollector
-from swarmctl.protocol.forgetting.expiry import Expiry
-from swarmctl.protocol.forgetting.retirement import Retirement
-from swarmctl.protocol.forgetting.rounds import CollectionRounds
-from swarmctl.protocol.keyspace.changes import ChangeFeed
-from swarmctl.protocol.keyspace.collected import Collected
-from swarmctl.protocol.keyspace.dots import Author
-from swarmctl.protocol.keyspace.merge import Merger
-from swarmctl.protocol.keyspace.pruning import Pruner
 from swarmctl.protocol.membership import Membership
-from swarmctl.protocol.migrations import take_over_format_1
-from swarmctl.protocol.reads.quorum_reads import QuorumReads
-from swarmctl.protocol.reads.reader import Reader
-from swarmctl.protocol.replication.anti_entropy import AntiEntropy
-from swarmctl.protocol.replication.catchup import CatchUp
-from swarmctl.protocol.replication.gossip import GOSSIP_EVERY, TICK_WHEN_CALM_EVERY, Gossip
-from swarmctl.protocol.replication.pacing import Pacing
-from swarmctl.protocol.replication.partners import Partners
-from swarmctl.protocol.replication.pull import Pulls
-from swarmctl.protocol.replication.push import Push
-from swarmctl.protocol.replication.quorum import WriteQuorum
-from swarmctl.protocol.replication.sync_state import SyncTracker
-from swarmctl.protocol.requests import Requests
-from swarmctl.protocol.rollups.rollups import Rollups
-from swarmctl.protocol.routing import WriteRouter
+from swarmctl.protocol.replication.gossip import GOSSIP_EVERY, TICK_WHEN_CALM_EVERY
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.network import Network
 from swarmctl.protocol.runtime.outbox import Answered, Outbox, Ready
@@ -59,10 +27,7 @@ from swarmctl.protocol.wire.messages import Message
 from swarmctl.protocol.wire.queries import ReadKey, SlotPage
 from swarmctl.protocol.wire.replication import Behind, Progress, Span
 from swarmctl.protocol.wire.requests import Request
-from swarmctl.protocol.writes.admission import WriteAdmission
-from swarmctl.protocol.writes.edits import Edits
-from swarmctl.protocol.writes.once import OnceOnly
-from swarmctl.protocol.writes.plain import PlainWrites
+from swarmctl.protocol.wiring import ConsensusParts, ForgettingParts, KeyspaceParts, ReplicationParts, ServiceParts
 
 
 class Node:
@@ -86,48 +51,14 @@ class Node:
 
         self._membership = membership = Membership(env)
         self._timekeeper = timekeeper = Timekeeper(env, membership, wall)
-        self._sync = sync = SyncTracker(env, membership)
-        self._feed = feed = ChangeFeed(env)
-        self._pruner = pruner = Pruner(env)
-        self._collected = collected = Collected(env)
-        self._collector = GarbageCollector(env, collected)
-        self._author = author = Author(env, pruner, collected, feed)
-        self._expiry = Expiry(env, author, feed)
-        self._clearing = clearing = Clearing(env, author)
-        self._retirement = Retirement(env, author)
-        self._collection_rounds = CollectionRounds(env, membership, collected, self._retirement)
-        self._merger = merger = Merger(env, author, pruner, collected, feed)
-        self._pulls = pulls = Pulls(env, merger, pruner, collected, sync, feed)
-        anti_entropy = AntiEntropy(env, merger, pruner, pulls)
-        self._push = push = Push(env, membership, merger, pruner, pulls, sync)
-        self._gossip = Gossip(env, membership, pulls, push, anti_entropy, pruner, collected, self._collector)
-        self._catch_up = CatchUp(env, membership, sync, pulls, anti_entropy)
-        self._quorum = quorum = WriteQuorum(env, Partners(env, membership), push)
-        author.between_steps = Pacing(env, membership, author, quorum).between_steps
-        quorum_reads = QuorumReads(env, membership, sync, pulls)
-        self._edits = Edits(env, author, membership)
-        acceptor = Acceptor(env, merger, pulls)
-        self._recovery = Recovery(env, membership, pulls, acceptor)
-        take_over_format_1(store)
-        self._proposer = proposer = Proposer(env, pulls, collected, acceptor)
-        self._consensus = consensus = ConsensusClient(env, membership, pulls, acceptor, proposer)
-        sync.describe_voter = consensus.voter
-        self._admission = admission = WriteAdmission(env, quorum)
-        self._once = once = OnceOnly(env)
-        self._plain = plain = PlainWrites(env, admission, once, author, self._edits, quorum)
-        self._rollups = rollups = Rollups(env, author, membership, pruner, sync, timekeeper)
-        self._reader = reader = Reader(env, quorum_reads, consensus)
-        self._requests = Requests(
-            env, membership, feed, merger, pulls, anti_entropy, quorum, reader, admission, rollups, consensus
+        # Two calls go up a floor, to parts that are made later.
+        self._keyspace = keyspace = KeyspaceParts(env, lambda: self._replication.pacing.between_steps())
+        self._forgetting = forgetting = ForgettingParts(env, membership, keyspace)
+        self._replication = replication = ReplicationParts(
+            env, membership, keyspace, forgetting, lambda: self._consensus.client.voter()
         )
-        self._leases_and_queues = LeasesAndQueues(
-            env, membership, feed, author, merger, quorum, quorum_reads, admission, proposer, consensus, self._requests
-        )
-        leases = self._leases_and_queues
-        self._executor = executor = Executor(membership, proposer, leases.at_proposer, leases.queues_at_proposer)
-        self._transaction_proposer = TransactionProposer(env, quorum, clearing, proposer, consensus, executor)
-        self._transactions = TransactionService(env, admission, once, plain, merger, clearing, quorum, consensus)
-        WriteRouter(env, author, once, plain, self._transactions).serve(self._requests)
+        self._consensus = consensus = ConsensusParts(env, membership, keyspace, replication)
+        self._services = ServiceParts(env, membership, timekeeper, keyspace, forgetting, replication, consensus)
         self._slow_tick: Timer | None = None
         scheduler.later(random.uniform(0, GOSSIP_EVERY), self._tick)
 
@@ -138,7 +69,7 @@ class Node:
     @property
     def is_pulling_pages(self) -> bool:
         """If so, the store holds part of what a peer does, and perhaps part of a decided batch."""
-        return self._pulls.is_long_pull_under_way
+        return self._replication.pulls.is_long_pull_under_way
 
     def set_time(self, now: float, wall: float) -> None:
         """`now` is monotonic, and `wall` is seconds since the epoch."""
@@ -162,7 +93,7 @@ class Node:
             self._waiting_for_time.append((token, agent, request))
             return
         try:
-            result = self._requests.handle(agent, request)
+            result = self._services.requests.handle(agent, request)
         except SwarmError as error:
             result = detached(error)
         self._outbox.reply(token, result, request.waits_for)
@@ -177,11 +108,11 @@ class Node:
 
     def read_at_once(self, read: ReadKey) -> SlotPage | None:
         """The reply, if it need wait for no peer and no commit. If not, make the `request`."""
-        return None if self._timekeeper.is_finding_out else self._reader.read_at_once(read)
+        return None if self._timekeeper.is_finding_out else self._services.reader.read_at_once(read)
 
     def drain(self) -> None:
         """Take no more writes."""
-        self._admission.is_draining = True
+        self._services.admission.is_draining = True
 
     def hold(self, is_held: bool) -> None:
         self._env.is_held = is_held
@@ -192,14 +123,14 @@ class Node:
 
     def succeed(self, predecessor: Node) -> None:
         """Take over what belongs to the process, from a node that it had to drop."""
-        self._admission.is_draining = predecessor._admission.is_draining
+        self._services.admission.is_draining = predecessor._services.admission.is_draining
         self._env.counters.update(predecessor._env.counters)
 
     def link_down(self, peer: str) -> None:
         """A connection to the peer broke, or could not be made."""
         self._membership.link_down(peer)
         self._network.link_down(peer)
-        self._quorum.link_down(peer)
+        self._replication.quorum.link_down(peer)
 
     def reconfigure(self, config: SwarmConfig) -> None:
         """It must still list this replica."""
@@ -207,8 +138,8 @@ class Node:
         self._env.server = config.by_name[self._env.name].server
         self._membership.reconfigure()
         self._timekeeper.review()
-        self._quorum.reconfigure()
-        self._sync.review()
+        self._replication.quorum.reconfigure()
+        self._replication.sync.review()
 
     def flush(self) -> Ready:
         """Run what is due, commit, and hand over what may now be sent. Encode it before the node's next call."""
@@ -221,10 +152,10 @@ class Node:
             for each in waiting:
                 self.request(*each)
             scheduler.run_ready()
-        while self._quorum.flush():
+        while self._replication.quorum.flush():
             scheduler.run_ready()
-        self._push.flush(self._author.issued)
-        if self._slow_tick and not self._gossip.is_calm:
+        self._replication.push.flush(self._keyspace.author.issued)
+        if self._slow_tick and not self._replication.gossip.is_calm:
             self._slow_tick.cancel()
             self._set_tick()
         return self._outbox.commit()
@@ -237,14 +168,14 @@ class Node:
             server=env.server,
             config_number=env.config.number,
             actor=actor,
-            synced=self._sync.is_synced,
-            draining=self._admission.is_draining,
-            pending=sum(run.last - run.first + 1 for run in self._quorum.pending()),
+            synced=self._replication.sync.is_synced,
+            draining=self._services.admission.is_draining,
+            pending=sum(run.last - run.first + 1 for run in self._replication.quorum.pending()),
             members=self._membership.states(),
             progress=dict(env.store.progress),
             issued=env.store.progress.get(actor or "", 0),
-            applied=self._merger.applied,
-            lag_seconds=self._gossip.lag_seconds,
+            applied=self._keyspace.merger.applied,
+            lag_seconds=self._replication.gossip.lag_seconds,
             storage_error=env.store.error,
             counters=dict(env.counters),
             swarm_time=self._timekeeper.state,
@@ -252,11 +183,11 @@ class Node:
             held=env.is_held,
             uncollected=env.store.count_history(),
             epoch=env.config.epoch,
-            votes=self._consensus.is_settled,
+            votes=self._consensus.client.is_settled,
         )
 
     def _set_tick(self) -> None:
-        if self._gossip.is_calm:
+        if self._replication.gossip.is_calm:
             self._slow_tick = self._scheduler.later(TICK_WHEN_CALM_EVERY, self._tick)
         else:
             self._slow_tick = None
@@ -266,27 +197,14 @@ class Node:
         self._set_tick()
         self._membership.tick()
         self._timekeeper.tick()
-        self._feed.tick()
-        self._expiry.tell_watchers()
+        self._keyspace.feed.tick()
+        self._forgetting.expiry.tell_watchers()
         if self._env.store.error:
             return
-        self._gossip.tick()
-        self._catch_up.tick()
-        self._pruner.tick()
-        self._collection_rounds.tick()
-        self._collector.tick()
-        for part in (
-            self._recovery,
-            self._consensus,
-            self._transaction_proposer,
-            self._transactions,
-            self._leases_and_queues,
-        ):
-            part.tick()
-        if not (self._admission.is_draining or self._env.is_held):
-            self._plain.tick()
-            self._rollups.tick()
-            self._retirement.tick()
-            self._expiry.tick(self._membership.rank)
-            self._clearing.tick(self._membership.rank)
+        may_write = not (self._services.admission.is_draining or self._env.is_held)
+        self._replication.tick()
+        self._keyspace.pruner.tick()
+        self._consensus.tick()
+        self._services.tick(may_write=may_write)
+        self._forgetting.tick(may_write=may_write)
         self._env.store.maintain(self._scheduler.now)

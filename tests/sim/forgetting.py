@@ -21,7 +21,7 @@ class Forgetting:
         oracle.ledger.on_expiry = self.expiring
 
     def started(self, replica):
-        purge = replica.node._merger.purge
+        purge = replica.node._keyspace.merger.purge
 
         def purging(*arguments):
             self._is_purging = True
@@ -30,7 +30,7 @@ class Forgetting:
             finally:
                 self._is_purging = False
 
-        replica.node._merger.purge = purging
+        replica.node._keyspace.merger.purge = purging
 
     def rewriting(self, replica, key, slot_id, before, after):
         oracle, ledger = self._oracle, self._ledger

@@ -163,7 +163,7 @@ MUTATIONS = [Mutation(*fields) for fields in [
      'if old := env.store.state.actor: env.store.progress[old] = env.store.progress.get(old, 0) + 1000',
      ("put_back",)),
     ("deletes: tombstones are collected at once", Node._tick,
-     "self._pruner.tick()",
+     "self._keyspace.pruner.tick()",
      '[s.drop(k, b"r", b"s", 1) for s in [self._env.store] for k in list(s.keys("")) if not s.get(k, b"r").live]',
      ("register",)),
     ("deletes: a collection's unseen slots go too", Edits._delete,

@@ -70,11 +70,11 @@ class Oracle:
         self.forgetting.started(replica)
         self.retirement.started(replica)
         self._note_durable(replica, replica.store.progress)
-        executor = replica.node._executor
-        for edits in (replica.node._edits, executor._edits):
+        executor = replica.node._services.executor
+        for edits in (replica.node._services.edits, executor._edits):
             edits.apply = partial(self._applying, replica, edits._store, edits.apply)
         executor.run = partial(self._running, replica, executor._draft, executor.run)
-        draft, batch = replica.node._proposer.draft, []
+        draft, batch = replica.node._consensus.proposer.draft, []
         start, issue, roll_back = draft.start, draft.issue, draft.roll_back
 
         def starting(*arguments):

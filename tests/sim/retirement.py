@@ -29,7 +29,7 @@ class Retirement:
         """By key and cursor, the entries that its holder was given, or asked to skip."""
 
     def started(self, replica):
-        reader = replica.node._reader
+        reader = replica.node._services.reader
         reader._answer = partial(self._answering, replica, reader._answer)
         read_at_once = reader.read_at_once
 

@@ -160,7 +160,7 @@ def _settle(cluster, random):
     def is_settled():
         if cluster.now <= cluster.last_straggler_at:  # it may bring a write from a store that is since lost
             return False
-        if any(each.node._waiting_for_time or each.node._once.running for each in cluster):
+        if any(each.node._waiting_for_time or each.node._services.once.running for each in cluster):
             return False  # a write goes on after its client has gone
         states = [replica.node.describe() for replica in cluster]
         return all(state.synced and not state.pending for state in states) and cluster.is_converged()

@@ -96,7 +96,7 @@ def test_a_log_pruned_in_the_middle_of_a_transfer_arrives_as_its_summary(simulat
         cluster["r2"].freeze()
         cluster.operator().ask("r1", RollUp("log"))
         assert cluster.client("r1").get("log").value is None
-        assert cluster["r2"].node._pulls.is_busy
+        assert cluster["r2"].node._replication.pulls.is_busy
         cluster["r2"].thaw()
         cluster.run_until(lambda: cluster["r2"].store.progress, "the transfer to end", every=0.0005)
 

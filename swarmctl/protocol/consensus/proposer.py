@@ -124,7 +124,7 @@ class Proposer:
             env, store=cast(Storage, self.draft), observe=self._attempts.append, counters=defaultdict(int)
         )
         """Where jobs read and write."""
-        self.author = DraftAuthor(self.drafting, None, collected, None)
+        self.author = DraftAuthor(self.drafting, None, collected, None, env.scheduler.sleep)
         if env.store.provenance != "unbroken":
             self._state.proposed = {}
         env.network.serve(TakeOver, lambda _, asked: self._take_over(asked.beyond))

@@ -25,7 +25,14 @@ from swarmctl.protocol.runtime.environment import Environment
 
 
 class Author:
-    def __init__(self, env: Environment, pruner: Pruner | None, collected: Collected, feed: ChangeFeed | None) -> None:
+    def __init__(
+        self,
+        env: Environment,
+        pruner: Pruner | None,
+        collected: Collected,
+        feed: ChangeFeed | None,
+        between_steps: Callable[[], Awaitable[None]],
+    ) -> None:
         """A draft has no pruner and no feed. They hear of its slots when those are decided, and merged."""
         self._env = env
         self._store = env.store
@@ -34,7 +41,7 @@ class Author:
         self._feed = feed
         self.issued = 0
         """Dots, since the node started."""
-        self.between_steps: Callable[[], Awaitable[None]] = env.scheduler.sleep
+        self.between_steps = between_steps
         """Work that writes very many slots awaits this, in place of a bare `sleep`."""
         if env.store.provenance != "unbroken":
             self.end_actor()

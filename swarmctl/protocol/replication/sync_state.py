@@ -19,7 +19,7 @@ ACK_LIFETIME = 10.0
 
 
 class SyncTracker:
-    def __init__(self, env: Environment, membership: Membership) -> None:
+    def __init__(self, env: Environment, membership: Membership, describe_voter: Callable[[], Voter | None]) -> None:
         self._env = env
         self._store = store = env.store
         self._membership = membership
@@ -27,7 +27,7 @@ class SyncTracker:
         self._pulled: set[str] = set()
         self._vouched: set[str] = set()
         self._is_refreshed = store.provenance == "unbroken"
-        self.describe_voter: Callable[[], Voter | None] = lambda: None
+        self._describe_voter = describe_voter
         if store.provenance != "unbroken":
             store.state.synced = False
         if store.provenance in ("replaced", "damaged"):
@@ -61,7 +61,7 @@ class SyncTracker:
     def state(self) -> SyncState:
         state, total = self._store.state, sum(self._store.progress.values())
         return SyncState(
-            self.counts_for, state.synced, state.filled, state.mending, total, state.was_lost, self.describe_voter()
+            self.counts_for, state.synced, state.filled, state.mending, total, state.was_lost, self._describe_voter()
         )
 
     def wanted(self) -> list[str]:

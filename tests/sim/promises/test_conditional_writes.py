@@ -23,7 +23,7 @@ def step(n):
 
 
 def proposer_of(cluster):
-    return next(replica for replica in cluster if replica.node and replica.node._proposer.term)
+    return next(replica for replica in cluster if replica.node and replica.node._consensus.proposer.term)
 
 
 def roles(cluster):
@@ -63,7 +63,7 @@ def counting_on(cluster, names, each, function=step):
 
 def is_previewed(proposer, value):
     """Whether an `update` was given this value from a batch that is still open."""
-    proposing = proposer.node and proposer.node._proposer
+    proposing = proposer.node and proposer.node._consensus.proposer
     if not (proposing and proposing.term and proposing.term.next_job and not proposing.term.next_job.done):
         return False
     slot = proposing.draft.written("k", kinds.REGISTER)
@@ -72,7 +72,7 @@ def is_previewed(proposer, value):
 
 def test_updates_in_a_line_share_batches(simulate):
     cluster = simulate(9)
-    term = proposer_of(cluster).node._proposer.term
+    term = proposer_of(cluster).node._consensus.proposer.term
     before = term.number
     for task in counting_on(cluster, cluster.replicas, 10):
         task.finish()
@@ -440,11 +440,11 @@ def test_the_deciders_keep_a_write_until_its_answer_is_on_the_disk_of_the_agents
     monkeypatch.setattr(deciders, "_STORED_AT_ONCE", 1)
     cluster = simulate(3)
     cluster.run(3)
-    proposer = next(each for each in cluster if each.node._proposer.term)
+    proposer = next(each for each in cluster if each.node._consensus.proposer.term)
     home = next(each for each in cluster if each is not proposer)
     first, second = cluster.client(home.name), cluster.client(home.name)
     first.update("k", lambda n: n + 1, default=0)
-    (lane,) = made = proposer.node._proposer.term.applied
+    (lane,) = made = proposer.node._consensus.proposer.term.applied
     second.spawn(second.plans.put("other", 1, if_absent=True))
     cluster.run_until(lambda: lane not in made, "the proposer to forget it", every=0.0001)
     home.restart()

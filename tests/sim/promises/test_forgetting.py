@@ -173,7 +173,7 @@ def test_a_value_that_arrives_from_another_old_store_during_a_purge_is_dropped_t
 
         def send_it_again(a, b, message):
             if kind_of(message) == "showslots" and not cluster["r3"].slots("a"):
-                cluster["r3"].node._merger.mend(old, {})
+                cluster["r3"].node._keyspace.merger.mend(old, {})
 
         cluster.intercept = send_it_again
         cluster["r3"].put_back(copy)
@@ -197,9 +197,9 @@ def test_a_pull_during_a_purge_takes_on_no_progress_over_what_it_left_out(simula
     cluster["r2"].put_back(older)
     cluster["r3"].put_back(oldest)
     cluster["r3"].start()
-    cluster.run_until(lambda: cluster["r3"].node._merger.is_fenced, "the purge")
+    cluster.run_until(lambda: cluster["r3"].node._keyspace.merger.is_fenced, "the purge")
     cluster["r2"].start()
-    cluster["r3"].node._pulls.pull("r2")
+    cluster["r3"].node._replication.pulls.pull("r2")
     cluster.run(3)
     assert not cluster["r3"].slots("b") and not covers(cluster["r3"].store.progress, with_b)
 
@@ -228,7 +228,7 @@ def test_a_transfer_goes_on_if_the_point_passes_it_meanwhile(simulate):
         cluster.run_until(lambda: held, "a second page")
         client.delete("a", w=2)
         for name in ("r1", "r2"):  # as if r3 had vouched for it just before the wipe
-            cluster[name].node._collected.offer(cluster["r1"].store.progress)
+            cluster[name].node._keyspace.collected.offer(cluster["r1"].store.progress)
         cluster.oracle.ever_durable["r3", "s3"].update(cluster["r1"].store.progress)
         cluster.run_until(lambda: not cluster[held[0][1]].slots("a"), "the collection")
         cluster.intercept = None

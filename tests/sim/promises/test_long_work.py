@@ -35,7 +35,7 @@ def is_cleared(replica):
 
 
 def proposer_of(cluster):
-    return next(each for each in cluster if each.node._proposer.term)
+    return next(each for each in cluster if each.node._consensus.proposer.term)
 
 
 def wait_until_examined(cluster, proposer):

@@ -47,7 +47,7 @@ def workers(cluster):
 
 
 def proposer_of(cluster):
-    return next(replica for replica in cluster if replica.node and replica.node._proposer.term)
+    return next(replica for replica in cluster if replica.node and replica.node._consensus.proposer.term)
 
 
 def test_tasks_come_by_priority_then_age_and_none_before_its_time(simulate):

@@ -19,7 +19,10 @@ def acquire(cluster, replica, size, ttl=600):
 
 
 def proposer_of(cluster):
-    return max((each for each in cluster if each.node._proposer.term), key=lambda it: it.node._proposer.term.ballot)
+    return max(
+        (each for each in cluster if each.node._consensus.proposer.term),
+        key=lambda it: it.node._consensus.proposer.term.ballot,
+    )
 
 
 def test_no_grant_passes_the_size_that_its_caller_gave(deciding):

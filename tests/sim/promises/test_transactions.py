@@ -20,7 +20,7 @@ from tests.sim.cluster import kind_of
 
 def roles(cluster):
     """The proposer's name, and then the other deciders'."""
-    return sorted(cluster.config.voters, key=lambda name: not cluster[name].node._proposer.term)
+    return sorted(cluster.config.voters, key=lambda name: not cluster[name].node._consensus.proposer.term)
 
 
 def moving(source, target, amount=1):
@@ -120,7 +120,9 @@ def test_a_deposed_proposer_bears_out_no_read_of_half_a_later_transaction(simula
         if len(seen) == 1:
             cluster.partition(old)
             cluster.client(new).transact(moving("a", "b"))
-            cluster[old].node._merger.take([Record("a", kinds.REGISTER, cluster[new].slots("a")[kinds.REGISTER])])
+            cluster[old].node._keyspace.merger.take(
+                [Record("a", kinds.REGISTER, cluster[new].slots("a")[kinds.REGISTER])]
+            )
             tx._known.clear()
         seen.append((yield from reading("a", "b")(tx)))
         if len(seen) == 1:
