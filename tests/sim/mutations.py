@@ -440,7 +440,7 @@ MUTATIONS = [Mutation(*fields) for fields in [
     ("large keys: reads wait for the tombstones", cleared.without_cleared,
      "in kinds.MEMBERS:", "in ():", (), "test_a_large_delete_takes_effect"),
     ("conditions: a fresh read passes over an undecided batch", ConsensusClient.read,
-     "(are_decided or", "(True or", (), "test_a_fresh_read_finishes"),
+     "are_decided or", "True or", (), "test_a_fresh_read_finishes"),
     ("conditions: a receipt claims a majority that it lacks", WriteQuorum._deciders_through,
      "(len(held) - 1) // 2", "-1", (), "test_the_default_w_waits"),
     ("claims: the token does not grow", LeaseTable.grant,
