@@ -127,7 +127,7 @@ def _parse() -> argparse.Namespace:
     add("names", nargs="*", default=["peers", "pipelined"], help="measures, groups or `all` (peers pipelined)")
     add("--repeats", type=int, default=3, metavar="N", help="rounds, each with one sample of each contender (3)")
     add("--seconds", type=float, default=3.0, metavar="S", help="the length of a sample (3)")
-    add("--scale", type=float, default=1.0, metavar="X", help="multiplies the data of `report` and `growth` (1)")
+    add("--scale", type=float, default=1.0, metavar="X", help="multiplies the data of `report`, `bulk`, `growth` (1)")
     add("--folder", type=Path, default=Path("/var/tmp"), metavar="DIR", help="where servers keep data (/var/tmp)")
     add("--json", type=Path, default=default_json, metavar="FILE", help="gets every sample (build/bench-TIME.json)")
     add("--show", type=Path, nargs="+", metavar="FILE", help="only print saved runs; a later one's measures win")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from benchmarks.measures import (
+    bulk,
     commands,
     gossip,
     growth,
@@ -47,6 +48,8 @@ MEASURES = (
     Measure("start", "peers", commands.start_up, "`--help` and `inspect key`, against importing typer and rich"),
     Measure("report", "peers", commands.outside_report, "`contention-report --from`, against only parsing"),
     Measure("pipelined", "pipelined", writes.pipelined, "32 writes to a request, against PostgreSQL and Valkey"),
+    Measure("values", "bulk", bulk.bulk, "queries, searches and bulk reads of 100,000 values, against PostgreSQL"),
+    Measure("vectors", "bulk", bulk.vectors, "`find` among 100,000 vectors, against pgvector's exact search"),
     Measure("keys", "growth", growth.keys, "100,000 keys and a million"),
     Measure("log", "growth", growth.log_entries, "100,000 log entries and a million"),
     Measure("days", "growth", growth.contention_days, "one day of contention events and ten"),

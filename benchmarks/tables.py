@@ -8,6 +8,7 @@ from benchmarks.results import Row
 _HEADERS = {
     "peers": ("measure", "swarmctl", "peer", "its figure", "ratio (range)", "target", "verdict"),
     "pipelined": ("pipelined", "swarmctl", "peer", "its figure", "ratio (range)", "target", "verdict"),
+    "bulk": ("bulk", "swarmctl", "peer", "its figure", "ratio (range)", "target", "verdict"),
     "growth": ("growth", "at ten times", "usual size", "at that size", "ratio (range)", "target", "verdict"),
     "history": ("history", "swarmctl", "beside", "its figure", "ratio (range)", "target", "verdict"),
 }

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from typing import TypeVar
 
     from swarmctl.api.reads import Entries, Entry
+    from swarmctl.api.searches import Match
     from swarmctl.api.updates import latest
     from swarmctl.client.asynchronous import (
         AsyncBatch,
@@ -78,6 +79,7 @@ __all__ = [
     "LeaseLost",
     "LeaseState",
     "LimitExceeded",
+    "Match",
     "Measure",
     "MemberState",
     "NewerFormat",
@@ -114,6 +116,7 @@ _HOMES = (
     "model.swarm.status",
     "model.keys.tasks",
     "api.reads",
+    "api.searches",
     "api.updates",
     "client.blocking",
     "client.asynchronous",

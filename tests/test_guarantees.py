@@ -145,6 +145,16 @@ CHECKED_BY = {
         "test_a_stop_gives_back_what_is_left_although_every_replica_has_restarted",
         "test_a_crash_frees_a_task_and_a_reboot_gives_it_back_uncharged",
     ],
+    "27. A query sees the agent's own writes, and nothing outside its scope": [
+        "test_a_query_sees_the_agents_own_writes",
+        "test_a_query_agrees_with_a_scan_whatever_happens_to_the_store",
+        "test_a_query_agrees_with_a_scan_as_each_way_of_going_takes_its_course",
+        "test_a_query_agrees_with_a_scan_after_a_restore",
+        "test_the_derived_files_can_be_lost_at_any_time",
+        "test_a_query_sees_nothing_outside_its_scope",
+        "test_a_score_reveals_nothing_outside_the_scope",
+        "test_an_endless_query_is_stopped_and_holds_up_no_write_lease_or_query",
+    ],
 }
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from benchmarks.failures import Missing
 from benchmarks.load import WRITERS
-from benchmarks.processes import Daemons, free_ports, library, run, until
+from benchmarks.processes import Daemons, free_ports, library, run, timed, until
 from benchmarks.session import Session
 from benchmarks.usage import with_children
 
@@ -73,18 +73,24 @@ async def postgres(session: Session, shards: int = 1) -> AsyncIterator["Postgres
         in_step = "SELECT count(*) = 2 FROM pg_stat_replication WHERE sync_state = 'sync'"
         await daemons.until(partial(nodes[0].fetchval, in_step), "two synchronous standbys")
         await nodes[0].execute(_SCHEMA)
-        yield Postgres(daemons, nodes, [await connect(ports[0]) for _ in range(WRITERS)], shards)
+        yield Postgres(daemons, nodes, [await connect(ports[0]) for _ in range(WRITERS)], shards, ports[0])
 
 
 class Postgres:
     """asyncpg prepares each statement once for a connection."""
 
-    def __init__(self, daemons: Daemons, nodes: Sequence[Any], writers: Sequence[Any], shards: int) -> None:
+    def __init__(self, daemons: Daemons, nodes: Sequence[Any], writers: Sequence[Any], shards: int, port: int) -> None:
+        self.primary, self._port = nodes[0], port
         self._daemons, self._nodes, self._writers, self._shards = daemons, nodes, writers, shards
 
     @property
     def pids(self) -> list[int]:
         return with_children(self._daemons.pids)
+
+    def timed(self, program: str, *arguments: str) -> float:
+        """One of PostgreSQL's own clients, from start to exit, in milliseconds."""
+        login = {"PGHOST": "127.0.0.1", "PGPORT": str(self._port), "PGUSER": "postgres", "PGPASSWORD": _PASSWORD}
+        return timed(programs() / program, *arguments, env=os.environ | login)[0]
 
     def incr(self, writer: int) -> Awaitable[object]:
         return self._writers[writer].execute(_INCR, writer % self._shards)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
+from swarmctl.api import searches
 from swarmctl.api.log_copy import LogCopy
 from swarmctl.api.plan import Agent, Apply, Call, Emit, Pause, Plan, ask, operation, stream
+from swarmctl.api.searches import Match
 from swarmctl.api.watching import Follower, countdown, follow
 from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.encoding.records import Malformed
@@ -105,6 +107,46 @@ class Reads(Agent):
                 if read.exists:
                     self._note_get(read)  # one at a time, as a page can hold more keys than the client remembers
                     yield Emit([read])
+
+    @operation
+    def query(
+        self,
+        sql: str,
+        parameters: searches.Parameters = (),
+        *,
+        timeout: float = searches.DEFAULT_TIMEOUT,
+        r: QuorumSize | None = None,
+        fresh: bool = False,
+    ) -> Plan[list[dict[str, Any]]]:
+        """The rows of one SELECT over the tables keys, entries, claims and tasks. It runs on the agent's server.
+
+        `parameters` is a list for each `?`, or a dict for each `:name`. It is stopped after `timeout` seconds.
+        """
+        return searches.query(searches.sql_request(sql, parameters, "", timeout, whom_to_ask(r, fresh)), self._timeout)
+
+    @operation
+    def find(
+        self,
+        prefix: str = "",
+        *,
+        where: Mapping[str, Any] | None = None,
+        text: str | None = None,
+        near: Iterable[float] | None = None,
+        vector_field: str = "embedding",
+        limit: int = 10,
+        timeout: float = searches.DEFAULT_TIMEOUT,
+        r: QuorumSize | None = None,
+        fresh: bool = False,
+    ) -> Plan[list[Match]]:
+        """Reads of the keys whose values fit `where` and have every word of `text`, best first, each with a `.score`.
+
+        With `near`, the best are those whose `vector_field` is closest to it, by cosine.
+        """
+        request = searches.find_request(prefix, where, text, near, vector_field, limit, timeout, whom_to_ask(r, fresh))
+        found = yield from searches.find(request, self._timeout)
+        for read in found:
+            self._note_get(read)
+        return found
 
     @stream[Read]()
     def watch(

@@ -47,6 +47,7 @@ SECTIONS = {
     "Read and write keys": (
         CatalogEntry("get", "reads:get", "Print a key's value."),
         CatalogEntry("keys", "reads:keys", "List keys."),
+        CatalogEntry("find", "query:find", "Search values by field, text or vector."),
         CatalogEntry("query", "query:query", "Ask about keys and log entries in SQL."),
         CatalogEntry("watch", "reads:watch", "Print current values, then changes as they come."),
         CatalogEntry("put", "writes:put", "Set a key."),

@@ -29,6 +29,20 @@ TTL_SECONDS = 3650 * 86400.0
 ROLLUP_GROUPS = 10_000
 """Per rule, actor and window. Further groups are counted together in one overflow row."""
 
+SQL_CHARACTERS = 100_000
+QUERY_SECONDS = 3600
+QUERY_MEMORY_BYTES = 256 * MIB
+QUERY_DISK_BYTES = 4096 * MIB
+"""For each file that it sorts in."""
+ANSWER_BYTES = 32 * MIB
+"""Of an agent's query or search. The operator's may be of any size."""
+ROW_BYTES = 32 * MIB
+OPEN_QUERIES = 256
+"""Of one agent."""
+FOUND_KEYS = 10_000
+COMPARISONS = 50
+VECTOR_NUMBERS = 65_536
+
 GREETING_BYTES = 4 * KIB
 """A frame from someone who has not yet proved the secret."""
 REQUEST_BYTES = 16 * MIB

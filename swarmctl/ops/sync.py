@@ -94,10 +94,11 @@ class Pivot:
     """The replicas that it could not pull from. It may lack writes that only they hold."""
 
 
-async def filled_pivot(swarm: SwarmAccess, step: Step, *, deep: bool = False) -> Pivot:
-    """`deep` has every row of its store checked."""
+async def filled_pivot(swarm: SwarmAccess, step: Step, *, deep: bool = False, steady: bool = False) -> Pivot:
+    """`deep` has every row of its store checked. `steady` picks the same one each time, rather than the fullest."""
     present = await roll_call(swarm)
-    for status in sorted(present.answers.values(), key=lambda status: _fitness(swarm, status), reverse=True):
+    in_order = sorted(present.answers.values(), key=lambda status: status.name)
+    for status in sorted(in_order, key=lambda each: _fitness(swarm, each)[: -1 if steady else None], reverse=True):
         step(f"Checking the store of {status.name}")
         admin = await swarm.admin(status.name)
         if not await admin.verify(deep):

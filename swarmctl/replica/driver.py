@@ -18,6 +18,7 @@ from swarmctl.model.encoding.records import UnknownTag
 from swarmctl.model.errors import AccessDenied, ProtocolError, StorageFailed, SwarmError
 from swarmctl.model.recording.attempt import Attempt
 from swarmctl.model.swarm.groups import group_of
+from swarmctl.model.swarm.scopes import Scope
 from swarmctl.model.swarm.status import ReplicaStatus
 from swarmctl.protocol.node import Node
 from swarmctl.protocol.runtime.outbox import Answered, Outgoing
@@ -26,6 +27,7 @@ from swarmctl.protocol.wire.frames import Frame, checked, frame
 from swarmctl.protocol.wire.messages import Message
 from swarmctl.protocol.wire.queries import ReadKey
 from swarmctl.protocol.wire.requests import MakeWrite, Request
+from swarmctl.protocol.wire.searches import SEARCH_REQUESTS
 from swarmctl.replica.askers import Asker, Narrowed, Share, Waiter
 from swarmctl.replica.scopes import ScopeGuard
 from swarmctl.replica.settings import Settings
@@ -53,6 +55,7 @@ class Hooks(NamedTuple):
     each_second: Callable[[], None]
     """It shares the node's timer, because waking up is most of what an idle replica costs."""
     on_fatal: Callable[[SwarmError], None]
+    search: Callable[[Asker, str | None, Scope | None, Request[object]], None]
 
 
 class Driver:
@@ -145,6 +148,7 @@ class Driver:
             self.recover(trouble)
 
     def request(self, asker: Asker, agent: str | None, request: Request[object], *, as_deputy: bool = False) -> None:
+        scope = None
         if (scopes := self._config.scopes) and agent and not as_deputy and (scope := scopes.get(group_of(agent))):
             try:
                 narrowing = self._scope_guard.check(agent, scope, request)
@@ -153,6 +157,9 @@ class Driver:
                 return
             if narrowing:
                 asker = Narrowed(asker, partial(narrowing, scope), partial(self.request, asker, agent))
+        if type(request) in SEARCH_REQUESTS:
+            self._hooks.search(asker, agent, scope, request)
+            return
         if self._stand_in:
             self._deferred.append(partial(self.request, asker, agent, request, as_deputy=True))
             return

@@ -21,12 +21,14 @@ from swarmctl.model.encoding.packing import IS_NATIVE
 from swarmctl.model.errors import InvalidInput, StorageFailed, SwarmError, Unavailable
 from swarmctl.model.release import VERSION
 from swarmctl.model.swarm.removal import REMOVED_MARK
+from swarmctl.model.swarm.scopes import Scope
 from swarmctl.model.swarm.status import ReplicaStatus, Sample
 from swarmctl.protocol.wire import requests
 from swarmctl.protocol.wire.messages import Message
 from swarmctl.protocol.wire.queues import CountTasks
 from swarmctl.protocol.wire.requests import Request
 from swarmctl.protocol.wire.snapshots import ReadSnapshot, TakeSnapshot
+from swarmctl.replica.askers import Asker
 from swarmctl.replica.backup.folder import FOLDER
 from swarmctl.replica.backup.schedule import Backups
 from swarmctl.replica.backup.snapshots import Snapshots
@@ -37,6 +39,7 @@ from swarmctl.replica.net.listener import Listener
 from swarmctl.replica.net.peers import Peers
 from swarmctl.replica.net.sockets import BACKLOG, listen_on_file, listen_on_port
 from swarmctl.replica.restarts import Restarts
+from swarmctl.replica.search.service import SearchService
 from swarmctl.replica.settings import Settings, read_settings
 from swarmctl.replica.storage import checksums
 from swarmctl.replica.storage.mixed_keys import MixedKeys
@@ -103,11 +106,12 @@ class Process:
         self._stopping = asyncio.Future[SwarmError | None]()
         self._audit: asyncio.Task[None] | None = None
         self._damage_reported = 0
-        hooks = Hooks(self._send, contention.record, self._hang_up, self._keep_house, self._stop)
+        hooks = Hooks(self._send, contention.record, self._hang_up, self._keep_house, self._stop, self._search)
         self.driver = Driver(name, settings, file, random, hooks)
         self._peers = Peers(name, self.driver, lambda: self.settings, self._learn_of_removal)
         self._restarts = Restarts(folders.data / name)
         self._mixed_keys = MixedKeys(file.path, lambda: None if self.driver.is_reopening else self.driver.store)
+        self._searches = SearchService(folders.data / name, self.driver)
         self._snapshots = Snapshots(name, self.driver, file)
         self._backups = Backups(name, folders.data / FOLDER, self._prepare_backup, self._ask)
         self.listener = Listener(name, self.driver, self._peers, self._answer, self._metrics, lambda: self.settings)
@@ -132,6 +136,7 @@ class Process:
         await self.driver.reopened()
         await self._backups.stop()
         self._snapshots.close()
+        await self._searches.close()
         await self._mixed_keys.stop()
         if self._audit and not self._audit.done():
             self._audit.cancel()
@@ -151,12 +156,16 @@ class Process:
     def _hang_up(self) -> None:
         self._peers.hang_up()
 
+    def _search(self, asker: Asker, agent: str | None, scope: Scope | None, request: Request[object]) -> None:
+        self._searches.request(asker, agent, scope, request)
+
     def _keep_house(self) -> None:
         if not self._stopping.done():
             self._contention.flush(time.time())
             self.driver.tend_store()
             self.listener.sweep()
             self._snapshots.tick()
+            self._searches.tick()
             self._backups.tick(self.settings.config, bool(self.driver.store.progress) and not self.settings.held)
 
     async def _ask(self, request: Request[T]) -> T:

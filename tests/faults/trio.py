@@ -115,6 +115,8 @@ class Trio:
             queries.ReadKeys("all", ["set"]),
             queries.ListKeys(FRESH, "", "a", 10),
             queries.ListKeys(1, "r", "s", 10, True),
+            queries.ScanKeys(1, "r", "s", True),
+            queries.AwaitQuorum(2),
             queries.ReadEntries(2, "log", {actor: 0}, 10, 1.5),
             queries.ReadLastEntries(1, "log", {actor: 0}, 10, 1.5, {actor: 99}),
             queries.ReadLogTail(1, "log", {actor: 0}),

@@ -73,6 +73,9 @@ def test_up_names_the_server_with_pure_python_msgpack_and_mixed_pythons_agree(la
 
     mended = swarmctl("up")
     assert "msgpack's C extension" in mended.stdout and "pure-Python" not in mended.stdout + mended.stderr
+    assert "On node-3, `query` and `find` won't work" in first_up[1].stdout + first_up[1].stderr
+    for server in ("node-1", "node-3"):
+        assert swarmctl.json("find", "mixed/map", "--agent", server)["reads"]
 
 
 def test_a_replica_never_starts_on_the_bare_mount_point(lab, first_up):

@@ -23,7 +23,9 @@ from tests.sim.cluster import swarm_config
 
 
 def hooks(sent):
-    return Hooks(lambda peer, message, data: sent.append(message), print, lambda: None, lambda: None, pytest.fail)
+    return Hooks(
+        lambda peer, message, data: sent.append(message), print, lambda: None, lambda: None, pytest.fail, print
+    )
 
 
 def test_a_peer_is_blamed_for_a_malformed_message_and_not_for_a_fault_of_ours(tmp_path, caplog):

@@ -59,7 +59,7 @@ def get(
 
     found = run_on_swarm(inventory, fetch)
     if as_json:
-        output.print_json(_fields(found))
+        output.print_json(read_fields(found))
         return
     value = found.rows if found.kind == "per-agent" else found.value
     if raw and isinstance(value, str | bytes):
@@ -139,7 +139,7 @@ def watch(
         warn = cache(output.warn)  # each cause once
         async for found in client.watch(prefix, on_absence=lambda error: warn(f"Still waiting: {error}")):
             if as_json:
-                output.print_json(_fields(found), one_line=True)
+                output.print_json(read_fields(found), one_line=True)
             else:
                 print(_change(found), flush=True)
             if (lines := lines + 1) == limit:
@@ -148,7 +148,7 @@ def watch(
     run_on_swarm(inventory, follow)
 
 
-def _fields(found: Read) -> dict[str, object]:
+def read_fields(found: Read) -> dict[str, object]:
     wanted = ("key", "exists", "kind", "value", "siblings", "rows", "context", "other_kinds", "sharded", "lease")
     return {name: getattr(found, name) for name in (*wanted, "expires")}
 

@@ -7,6 +7,9 @@ from dataclasses import field
 
 from swarmctl.model.encoding.frozen import frozen
 
+EXTENSIONS = {"msgpack": "_cmsgpack{}", "apsw": "__init__{}", "sqlite_vec": "vec0.so"}
+"""The compiled libraries that a later `up` adds if they could not be had, each with its file. `{}` is the suffix."""
+
 
 @frozen
 class Platform:
@@ -68,9 +71,9 @@ class SystemFacts:
     account_faults: Sequence[str] = ()
     units: Mapping[str, str | None] = field(default_factory=dict)
     needs_reload: bool = False
-    has_extension: bool = False
-    """The active release has msgpack's, for this Python."""
-    can_gain_extension: bool = False
+    extensions: Sequence[str] = ()
+    """Those of `EXTENSIONS` that the active release has, for this Python."""
+    gains_extensions: Sequence[str] = ()
     udp_ports: Sequence[int] = ()
     routes: Sequence[tuple[str, str]] = ()
     """Each a destination and a device."""

@@ -15,7 +15,7 @@ from swarmctl.client.transport.endpoint import Connect
 from swarmctl.fleet.hosts.code import release_id
 from swarmctl.fleet.hosts.host import Host, Locked, NoPython, P, R
 from swarmctl.fleet.inventory.records import Server
-from swarmctl.fleet.machine.facts import Facts, SystemFacts
+from swarmctl.fleet.machine.facts import EXTENSIONS, Facts, SystemFacts
 from swarmctl.fleet.machine.machine import Machine
 from swarmctl.fleet.remote.connection.helper_client import HelperClient
 from swarmctl.fleet.remote.connection.login import Login
@@ -55,7 +55,7 @@ class RemoteHost(Host):
         self._login, self._lock, self._bundles = login, lock, bundles
         self._locked_by: HelperClient | None = None
         self._tunnels = Tunnels(self.helper)
-        self.lacks_extension = False
+        self.lacks_extensions: list[str] = []
         """Its code, as last seen or sent, has only the pure-Python msgpack."""
 
     @property
@@ -87,11 +87,11 @@ class RemoteHost(Host):
         except NoPython:
             return Facts(system=SystemFacts(await self._endpoint()))
         system = replace(facts.system, endpoint=await self._endpoint())
-        self.lacks_extension = facts.release is not None and not system.has_extension
+        self.lacks_extensions = [name for name in EXTENSIONS if facts.release and name not in system.extensions]
         # As after an `up` without a network, or an upgrade of the server's Python.
-        if lock and system.platform and facts.release == release_id() and not system.has_extension:
-            available = await self._bundles.has_extension(system.platform)
-            system = replace(system, can_gain_extension=available)
+        if lock and system.platform and facts.release == release_id() and self.lacks_extensions:
+            available = await self._bundles.obtainable(self.lacks_extensions, system.platform)
+            system = replace(system, gains_extensions=available)
         return replace(facts, system=system)
 
     async def install_python(self) -> None:
@@ -101,7 +101,8 @@ class RemoteHost(Host):
     async def install_release(self) -> None:
         if platform := (await self.observe()).system.platform:
             await self.call(releases.install, release_id(), await self._bundles.archive(platform))
-            self.lacks_extension = not await self._bundles.has_extension(platform)
+            sent = await self._bundles.obtainable(list(EXTENSIONS), platform)
+            self.lacks_extensions = [name for name in EXTENSIONS if name not in sent]
 
     async def reach(self, member: Member) -> tuple[str, int]:
         await self.helper()

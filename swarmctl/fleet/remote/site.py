@@ -29,6 +29,11 @@ PURE_PYTHON_NOTE = (
     "Run `swarmctl up`, then `swarmctl restart`, from a machine on which pip reaches a package index."
 )
 
+_NO_QUERIES_NOTE = (
+    "`query` and `find` won't work: pip could not get apsw and sqlite-vec for its Python. "
+    "Run `swarmctl up` again where pip reaches a package index."
+)
+
 
 class RemoteSite:
     ports = REPLICA_PORTS
@@ -102,8 +107,12 @@ class RemoteSite:
             raise Unavailable("\n".join(dict.fromkeys(f"{fault.cause} {fault.cure}" for fault in faults)))
 
     def remarks(self, servers: Iterable[Server]) -> list[str]:
-        slow = [server.name for server in servers if self.host(server).lacks_extension]
-        return [f"On {', '.join(slow)}, {PURE_PYTHON_NOTE}"] if slow else []
+        lacking = {server.name: set(self.host(server).lacks_extensions) for server in servers}
+        notes = {
+            PURE_PYTHON_NOTE: [name for name in lacking if "msgpack" in lacking[name]],
+            _NO_QUERIES_NOTE: [name for name in lacking if lacking[name] - {"msgpack"}],
+        }
+        return [f"On {', '.join(names)}, {note}" for note, names in notes.items() if names]
 
     async def close(self) -> None:
         await asyncio.gather(*(host.close() for host in self._hosts.values()))
@@ -123,7 +132,7 @@ class RemoteSite:
         if tasks.units is not None:
             progress(name, "writing systemd units")
             await host.call(services.install, tasks.units)
-        if system.can_gain_extension:
+        if system.gains_extensions:
             await host.install_release()
         config = design.config(name, with_peers=False)
         return system.wireguard.public_key or await host.call(wireguard.keep_key, config)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import base64
 import json
+import math
 import re
 from dataclasses import is_dataclass
 from typing import Any
@@ -54,6 +55,11 @@ def marked(value: Any) -> Any:
     if is_dataclass(value):
         return marked(vars(value))
     return {_BYTES: base64.b64encode(value).decode()} if isinstance(value, bytes) else value
+
+
+def finite(cell: Any) -> Any:
+    """SQL can give an infinity, which JSON can't hold."""
+    return None if cell in (math.inf, -math.inf) else cell
 
 
 def unmarked(pairs: list[tuple[str, Any]]) -> Any:

@@ -88,6 +88,10 @@ def entry_id(actor: str, counter: int) -> bytes:
     return b"e%b\0%b" % (actor.encode(), counter.to_bytes(8, "big"))
 
 
+def dot_of_entry(slot_id: bytes) -> tuple[str, int]:
+    return slot_id[1:-9].decode(), int.from_bytes(slot_id[-8:], "big")
+
+
 def after_entries(actor: str) -> bytes:
     return b"e%b\1" % actor.encode()
 
@@ -99,7 +103,7 @@ def summary_id(rule: str, actor: str, window_number: int) -> bytes:
 def describe_slot(slot_id: bytes) -> str:
     tag = slot_id[:1]
     if tag == ENTRY:
-        return f"entry {int.from_bytes(slot_id[-8:], 'big')} of {slot_id[1:-9].decode()}"
+        return "entry {1} of {0}".format(*dot_of_entry(slot_id))
     if tag == ELEMENT:
         return f"element {slot_id[1:5].hex()}"
     return _WORDS.get(tag, "unknown slot {}").format(slot_id[1:].decode(errors="replace"))

@@ -24,6 +24,7 @@ from swarmctl.protocol.runtime.storage import Storage
 from swarmctl.protocol.wire.queries import (
     AS_IT_IS,
     KEYS_PER_PAGE,
+    AwaitQuorum,
     EntryPage,
     KeyPage,
     ListKeys,
@@ -159,6 +160,7 @@ def read_summaries(env: Environment, query: ReadSummaries) -> Summaries:
 
 
 ANSWERS: dict[type, Callable[[Environment, Any], object]] = {
+    AwaitQuorum: lambda env, query: None,
     ReadKey: read_key,
     ReadKeys: read_keys,
     ReadSlots: read_slots,

@@ -37,6 +37,14 @@ class Query(Request[R]):
     r: QuorumSize | None
 
 
+@frozen
+class AwaitQuorum(Query[None]):
+    """Reads nothing. Once it is answered, the store holds what a read with this `r` would show."""
+
+    def touches(self) -> Touches:
+        return Touches()
+
+
 class SlotPage(NamedTuple):
     slots: list[tuple[bytes, Slot]]
     bookmark: bytes | None

@@ -7,7 +7,7 @@ from dataclasses import is_dataclass
 
 from swarmctl.model import errors
 from swarmctl.model.encoding.frozen import frozen
-from swarmctl.model.encoding.json_values import to_json
+from swarmctl.model.encoding.json_values import finite, to_json
 from swarmctl.model.keys.read import Read
 
 Fields = dict[str, object]
@@ -68,6 +68,10 @@ def response_to(op: str, result: object) -> Response:
     """Any operation's result, as one JSON object."""
     if isinstance(result, Response):
         return result
+    if op == "find" and isinstance(result, list):
+        return answer({"reads": [read_fields(match) | {"score": match.score} for match in result]})
+    if op == "query" and isinstance(result, list):
+        return answer({"rows": [{name: finite(cell) for name, cell in row.items()} for row in result]})
     if isinstance(result, Read):
         return answer(read_fields(result))
     if isinstance(result, dict) or is_dataclass(result):

@@ -30,6 +30,7 @@ from swarmctl.replica.storage import traits
 from swarmctl.replica.storage.journal import Commit, Uncommitted, Unsynced
 from swarmctl.replica.storage.schema import check_swarm
 from swarmctl.replica.storage.tables import Row, Tables
+from swarmctl.replica.storage.touched import TouchedKeys
 from swarmctl.replica.storage.witness import Mark, Witness, provenance_of
 
 INDEX_AFTER_SECONDS = 3.0
@@ -75,6 +76,7 @@ class Store:
         self.error: str | None = None
         self.now = 0.0
         self.memos = Memos()
+        self.followers: list[TouchedKeys] = []
 
         self._cache: dict[str, _Key] = {}
         self._operations: dict[bytes, DedupRecord] = {}
@@ -130,6 +132,8 @@ class Store:
         self._changed[key] = held
         if key in self.memos:
             self.memos.changed(key, slot_id)
+        for follower in self.followers:
+            follower.note(key, slot_id)
         self._unsynced.uncommitted.add(key)
         if not before:
             held.ids = None
@@ -247,6 +251,9 @@ class Store:
         self._rows_put += len(records)
         self._tables.set_cache(min(self._sqlite_cache_kib + self._rows_put // 8, _SQLITE_CACHE_KIB_WHILE_FILLING))
         self._cache, self.memos = {}, Memos()
+        for follower in self.followers:
+            for row in records:
+                follower.note(row[0], row[1])
         # The commit can wait for the next indexing. Each one writes out every page of the indexes that it touched.
         self._is_filling = self._tables_written = self._journal_has_news = self._unsynced.may_be_any = True
         return self._tables.insert_new(records)
@@ -260,6 +267,8 @@ class Store:
         self._index()
         self._cache.pop(key, None)
         self.memos.changed(key, low)
+        for follower in self.followers:
+            follower.note(key)
         self._unsynced.uncommitted.add(key)
         self._must_commit = self._tables_written = True
         return self._tables.drop(key, low, high, limit)
@@ -270,6 +279,8 @@ class Store:
             for record in records:
                 self._cache.pop(record.key, None)
                 self.memos.changed(record.key, record.slot_id)
+                for follower in self.followers:
+                    follower.note(record.key, record.slot_id)
                 self._unsynced.uncommitted.add(record.key)
             self._must_commit = self._tables_written = True
             self._tables.rewrite(records)

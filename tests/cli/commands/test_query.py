@@ -5,11 +5,11 @@ import re
 import signal
 from pathlib import Path
 
+import psutil
 import pytest
 
-from swarmctl.model.errors import InvalidInput
-from swarmctl.ops.query.database import Scratch
 from tests.support.specimens import write_specimens
+from tests.support.waiting import wait_for
 
 MANUAL = (Path(__file__).parents[3] / "docs/query.md").read_text()
 
@@ -62,6 +62,21 @@ def test_the_tables_hold_what_an_export_does(swarm):
     assert rows(swarm, "select count(*) from keys join entries using (key)", "--prefix", "long") == [[2001]]
 
 
+def test_a_query_agrees_with_a_scan_after_a_restore(swarm, make_swarm, tmp_path):
+    swarm.connect().put("restored", 1)
+    swarm.cli("backup", tmp_path / "backup")
+    client = (copy := make_swarm(1, servers=1)).connect()
+    assert client.query("select * from keys") == []
+    copy.cli("restore", tmp_path / "backup")
+    scanned = [{"key": read.key, "kind": read.kind} for read in client.scan()]
+    assert client.query("select key, kind from keys order by key") == scanned != []
+
+
+def test_the_manuals_example_runs(swarm):
+    exec(re.search("```python\n(.*?)```", MANUAL, re.DOTALL)[1], {"swarm": swarm.connect()})
+    swarm.cli("delete", "notes/1", "--write", "all")
+
+
 def test_text_stays_text_in_a_table_and_in_csv(swarm):
     swarm.connect().put("=cmd\x1b[2J", -5)
     words = ("query", "select key, value, key from keys", "--prefix", "=")
@@ -70,25 +85,37 @@ def test_text_stays_text_in_a_table_and_in_csv(swarm):
     assert (header, row[:2]) == (["key", "value", "key:3"], ["'=cmd\x1b[2J", "-5"])
 
 
-@pytest.mark.parametrize(
-    "sql",
-    ["attach '{}' as other", "vacuum into '{}'", "delete from keys", "pragma query_only = 0", "select 1; select 2"],
-)
-def test_it_only_reads(tmp_path, sql):
-    with pytest.raises(InvalidInput):
-        list(Scratch(sql.format(tmp_path / "made")).run().rows)
-    assert not list(tmp_path.iterdir())
+def test_a_mistake_is_explained(swarm):
+    assert "entries (key, time, writer, value)" in swarm.cli("query", "select vaule from keys", status=2).stderr
+    assert "--where: That is not JSON" in swarm.cli("find", "--where", "topic=raft", status=2).stderr
 
 
-def test_a_mistake_is_explained_before_any_swarm_is_asked(cli):
-    assert "entries (key, time, writer, value)" in cli("query", "select vaule from keys", status=2).stderr
+def test_parameters_are_numbers_or_text(swarm):
+    assert rows(swarm, "select ?, ?, ?, ?", "7", "1.5", "007", "'; --") == [[7, 1.5, "007", "'; --"]]
 
 
-def test_memory_is_bounded_and_ctrl_c_ends_an_endless_query(swarm):
-    assert "512 MiB" in swarm.cli("query", "select length(randomblob(900000000))", status=2).stderr
-    endless = "with recursive n(i) as (select 1 union all select i + 1 from n) select i from n where i < 3"
-    process = swarm.cli.spawn("query", endless, "--csv", env={"PYTHONUNBUFFERED": "1"})
-    assert process.stdout.readline() == "i\n"
+def test_the_operator_gets_more_than_an_agent_may(swarm):
+    many = "with recursive n(i) as (select 1 union all select i + 1 from n limit 40) select i, zeroblob(1e6) from n"
+    assert [row[0] for row in rows(swarm, many)] == list(range(1, 41))
+
+
+def test_find_shows_the_best_first(swarm):
+    for number, title in enumerate(["split brain \x1b[2J", "brain"]):
+        swarm.connect().put(f"notes/{number}", {"title": title, "embedding": [1, number]}, w="all").wait(30)
+    found = swarm.json("find", "notes/", "--near", "[1, 1]", "--where", '{"title": {"$gt": "a"}}')["reads"]
+    assert [(read["key"], round(read["score"], 2)) for read in found] == [("notes/1", 1), ("notes/0", 0.71)]
+    shown = swarm.cli("find", "--text", "split brains").stdout
+    assert "notes/0" in shown and "notes/1" not in shown and "\x1b" not in shown
+
+
+def test_ctrl_c_ends_an_endless_query(swarm):
+    def is_running():
+        replicas = [psutil.Process(swarm.pid(name)) for name in swarm.agents]
+        return any(child.status() == "running" for each in replicas for child in each.children())
+
+    endless = "with recursive n(i) as (select 1 union all select i + 1 from n) select count(*) from n"
+    process = swarm.cli.spawn("query", endless, "--timeout", "100")
+    wait_for(is_running, "the query to start")
     process.send_signal(signal.SIGINT)
     assert (process.communicate(timeout=30)[1], process.returncode) == ("", 130)
 

@@ -120,6 +120,16 @@ def test_many_keys_are_read_in_the_order_given(api):
     assert "a list of keys" in api("get_many", 400, keys="many/a")["message"]
 
 
+def test_values_are_queried_and_found(api):
+    api("put", key="notes/1", value={"topic": "raft", "title": "split brain", "embedding": [1, 0]})
+    sql = "select value ->> 'topic' as topic, x'00' as bytes, 1e999 as huge from keys where key = ?"
+    rows = api("query", sql=sql, parameters=["notes/1"])["rows"]
+    assert rows == [{"topic": "raft", "bytes": {"$base64": "AA=="}, "huge": None}]
+    found = api("find", prefix="notes/", where={"topic": "raft"}, text="brain", near=[2, 0], fresh=True)["reads"]
+    assert found == [api("get", key="notes/1") | {"score": 1}]
+    assert "can only read" in api("query", 400, sql="delete from stored_keys")["message"]
+
+
 def test_a_log_is_followed_by_cursor_and_summarised(shared, api):
     api("batch", writes=[{"op": "append", "key": "events", "value": {"n": n}} for n in range(3)])
     first = api("entries", key="events", limit=2)

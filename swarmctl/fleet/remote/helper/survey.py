@@ -8,7 +8,7 @@ import time
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
-from swarmctl.fleet.machine.facts import Facts, Platform, SystemFacts
+from swarmctl.fleet.machine.facts import EXTENSIONS, Facts, Platform, SystemFacts
 from swarmctl.fleet.remote.helper import account, packages, services, volumes, wireguard
 from swarmctl.fleet.remote.helper.layout import UNITS, Layout
 from swarmctl.fleet.remote.helper.system import bound_sockets, names_in, read, run
@@ -36,7 +36,11 @@ def observe(layout: Layout) -> Facts:
             account_faults=account.faults(layout),
             units={name: read(UNITS / name) for name in layout.service_files},
             needs_reload=any(state["NeedDaemonReload"] == "yes" for state in loaded.values()),
-            has_extension=(layout.current / f"msgpack/_cmsgpack{EXTENSION_SUFFIXES[0]}").exists(),
+            extensions=[
+                name
+                for name, file in EXTENSIONS.items()
+                if (layout.current / name / file.format(EXTENSION_SUFFIXES[0])).exists()
+            ],
             udp_ports=sorted(set(bound_sockets("udp").values())),
             routes=_routes(),
             joined_as=wireguard.owner(layout),

@@ -77,7 +77,9 @@ def _changes(tasks: ServerTasks, design: MeshDesign, layout: Layout) -> Iterator
         diff = "".join(_diff(str(UNITS / name), system.units.get(name), text) for name, text in tasks.units.items())
         reason = "" if not any(system.units.values()) else "they apply from the next restart"
         yield PlannedChange(server, "configure", "systemd units", reason, diff)
-    if system.can_gain_extension:
+    if gained := [name for name in system.gains_extensions if name != "msgpack"]:
+        yield PlannedChange(server, "install", " and ".join(gained), "for `query` and `find`")
+    if "msgpack" in system.gains_extensions:
         yield PlannedChange(server, "install", "msgpack's C extension", "replicas use it from their next restart")
     if tasks.drift:
         diff = _diff(str(layout.mesh_config), system.wireguard.config, design.config(server))

@@ -44,6 +44,8 @@ SyslogIdentifier=%i
 TimeoutStopSec=10
 # When memory runs out, an agent should go before its replica does.
 OOMScoreAdjust=-100
+# And a query goes first of all, without taking its replica along.
+OOMPolicy=continue
 ProtectSystem=strict
 ReadWritePaths={layout.data}
 ProtectHome=yes

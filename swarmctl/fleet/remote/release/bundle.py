@@ -3,15 +3,15 @@
 import asyncio
 import io
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from swarmctl.fleet.hosts.code import LIBRARIES, server_side_files
-from swarmctl.fleet.machine.facts import Platform
+from swarmctl.fleet.machine.facts import EXTENSIONS, Platform
 from swarmctl.fleet.remote.release.extensions import compiled_files, python_files
 
-COMPILED = ("msgpack", "uvloop")
-"""Replicas run without their compiled parts, only slower."""
+COMPILED = ("uvloop", *EXTENSIONS)
+"""Replicas run without their compiled parts: only slower, and with no queries."""
 
 
 class Bundles:
@@ -27,9 +27,10 @@ class Bundles:
                 self._archives[platform] = await asyncio.to_thread(_zipped, await release_files(platform))
         return self._archives[platform]
 
-    async def has_extension(self, platform: Platform) -> bool:
+    async def obtainable(self, libraries: Sequence[str], platform: Platform) -> list[str]:
         async with self._building:
-            return bool(await compiled_files("msgpack", platform))
+            found = await asyncio.gather(*(compiled_files(library, platform) for library in libraries))
+        return [library for library, files in zip(libraries, found, strict=True) if files]
 
 
 async def release_files(platform: Platform) -> dict[str, Path]:

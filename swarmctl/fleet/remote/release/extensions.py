@@ -23,6 +23,8 @@ DOWNLOAD_SECONDS = 120
 RETRY_SECONDS = 120
 """A download that failed is not tried again sooner, so that `up` stays quick without a package index."""
 OLDEST_GLIBC_MINOR = 17
+_NEEDED = {"apsw": ("__init__{}",), "sqlite_vec": (".py", ".so")}
+"""How the files that we use end, where `{}` is the suffix of an extension. The rest of apsw is tools and tests."""
 
 
 async def python_files(library: str, platform: Platform) -> dict[str, Path]:
@@ -42,7 +44,7 @@ async def python_files(library: str, platform: Platform) -> dict[str, Path]:
 
 
 async def compiled_files(library: str, platform: Platform) -> dict[str, Path]:
-    """The whole library, built for that platform; nothing if that can't be had."""
+    """The library, built for that platform; nothing if that can't be had."""
     from importlib.metadata import PackageNotFoundError, distribution
 
     try:
@@ -51,7 +53,8 @@ async def compiled_files(library: str, platform: Platform) -> dict[str, Path]:
         return {}
     # One that was compiled on this machine may need this machine's newer glibc.
     portable = "manylinux" in (installed.read_text("WHEEL") or "") or _own_glibc_minor() <= platform.glibc_minor
-    suffixes = (".py", platform.extension_suffix)
+    suffixes = _NEEDED.get(library, (".py", "{}"))
+    suffixes = tuple(suffix.format(platform.extension_suffix) for suffix in suffixes)
     if platform.extension_suffix == EXTENSION_SUFFIXES[0] and portable:
         files = _installed_files(library, suffixes)
         if _is_compiled(files):

@@ -23,7 +23,7 @@ import importlib, pathlib, msgpack
 for path in pathlib.Path("swarmctl").rglob("[a-z]*.py"):
     if "langgraph" in path.parts:  # an agent that uses it brings the library
         compile(path.read_text(), path, "exec")
-    else:
+    elif "worker" not in path.parts or pathlib.Path("apsw").exists():  # a replica runs without what queries need
         importlib.import_module(".".join(path.with_suffix("").parts))
 print(msgpack.Packer.__module__)
 """
@@ -84,6 +84,7 @@ def test_with_no_version_that_fits_nothing_is_sent(demanding_library):
 
 def test_a_server_like_this_machine_gets_its_extension_with_no_download(tmp_path):
     assert msgpack_in_bundle(sys.executable, HERE, tmp_path / "release") == "msgpack._cmsgpack"
+    assert (tmp_path / "release/sqlite_vec/vec0.so").exists() and (tmp_path / "release/apsw").exists()
 
 
 def test_without_a_wheel_the_bundle_still_runs_on_the_oldest_python(tmp_path, oldest_python):

@@ -1,0 +1,181 @@
+"""One mirror, from the replica's side: bringing it up to date, and reading from it."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import os
+import shutil
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from swarmctl.model.errors import StorageFailed, SwarmError
+from swarmctl.model.swarm.scopes import Scope
+from swarmctl.protocol.wire.queries import AS_IT_IS, AwaitQuorum
+from swarmctl.protocol.wire.queues import ListTasks
+from swarmctl.protocol.wire.requests import ListClaims
+from swarmctl.protocol.wire.searches import FindKeys, Search
+from swarmctl.replica.driver import Driver
+from swarmctl.replica.search import jobs
+from swarmctl.replica.search.copying import Copier
+from swarmctl.replica.search.jobs import CopyKeys, MirrorIndex, Selected
+from swarmctl.replica.search.workers import MirrorLost, Worker, Workers
+from swarmctl.replica.storage.recovery import STORE_TROUBLE
+
+READERS = 3
+_FILES = {jobs.FILE, f"{jobs.FILE}-wal", f"{jobs.FILE}-shm"}
+
+
+class Mirror:
+    def __init__(self, folder: Path, driver: Driver, scope: Scope | None) -> None:
+        self._folder = folder
+        self._driver = driver
+        self._store = driver.store
+        self._may_read: Callable[[str], bool] = scope.may_read if scope else lambda key: True
+        self._copier = Copier(self._store, self._may_read)
+        self._store.followers.append(self._copier.touched)
+        self.workers = Workers(folder)
+        self._writing = asyncio.Lock()
+        self._readers = asyncio.Semaphore(READERS)
+        self._updates: set[asyncio.Task[None]] = set()
+        self._is_built = False
+        self._failure: SwarmError | None = None
+        self._indexes: set[MirrorIndex] = set()  # that are up to date
+        self._next_expiry = math.inf
+        self._copied_at = -math.inf  # in swarm time, at the latest
+        self.used_at = time.monotonic()
+
+    @property
+    def is_sound(self) -> bool:
+        if self._failure or self._copier.touched.is_overrun or self._driver.store is not self._store:
+            return False
+        with suppress(OSError):
+            return not self._is_built or _FILES.issubset(os.listdir(self._folder))
+        return False
+
+    async def select(self, search: Search, deliver: Callable[[Selected], Awaitable[None]]) -> None:
+        """It sees all that the store held when this was called."""
+        self.used_at = time.monotonic()
+        await self._update(jobs.indexes_for(search) if isinstance(search, FindKeys) else set())
+        async with self._readers:
+            job = jobs.SelectRows(search)
+            while lacks := await self._read(job, deliver):
+                if "tasks" in lacks:
+                    await self._update(set(), with_tasks=True)
+                claims = await self._driver.ask(ListClaims(search.prefix)) if "claims" in lacks else []
+                job = jobs.SelectRows(search, True, [each for each in claims if self._may_read(each.key)])
+
+    async def close(self) -> None:
+        """Those who are reading finish, from files that have no name any more."""
+        self._failure = self._failure or MirrorLost("Its copy of the data was thrown away meanwhile.")
+        self._store.followers.remove(self._copier.touched)
+        await asyncio.gather(*self._updates, return_exceptions=True)
+        await self.workers.close()
+        await asyncio.to_thread(shutil.rmtree, self._folder, ignore_errors=True)
+
+    def interrupt(self) -> None:
+        for update in self._updates:
+            update.cancel()
+
+    async def _read(self, job: jobs.SelectRows, deliver: Callable[[Selected], Awaitable[None]]) -> list[str]:
+        async with self.workers.one() as worker:
+            page = await worker.call(job)
+            while page.more:
+                worker.is_in_job = True  # it holds a snapshot
+                await deliver(page)
+                page = await worker.call(jobs.SelectMore())
+        if not page.lacks:
+            await deliver(page)
+        return list(page.lacks)
+
+    async def _update(self, indexes: set[MirrorIndex], with_tasks: bool = False) -> None:
+        """It goes on if its asker gives up, as the next one needs it too."""
+        if self._updates or self._is_behind(indexes, with_tasks):
+            self._updates.add(update := asyncio.create_task(self._update_in_turn(indexes, with_tasks)))
+            update.add_done_callback(self._updates.discard)
+            await asyncio.shield(update)
+        self._check()
+
+    def _is_behind(self, indexes: set[MirrorIndex], with_tasks: bool) -> bool:
+        copier = self._copier
+        if not self._is_built or copier.touched.keys or (with_tasks and copier.stale_queues):
+            return True
+        return not (self._copied_at <= self._store.now < self._next_expiry and indexes <= self._indexes)
+
+    async def _update_in_turn(self, indexes: set[MirrorIndex], with_tasks: bool) -> None:
+        async with self._writing:
+            if self._failure or not self._is_behind(indexes, with_tasks):
+                return
+            try:
+                async with self.workers.one() as worker:
+                    await self._copy_changes(worker)
+                    if with_tasks:
+                        await self._copy_tasks(worker)
+                    if missing := indexes - self._indexes:
+                        await worker.call(jobs.BuildIndexes(sorted(missing)))
+                        self._indexes |= missing
+            except SwarmError as error:
+                self._failure = error
+            except STORE_TROUBLE as trouble:
+                self._failure = MirrorLost(f"The store had to be opened again: {trouble}.")
+                if self._driver.store is self._store:
+                    self._driver.recover(trouble)
+            except BaseException:
+                self._failure = MirrorLost("Copying the data was cut short.")
+                raise
+
+    async def _copy_changes(self, worker: Worker) -> None:
+        self._check()
+        copier, now = self._copier, self._store.now
+        if not self._is_built:
+            try:
+                self._folder.mkdir(parents=True)
+            except OSError as error:
+                raise StorageFailed(f"A query needs {self._folder}, which can't be made: {error.strerror}.") from None
+            await worker.call(jobs.CreateMirror())
+            await self._copy(worker, copier.everything())
+        if now < self._copied_at:  # the clock was set back, so what had expired is shown again
+            for _, key, _ in self._store.expiring(now, self._copied_at):
+                copier.touched.note(key)
+        self._copied_at = now
+        while True:
+            expired = await worker.call(jobs.ListExpired(self._store.now)) if self._next_expiry <= now else []
+            for key in expired:
+                copier.touched.note(key)
+            if self._is_built and not copier.touched.keys and self._next_expiry > now:
+                return
+            self._check()
+            await self._copy(worker, copier.changes())
+            self._is_built, self._indexes = True, {each for each in self._indexes if each.kind == "field"}
+            self._next_expiry = await worker.call(jobs.CommitMirror())
+            if self._next_expiry > now or self._store.now < now:
+                return
+
+    async def _copy(self, worker: Worker, pages: Iterator[CopyKeys]) -> None:
+        self._check()
+        while page := next(pages, None):
+            self._copied_at = max(self._copied_at, self._store.now)
+            await self._driver.ask(AwaitQuorum(AS_IT_IS))  # for its commit, so that no crash takes an answer back
+            await worker.call(page)
+            self._check()
+
+    async def _copy_tasks(self, worker: Worker) -> None:
+        queues, self._copier.stale_queues = self._copier.stale_queues, set()
+        for queue in sorted(queues):
+            after = None
+            while True:
+                listed, rest = await self._driver.ask(ListTasks(queue, after))
+                await worker.call(jobs.CopyTasks(queue, listed, is_first=after is None))
+                if any(task.state == "delayed" for task in listed):  # it becomes ready with no write
+                    self._copier.stale_queues.add(queue)
+                if (after := rest) is None:
+                    break
+        await worker.call(jobs.CommitMirror())
+
+    def _check(self) -> None:
+        if self._failure:
+            raise type(self._failure)(str(self._failure))
+        if self._driver.is_reopening or self._driver.store is not self._store or self._copier.touched.is_overrun:
+            raise MirrorLost("The store was opened again, or changed faster than it could be copied.")

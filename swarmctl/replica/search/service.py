@@ -1,0 +1,178 @@
+"""Takes a replica's queries and searches, and hands out their answers a page at a time."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import shutil
+import time
+from collections import Counter, defaultdict
+from collections.abc import Coroutine
+from importlib import invalidate_caches
+from importlib.util import find_spec
+from pathlib import Path
+
+from swarmctl.model import limits
+from swarmctl.model.errors import LimitExceeded, Overloaded, SwarmError, Unavailable
+from swarmctl.model.swarm.scopes import EVERYTHING, Scope
+from swarmctl.protocol.wire.queries import AwaitQuorum
+from swarmctl.protocol.wire.requests import Request
+from swarmctl.protocol.wire.searches import LONGEST_HOLD, ReadRows, RowPage, Search
+from swarmctl.replica.askers import Asker, Waiter
+from swarmctl.replica.driver import Driver
+from swarmctl.replica.search.jobs import Selected
+from swarmctl.replica.search.mirror import READERS, Mirror
+from swarmctl.replica.search.workers import MirrorLost, OutOfTime
+
+FOLDER = "derived"
+LIBRARIES = ("apsw", "sqlite_vec")
+_ABANDONED_SECONDS = 20.0
+_UNUSED_SECONDS, _UNUSED_SECONDS_ON_A_FULL_DISK = 24 * 3600.0, 5.0
+_TRIES = 3
+
+_logger = logging.getLogger(__name__)
+
+
+class _OpenSearch:
+    """It runs one page ahead of its asker."""
+
+    task: asyncio.Task[None]
+
+    def __init__(self, agent: str | None) -> None:
+        self.agent = agent
+        self.size = 0
+        self.asked_at = time.monotonic()
+        self.page = asyncio.Future[Selected | SwarmError]()
+        self.is_taken = asyncio.Event()
+
+    async def deliver(self, page: Selected) -> None:
+        self.size += len(page.rows)
+        if self.agent and self.size > limits.ANSWER_BYTES:
+            most = limits.ANSWER_BYTES // limits.MIB
+            raise LimitExceeded(f"The answer takes over {most} MiB. Ask for fewer rows or columns at a time.")
+        self.is_taken.clear()
+        self.page.set_result(page)
+        await self.is_taken.wait()
+
+
+class SearchService:
+    def __init__(self, home: Path, driver: Driver) -> None:
+        self._folder = home.absolute() / FOLDER
+        self._driver = driver
+        self._mirrors: dict[tuple[str, ...], Mirror] = {}  # by what they may read
+        self._waiting: dict[bytes, _OpenSearch] = {}  # for their askers to come back
+        self._open: Counter[str | None] = Counter()
+        # One agent's slow queries leave a reader for the others.
+        self._turns: defaultdict[str | None, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(READERS - 1))
+        self._searches: set[asyncio.Task[None]] = set()
+        self._chores: set[asyncio.Task[None]] = set()
+        self._is_closed = False
+        for left in self._folder.glob("*"):  # by an earlier process, and nobody knows what has changed since
+            self._chore(asyncio.to_thread(shutil.rmtree, left, ignore_errors=True))
+
+    def request(self, asker: Asker, agent: str | None, scope: Scope | None, request: Request[object]) -> None:
+        later, search = asyncio.get_running_loop().call_soon, None
+        if self._is_closed:
+            later(asker.abandon)
+        elif isinstance(request, ReadRows):
+            if request.rest in self._waiting and self._waiting[request.rest].agent == agent:
+                search = self._waiting.pop(request.rest)
+            else:
+                later(asker.answer, None, None)
+        elif self._open[agent] >= limits.OPEN_QUERIES:
+            later(
+                asker.answer, Overloaded(f"{limits.OPEN_QUERIES} of your queries are under way. Wait for some."), None
+            )
+        else:
+            assert isinstance(request, Search)
+            self._open[agent] += 1
+            search = _OpenSearch(agent)
+            search.task = asyncio.create_task(self._run(search, scope, request))
+            self._searches.add(search.task)
+            search.task.add_done_callback(self._searches.discard)
+        if search:
+            self._chore(self._answer(asker, search))
+
+    def tick(self) -> None:
+        now = time.monotonic()
+        for rest in [rest for rest, search in self._waiting.items() if now - search.asked_at > _ABANDONED_SECONDS]:
+            self._waiting.pop(rest).task.cancel()
+        kept = _UNUSED_SECONDS_ON_A_FULL_DISK if self._driver.store.error else _UNUSED_SECONDS
+        for readable, mirror in list(self._mirrors.items()):
+            if not mirror.is_sound or (now - mirror.used_at > kept and not self._searches):
+                self._chore(self._mirrors.pop(readable).close())
+            elif mirror.workers.has_one_too_many:
+                self._chore(mirror.workers.end_one())
+
+    async def close(self) -> None:
+        self._is_closed = True
+        for task in self._searches:
+            task.cancel()
+        while self._mirrors:
+            (mirror := self._mirrors.popitem()[1]).interrupt()
+            self._chore(mirror.close())
+        await asyncio.gather(*self._searches, *self._chores, return_exceptions=True)
+
+    async def _answer(self, asker: Asker, search: _OpenSearch) -> None:
+        await asyncio.wait([search.page], timeout=LONGEST_HOLD)
+        page: Selected | SwarmError = Selected(more=True)
+        if search.page.done():
+            page, search.page = search.page.result(), asyncio.Future()
+            search.is_taken.set()
+        if isinstance(page, SwarmError):
+            asker.answer(page, None)
+            return
+        # Each page has a name of its own, so that a request which is sent again can't skip one.
+        if rest := os.urandom(16) if page.more else None:
+            self._waiting[rest], search.asked_at = search, time.monotonic()
+        asker.answer(None, RowPage(page.columns, page.rows, rest))
+
+    async def _run(self, search: _OpenSearch, scope: Scope | None, request: Search) -> None:
+        try:
+            self._driver.request(waiter := Waiter(), search.agent, AwaitQuorum(request.r), as_deputy=True)
+            await waiter.reply
+            async with self._turns[search.agent]:
+                await self._select(search, scope, request)
+        except OutOfTime:
+            late = f"The query was stopped after {request.timeout:g} s. Ask for less, or give it a longer timeout."
+            search.page.set_result(LimitExceeded(late))
+        except SwarmError as error:
+            search.page.set_result(error)
+        except Exception:
+            _logger.exception("a query met a fault in swarmctl")
+            search.page.set_result(SwarmError("The query met a fault in swarmctl. See `swarmctl logs`."))
+        finally:
+            self._open[search.agent] -= 1
+
+    async def _select(self, search: _OpenSearch, scope: Scope | None, request: Search) -> None:
+        readable = scope.read if scope and "*" not in scope.read else EVERYTHING
+        for tries_left in reversed(range(_TRIES)):
+            await self._driver.reopened()
+            if (mirror := self._mirrors.get(readable)) and not mirror.is_sound:
+                self._chore(self._mirrors.pop(readable).close())
+            if readable not in self._mirrors:
+                _check_libraries()
+                mirror = Mirror(self._folder / os.urandom(6).hex(), self._driver, None if "*" in readable else scope)
+                self._mirrors[readable] = mirror
+            assert mirror
+            try:
+                return await mirror.select(request, search.deliver)
+            except MirrorLost as cause:
+                if self._mirrors.get(readable) is mirror:
+                    self._chore(self._mirrors.pop(readable).close())
+                if search.size or not tries_left:
+                    raise Unavailable(f"The query could not be finished. {cause}") from None
+
+    def _chore(self, work: Coroutine[object, None, None]) -> None:
+        self._chores.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._chores.discard)
+
+
+def _check_libraries() -> None:
+    invalidate_caches()  # `up` may have added them to this release
+    if missing := [name for name in LIBRARIES if not find_spec(name)]:
+        raise SwarmError(
+            f"This server lacks {' and '.join(missing)}, which queries need. "
+            "Run `swarmctl up` where pip reaches a package index."
+        )
