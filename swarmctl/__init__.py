@@ -162,7 +162,7 @@ def _connect(
         return client
     try:
         from swarmctl.fleet.access.locator import locate_agent
-    except ModuleNotFoundError as error:
+    except ImportError as error:  # on Python 3.10, a name from the standard library may be the first that is missing
         raise InvalidInput(
             f"Reading an inventory needs all of swarmctl, and {error.name} is missing here. "
             "In an agent that `swarmctl up` launched, call `connect()` with no arguments and keep its environment."
