@@ -51,6 +51,8 @@ class Deletes:
             self._erase_page(key, page, writer, only)
 
     def _clear(self, key: str, seen: Context, through: Clock, writer: str, only: Collection[str]) -> None:
+        if seen.others:  # the last of these may have arrived since `through`
+            through = join(through, seen.others.clock)
         for tag in [tag for tag in kinds.MEMBERS if any(kinds.TAGS[kind][0] == tag for kind in only)]:
             if any(self._store.live(key, tag)):
                 clock = join(through, key_view.cleared(self._store, key, tag))

@@ -7,6 +7,8 @@ from swarmctl.model.encoding.values import encode
 from swarmctl.model.errors import Conflict, WrongKind
 from swarmctl.model.keys.write import plain
 from swarmctl.model.slots import kinds
+from swarmctl.model.slots.slot import Record
+from swarmctl.protocol.wire.replication import Range, Span
 from swarmctl.protocol.wire.requests import DigestKey, RollUp
 from tests.sim import knobs
 from tests.sim.cluster import kind_of
@@ -186,3 +188,22 @@ def test_a_member_that_arrives_while_a_large_delete_is_checked_survives_it(clust
     deleting.finish()
 
     assert client.get("k", fresh=True).value == {"a": "late"}
+
+
+def test_a_large_delete_takes_what_its_context_saw_and_the_proposer_got_only_while_it_looked(cluster):
+    client = filled(cluster, "set_field")
+    proposer = proposer_of(cluster)
+    other = next(each.name for each in cluster if each.name not in (proposer.name, "r4"))
+    cluster.partition("r4")
+    client.set_field("k", "z", "last", w=1)
+    context = client.get("k").context
+    deleter = cluster.client(other)
+    deleting = deleter.spawn(deleter.plans.delete("k", if_match=context))
+    wait_until_examined(cluster, proposer)
+    cluster.heal()
+    slot = cluster["r4"].slots("k")[b"mz"]
+    ((actor, counter),) = slot.clock.items()
+    cluster.send("r4", [proposer.name], Span([Range(actor, counter - 1, counter)], [Record("k", b"mz", slot)], None))
+    deleting.finish()
+
+    assert not client.get("k", fresh=True).exists
