@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from swarmctl.model.slots import kinds
+from swarmctl.model.slots.clock import covers
 from swarmctl.model.slots.slot import Record, Slot
 from swarmctl.protocol.keyspace import key_view
 from swarmctl.protocol.keyspace.key_view import tagged
@@ -37,7 +38,7 @@ def add_companions(store: Storage, records: list[Record]) -> list[Record]:
     moves_data: dict[str, bool] = {}
     for key, slot_id, slot in records:
         if not moves_data.get(key) and has_marker(store, key):
-            moves_data[key] = slot_id[:1] not in _ONLY_ADD and (slot_id[:1] not in _BY_NAME or _has_tombstone(slot))
+            moves_data[key] = _moves_data(store, key, slot_id, slot)
     if not moves_data:
         return records
     sent = {record[:2] for record in records}
@@ -56,6 +57,13 @@ def both_halves(store: Storage, key: str) -> Iterator[tuple[bytes, Slot]]:
             few = list(islice(slots, key_view.FEW_MEMBERS + 1))
             slots = iter(few if len(few) <= key_view.FEW_MEMBERS else ())
         yield from (item for item in slots if tag not in _BY_NAME or _has_tombstone(item[1]))
+
+
+def _moves_data(store: Storage, key: str, slot_id: bytes, slot: Slot) -> bool:
+    if slot_id[:1] == kinds.SHARD:  # after an undo it starts again from 0, and some replica may yet lack that undo
+        is_zeroed = kinds.ZERO in store.tags(key)
+        return is_zeroed and not covers(store.state.collected, store.get(key, kinds.ZERO + slot_id[1:]).clock)
+    return slot_id[:1] not in _ONLY_ADD and (slot_id[:1] not in _BY_NAME or _has_tombstone(slot))
 
 
 def _has_tombstone(slot: Slot) -> bool:
