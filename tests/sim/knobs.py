@@ -25,6 +25,7 @@ KNOBS = {
         (quorum, "_MOST_RUNS", 2),
         (collection, "_SLOTS_AT_ONCE", 2),
         (purge, "_SLOTS_AT_ONCE", 2),
+        (store, "_STEP_WORK", 20),
         (pacing, "_MOST_AHEAD", 16),
     ],
     "small cache": [(store, "CACHE_BYTES", 3000), (store, "INDEX_AFTER_BYTES", 3000)],

@@ -91,10 +91,14 @@ class _WatchedStore(Store):
         super().advance(actor, counter)
 
     def drop(self, key, low, high, limit):
-        doomed = [slot for _, slot in islice(self.scan(key, low, high), limit)]
-        dropped = super().drop(key, low, high, limit)
+        work = self._tables.work
         with self.replica.meter.paused():
-            self.replica.cluster.oracle.dropped(self.replica, doomed[:dropped])
+            doomed = dict(islice(self.scan(key, low, high), limit))
+        self._tables.work = work
+        dropped = super().drop(key, low, high, limit)
+        self.replica.meter.touched.update((key, slot_id) for slot_id in islice(doomed, dropped))
+        with self.replica.meter.paused():
+            self.replica.cluster.oracle.dropped(self.replica, list(doomed.values())[:dropped])
         return dropped
 
     def put_new(self, records):

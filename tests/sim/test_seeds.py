@@ -55,7 +55,7 @@ def test_the_promises_hold_in_states_that_few_seeds_reach(monkeypatch, check, ac
         return replace(drawn, activities=[activity], faults=faults, knobs=knobs, seconds=4)
 
     monkeypatch.setattr(seeds, "draw", directed)
-    totals = accumulate(run_seed(seed).oracle.checks[check] for seed in range(1, 150))
+    totals = accumulate(run_seed(seed).oracle.checks[check] for seed in range(1, 600))
     assert any(total >= 20 for total in totals)
 
 

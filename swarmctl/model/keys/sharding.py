@@ -124,6 +124,8 @@ def base_of(kind: str, siblings: list[Any]) -> Any:
         return max(fitting, default=0)
     if kind == "map":
         return {name: item for sibling in fitting for name, item in sibling.items()}
+    if len(fitting) == 1:
+        return list(fitting[0])
     union: list[Any] = []
     taken: Counter[bytes] = Counter()
     for sibling in fitting:

@@ -54,7 +54,7 @@ class Clearing:
     def _erase_page(self, key: str, tag: bytes, low: bytes) -> bytes | None:
         """Returns where to go on."""
         clock = key_view.cleared(self._store, key, tag)
-        page = list(islice(self._store.live(key, tag, low), key_view.FEW_MEMBERS))
+        page, _ = key_view.page_of(islice(self._store.live(key, tag, low), key_view.FEW_MEMBERS))
         for slot_id, slot in page:
             if len(kept := [each for each in slot.live if not each.is_covered_by(clock)]) < len(slot.live):
                 self._author.write(key, slot_id, slot, None, self._env.name, slot.depth, None, kept)

@@ -57,4 +57,6 @@ class Expiry:
                 if len(kept) < len(slot.live):
                     self._author.write(key, slot_id, slot, None, self._env.name, slot.depth, None, kept)
                     self._env.counters["expired"] += 1
+                    if self._store.is_step_full:
+                        break
             await self._author.between_steps()

@@ -69,7 +69,7 @@ class Pruner:
         room = _ENTRIES_AT_ONCE
         for key, actor in [(key, actor) for key, actors in self._waiting.items() for actor in actors]:
             while True:
-                if room <= 0:
+                if room <= 0 or self._store.is_step_full:
                     await self._env.scheduler.sleep()
                     room = _ENTRIES_AT_ONCE
                 through, is_whole_floor = self.may_drop(key, actor)
@@ -78,7 +78,7 @@ class Pruner:
                 self.rounds += bool(dropped)
                 self._env.counters["pruned"] += dropped
                 room -= dropped + 1
-                if room >= 0:
+                if room >= 0 and not (dropped and self._store.is_step_full):
                     break
             if is_whole_floor:
                 del self._waiting[key][actor]

@@ -95,7 +95,7 @@ def list_keys(env: Environment, query: ListKeys) -> KeyPage:
             room -= len(packed)
         elif kind := key_view.kind_of(env.store, key):
             found[key] = kind
-        if number == limit or room <= 0:
+        if number == limit or room <= 0 or env.store.is_step_full:
             return KeyPage(found, key)
     return KeyPage(found, None)
 
@@ -123,7 +123,7 @@ def read_entries(env: Environment, query: ReadEntries) -> EntryPage:
     if items and items[0].time < (query.since or 0):
         start = {log_base.ACTOR: items[-1].counter}
     elif items:
-        page = items[: query.limit]
+        page = list(islice(items, query.limit))
         more = len(items) > len(page) or bool(logs.end_of(store, key))
         return EntryPage(page, more, {log_base.ACTOR: page[-1].counter} if page else start)
     if query.since is not None:
@@ -141,7 +141,8 @@ def read_last_entries(env: Environment, query: ReadLastEntries) -> EntryPage:
     if not more and (items := log_base.items_after(store, key, query.after)):
         through = {log_base.ACTOR: items[-1].counter} | through
         if items[0].time >= (query.since or 0):
-            entries += [item for item in reversed(items) if item.is_covered_by(through)]
+            shown = range(min(len(items), through[log_base.ACTOR] + 1 - items[0].counter))
+            entries += [items[index] for index in shown[::-1][: query.limit + 1]]
     return EntryPage(entries[: query.limit], more or len(entries) > query.limit, through)
 
 

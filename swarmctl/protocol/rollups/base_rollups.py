@@ -88,7 +88,7 @@ class BaseRollups:
 
     async def _items_of(self, register: Slot) -> _Items:
         items: _Items = defaultdict(list)
-        for item in log_base.items_in(register):
+        for item in log_base.Items(register):
             items[_fingerprint(item)].append(item)
             if item.counter % _ITEMS_AT_ONCE == 0:
                 await self._env.scheduler.sleep()

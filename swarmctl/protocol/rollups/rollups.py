@@ -65,23 +65,25 @@ class Rollups:
 
     async def force(self, key: str | None) -> list[str]:
         self._env.check_storage()
-        logs = self._store.logs()
-        if key is not None and not (
-            key in logs or kinds.FLOOR in self._store.tags(key) or log_base.is_sharded(self._store, key)
-        ):
+        if key is not None and not self._is_log(key):
             found = key_view.kind_of(self._store, key)
             raise WrongKind(
                 f"{key!r} is a {found}, and only a log can be rolled up."
                 if found
                 else f"There is no log named {key!r}. `swarmctl keys` lists what there is."
             )
-        logs = logs if key is None else [key]
+        logs = self._store.logs() if key is None else [key]
         if any(rule.keep is not None for log in logs for rule in self.rules_for(log)):
             await self._timekeeper.compare()
-        for log in logs:
+        rolled = []
+        for log in filter(self._is_log, logs):
             await self._roll(log)
+            rolled.append(log)
         await self._pruner.finish()
-        return logs
+        return rolled
+
+    def _is_log(self, key: str) -> bool:
+        return not self._store.tags(key).isdisjoint(kinds.TAGS["log"]) or log_base.is_sharded(self._store, key)
 
     async def _run_due(self, due: set[RollupRule]) -> None:
         for number, key in enumerate(self._store.logs()):
@@ -125,6 +127,7 @@ class Rollups:
                 counted.append(through)
             await self._bases.note_moved(key, actor)
             await self._raise_floor(key, actor, rules, min(counted))
+            await self._env.scheduler.sleep()
         if log_base.is_sharded(self._store, key):
             self._check_whole()
             await self._bases.roll(key, rules)

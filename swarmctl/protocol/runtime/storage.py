@@ -36,6 +36,13 @@ class Storage(Protocol):
     now: float
     """Swarm time, as the node last set it. Values that have expired by then are held, and not to be shown."""
 
+    @property
+    def is_step_full(self) -> bool:
+        """Whether so much was read and put since the last commit that a loop should let other work in.
+
+        A count of keys or writes can't tell: one may stand for megabytes, or for a thousand slots.
+        """
+
     def get(self, key: str, slot_id: bytes) -> Slot:
         """EMPTY if there is none."""
 
@@ -90,7 +97,7 @@ class Storage(Protocol):
         """Every key from `low` on, in order, the deleted too."""
 
     def logs(self) -> list[str]:
-        """The keys that have ever had entries."""
+        """The keys that have ever had entries, or been sharded as a log."""
 
     def since(self, actor: str, after: int) -> Iterator[tuple[int, Record]]:
         """The slots whose clock has `actor` past `after`, each with that counter and ordered by it."""
@@ -105,7 +112,10 @@ class Storage(Protocol):
         """Covers the clock of every slot, also of those beyond a gap in `progress`."""
 
     def drop(self, key: str, low: bytes, high: bytes, limit: int) -> int:
-        """Remove at most `limit` slots, from `low` up, leaving no trace. Returns how many."""
+        """Remove at most `limit` slots, from `low` up, leaving no trace. Returns how many.
+
+        It stops early if the step is full.
+        """
 
     def advance(self, actor: str, counter: int) -> None:
         """Raise `progress`."""

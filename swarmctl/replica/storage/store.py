@@ -13,7 +13,7 @@ from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
-from itertools import groupby, islice
+from itertools import groupby, islice, starmap
 from operator import itemgetter, xor
 from random import Random
 
@@ -29,7 +29,7 @@ from swarmctl.protocol.runtime.storage import DedupRecord, Provenance
 from swarmctl.replica.storage import traits
 from swarmctl.replica.storage.journal import Commit, Uncommitted, Unsynced
 from swarmctl.replica.storage.schema import check_swarm
-from swarmctl.replica.storage.tables import Row, Tables
+from swarmctl.replica.storage.tables import BYTES_PER_WORK, Row, Tables
 from swarmctl.replica.storage.touched import TouchedKeys
 from swarmctl.replica.storage.witness import Mark, Witness, provenance_of
 
@@ -37,6 +37,8 @@ INDEX_AFTER_SECONDS = 3.0
 INDEX_AFTER_BYTES = MIB
 """About 2,000 small writes, which take some 30 ms to index."""
 CACHE_BYTES = 2 * MIB
+_STEP_WORK = 2000
+"""In the units of `Tables.work`: some 50 ms."""
 _BYTES_PER_SLOT = 300
 _SQLITE_CACHE_KIB, _SHARED_SQLITE_CACHE_KIB, _SQLITE_CACHE_KIB_WHILE_FILLING = 2000, 16_000, 32_000
 
@@ -104,6 +106,10 @@ class Store:
         self.provenance: Provenance = "damaged" if state.was_damaged else provenance_of(mark, witness.last())
         self._begin_life(random)
 
+    @property
+    def is_step_full(self) -> bool:
+        return self._tables.work >= _STEP_WORK
+
     def get(self, key: str, slot_id: bytes) -> Slot:
         held = self._cache.get(key) or self._hold(key)
         slot = held.slots.get(slot_id)
@@ -153,6 +159,7 @@ class Store:
                 self._first_unindexed_expiry = version.expires
         self._changed_bytes += _BYTES_PER_SLOT + size
         self._cached_bytes += size
+        self._tables.work += 1 + size // BYTES_PER_WORK
 
     def issue(self, key: str, slot_id: bytes, slot: Slot, actor: str, counter: int) -> None:
         self.put(key, slot_id, slot)
@@ -227,8 +234,7 @@ class Store:
         return [Record(key, *changed) for key, held in self._changed.items() for changed in held.changed.items()]
 
     def logs(self) -> list[str]:
-        tags = kinds.TAGS["log"]
-        new = [key for key, held in self._changed.items() if any(slot_id[:1] in tags for slot_id in held.changed)]
+        new = [key for key, held in self._changed.items() if any(starmap(traits.makes_a_log, held.changed.items()))]
         return sorted({*self._tables.logs(), *new})
 
     def since(self, actor: str, after: int) -> Iterator[tuple[int, Record]]:
@@ -271,7 +277,7 @@ class Store:
             follower.note(key)
         self._unsynced.uncommitted.add(key)
         self._must_commit = self._tables_written = True
-        return self._tables.drop(key, low, high, limit)
+        return self._tables.drop(key, low, high, limit, _STEP_WORK)
 
     def rewrite(self, records: Sequence[Record]) -> None:
         if records:
@@ -313,6 +319,7 @@ class Store:
 
     def commit(self, *, is_required: bool = False) -> None:
         self._must_commit |= is_required
+        self._tables.work = 0
         if self._changed_bytes > INDEX_AFTER_BYTES or self._cached_bytes > CACHE_BYTES:
             if not self.error:
                 self._index()

@@ -6,6 +6,7 @@ import math
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from functools import cache
 from itertools import chain
 from typing import NamedTuple
@@ -20,7 +21,7 @@ from swarmctl.protocol.runtime.storage import DedupRecord
 from swarmctl.replica.storage import schema
 from swarmctl.replica.storage.journal import Commit
 from swarmctl.replica.storage.schema import RANGE_BITS, RowsDamaged, anchor, checksum
-from swarmctl.replica.storage.traits import BACK, DATA, LEASES, shelf_of_shard, traits_of
+from swarmctl.replica.storage.traits import BACK, DATA, LEASES, makes_a_log, shelf_of_shard, traits_of
 
 _BODY = "CAST(body AS BLOB), checksum"
 _LOG_TAGS, _COUNTER_TAGS = kinds.TAGS["log"], kinds.TAGS["counter"]
@@ -34,6 +35,7 @@ _KEYS_AT_ONCE = 256
 _PAST_ZEROS = kinds.after_tag(kinds.ZERO)
 _SPARE_PAGES = 256
 _PAGES_AT_ONCE = 500
+BYTES_PER_WORK = 8 * limits.KIB
 _ROWS_PER_STATEMENT = 100
 
 
@@ -86,6 +88,8 @@ class Tables:
         if db.execute("SELECT id FROM edited").fetchone():
             raise RowsDamaged("another program removed rows from the store")
         self._last_row: int = db.execute("SELECT coalesce(max(id), 0) FROM slots").fetchone()[0]
+        self.work = 0
+        """Rows read, where a large one counts as several. The store adds its own, and sets it back."""
         self._first_expiry: float | None = None  # None until it is asked for, after each change
 
     def journal(self) -> Iterator[tuple[int, Commit | None]]:
@@ -109,7 +113,7 @@ class Tables:
         found = self._run(_AT, (key, slot_id)).fetchone()
         if found is None:
             return None
-        slot = _decoded(key, slot_id, found[1], found[2])
+        slot = self._read(key, slot_id, found[1], found[2])
         return slot, Row(found[0], slot.clock, found[2])
 
     def held(self, keys: list[str]) -> set[str]:
@@ -130,7 +134,7 @@ class Tables:
 
     def scan(self, key: str, low: bytes, high: bytes, *, only_data: bool = False) -> Iterator[tuple[bytes, Slot]]:
         for slot_id, body, stored, _ in self._run(_SCAN_DATA if only_data else _SCAN, (key, low, high)):
-            yield slot_id, _decoded(key, slot_id, body, stored)
+            yield slot_id, self._read(key, slot_id, body, stored)
 
     def keys(self, low: str, shelf: int | None) -> Iterator[str]:
         query, which = (_NEXT_KEY, ()) if shelf is None else (_NEXT_KEY_ON_SHELF, (shelf,))
@@ -214,13 +218,13 @@ class Tables:
                 self._last_row += 1
                 row = Row(self._last_row, slot.clock, stored)
                 inserts.append((row.id, key, slot_id, body, stored, *traits_of(slot_id, slot)))
-                if slot_id[:1] in _LOG_TAGS:
-                    logs.add((key,))
                 indexes.add(row.id, slot.clock, stored)
             else:
                 row = Row(old.id, slot.clock, stored)
                 updates.append((body, stored, *traits_of(slot_id, slot), row.id))
                 indexes.move(old, row)
+            if slot_id != kinds.REGISTER and makes_a_log(slot_id, slot):
+                logs.add((key,))
             if slot_id[:1] in _COUNTER_TAGS:
                 counted.append((key, slot_id[1:]))
             rows.append(row)
@@ -280,11 +284,16 @@ class Tables:
     def set_cache(self, kibibytes: int) -> None:
         self._db.execute(f"PRAGMA cache_size = -{kibibytes}")
 
-    def drop(self, key: str, low: bytes, high: bytes, limit: int) -> int:
+    def drop(self, key: str, low: bytes, high: bytes, limit: int, most_work: int) -> int:
         """Call only once `index` has had every changed slot."""
-        found = self._run(f"{_SCAN} LIMIT ?4", (key, low, high, limit)).fetchall()
-        self._remove([Row(number, _decoded(key, *row).clock, row[2]) for *row, number in found])
-        return len(found)
+        rows = []
+        with closing(self._run(f"{_SCAN} LIMIT ?4", (key, low, high, limit))) as found:
+            for *row, number in found:
+                rows.append(Row(number, self._read(key, *row).clock, row[2]))
+                if self.work >= most_work:
+                    break
+        self._remove(rows)
+        return len(rows)
 
     def rewrite(self, records: Iterable[Record]) -> None:
         """Call only once `index` has had every changed slot."""
@@ -329,6 +338,11 @@ class Tables:
         self.end_snapshot()
         self._db.execute("REPLACE INTO state VALUES (2, x'', 0)")
         self._db.execute("DELETE FROM state WHERE id = 2")
+
+    def _read(self, key: str, slot_id: bytes, body: bytes, stored: int) -> Slot:
+        slot = _decoded(key, slot_id, body, stored)
+        self.work += 1 + len(body) // BYTES_PER_WORK
+        return slot
 
     def _run(self, query: str, parameters: tuple[object, ...] = ()) -> sqlite3.Cursor:
         if not self._db.in_transaction:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from swarmctl.model.slots import kinds
-from swarmctl.model.slots.bookkeeping import deleted_tally, shard_tally
+from swarmctl.model.slots.bookkeeping import deleted_tally, marker_in, shard_tally
 from swarmctl.model.slots.history import has_history, lasting
 from swarmctl.model.slots.slot import Slot
 
@@ -42,3 +42,8 @@ def traits_of(slot_id: bytes, slot: Slot) -> Traits:
 
 def shelf_of_shard(shard: Slot, zero: Slot) -> int:
     return DATA if shard_tally(shard).counter > deleted_tally(zero).counter else BACK
+
+
+def makes_a_log(slot_id: bytes, slot: Slot) -> bool:
+    """A list that is sharded as one has its items to roll up, before any entry comes."""
+    return slot_id[:1] in kinds.TAGS["log"] or (slot_id == kinds.MARKER and marker_in(slot) == ("log", True))

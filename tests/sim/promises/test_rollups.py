@@ -242,3 +242,18 @@ def test_items_count_once_through_partitions_undos_and_rollups_on_either_side(si
     cluster.operator().ask(name, RollUp("log"))
     cluster.converge()
     cluster.oracle.check_counts(cluster["r2"], "log", owed=client.get("log").value)
+
+
+def test_a_base_is_rolled_up_on_schedule_though_nothing_was_appended_to_it(simulate):
+    cluster = simulate(3, rollups=[RollupRule("log", every=5)])
+    client = cluster.client("r1")
+    for key in ("log", "undone"):
+        client.put(key, ["a", "b"])
+    client.shard("undone", "log")
+    client.unshard("undone")
+    client.shard("log", "log")
+
+    cluster.run(12)
+
+    assert counted(client) == 2
+    assert cluster.operator().ask("r2", RollUp(None)) == ["log"]
