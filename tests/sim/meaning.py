@@ -83,7 +83,7 @@ def items_in(value):
     """The updates in a sharded key's value. In a counter each is a power of four, so that one made twice shows."""
     if type(value) is int:
         return [4**place for place in range(32) for _ in range(value >> 2 * place & 3)]
-    return list(value)
+    return [item["id"] for item in value] if type(value) is list else list(value)
 
 
 def decided_twice(ledger, key):

@@ -108,6 +108,7 @@ def _draw_config(random, is_large):
         )
         for window in random.sample((0.5, 2.0, 3600.0), random.choice((1, 1, 2)))
     ]
+    rules.append(RollupRule(SHARDED["log"], every=0.3, by=("id",)))
     config = swarm_config(replicas, servers, write, read, rules, agents_each)
     if replicas % 2:
         return replace(config, shards=tuple(ShardRule(key, kind) for kind, key in SHARDED.items()))
@@ -166,9 +167,10 @@ def _settle(cluster, random):
         return all(state.synced and not state.pending for state in states) and cluster.is_converged()
 
     _await(cluster, is_settled)
-    if oracle.ledger.entries:
-        if ROLLED_UP in (replica := random.choice(list(cluster))).store.logs():
-            cluster.operator().ask(replica.name, RollUp(ROLLED_UP))
+    replica = random.choice(list(cluster))
+    if logs := [key for key in (ROLLED_UP, SHARDED["log"]) if key in replica.store.logs()]:
+        for key in logs:
+            cluster.operator().ask(replica.name, RollUp(key))
         _await(cluster, is_settled)
     replica = random.choice(list(cluster))
     for dot in sorted(held & oracle.ledger.by_dot.keys()):
@@ -225,6 +227,9 @@ def _judge(cluster, random, workload):
             is_lossy = type(read.value) is int and oracle.consensus.is_void
             repeated = meaning.decided_twice(ledger, key) if oracle.consensus.is_void else []
             meaning.check_sharded(read, set(updates), [] if is_lossy else kept, repeated)
+            if read.sharded == "log" and not oracle.consensus.is_void:
+                oracle.checks["base counted"] += 1
+                oracle.check_counts(replica, key, owed=read.value or [])
     oracle.checks["cleared"] += len(ledger.cleared)
     if not oracle.consensus.is_void and not any(key.startswith("exact/") for key in oracle.damaged):
         oracle.checks["told"] += oracle.history.check()
@@ -234,5 +239,5 @@ def _judge(cluster, random, workload):
         owed = [each for each in entries if each.dot[1] <= replica.store.progress.get(each.dot[0], 0)]
         rows = summary_rows(replica.store.scan(ROLLED_UP, kinds.SUMMARY, kinds.END))
         oracle.checks["counted"] += len(owed)
-        for rule in cluster.config.rollups:
+        for rule in cluster.config.rules_for(ROLLED_UP):
             meaning.check_summary(ROLLED_UP, rule, [row for row in rows if row.rule == rule.id], entries, owed)

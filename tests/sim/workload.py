@@ -333,11 +333,11 @@ class Workload:
 
 
 def _union(lists):
-    return list(dict.fromkeys(item for each in lists for item in each))
+    return list({item["id"]: item for each in lists for item in each}.values())
 
 
 _COMMUTING = {
     "counter": lambda n: (4**n, lambda total: total + 4**n, lambda totals: reduce(or_, totals), 0),
-    "log": lambda n: (n, lambda items: [*items, n], _union, []),
+    "log": lambda n: (n, lambda items: [*items, {"id": n}], _union, []),
     "map": lambda n: (f"f{n}", lambda fields: {**fields, f"f{n}": n}, lambda dicts: reduce(or_, dicts), {}),
 }
