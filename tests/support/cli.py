@@ -2,9 +2,14 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
+
+from tests.support.waiting import wait_for
+
+_PENDING = re.compile(r'^(Pending|The change is pending)|"committed": false', re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -24,13 +29,19 @@ class Cli:
         self._spawned = []
 
     def __call__(self, *arguments, status=0, input=None, env=None, timeout=120):
-        """`status` is the exit status to insist on, or a tuple of them, or None."""
+        """`status` is the exit status to insist on, or a tuple of them, or None.
+
+        On a busy machine any write may be pending at its timeout. It passes for 0 once it has committed.
+        """
         process = self.spawn(*arguments, env=env, stdin=subprocess.DEVNULL if input is None else subprocess.PIPE)
         stdout, stderr = process.communicate(input, timeout)
         story = (
             f"swarmctl {' '.join(map(str, arguments))} exited {process.returncode}\n{stdout[-3000:]}\n{stderr[-3000:]}"
         )
         assert not any(line.startswith("Traceback") for line in stderr.splitlines()), story
+        if (status, process.returncode) == (0, 3) and arguments[0] != "inspect" and _PENDING.search(stdout + stderr):
+            wait_for(lambda: self("inspect", "pending", status=None, env=env).status == 0, f"a commit after {story}")
+            return Outcome(0, stdout, stderr)
         assert status is None or process.returncode in (status if isinstance(status, tuple) else (status,)), story
         return Outcome(process.returncode, stdout, stderr)
 

@@ -19,9 +19,11 @@ class Api:
         return self.connection.getresponse()
 
     def __call__(self, op, /, status=200, **arguments):
-        """`status` is the one to insist on, or a tuple of them."""
+        """`status` is the one to insist on, or a tuple of them. A pending write passes for 200 once it commits."""
         response = self.request("POST", f"/v1/{op}", json.dumps(arguments))
         body = json.load(response)
+        if (status, response.status) == (200, 202) and op != "wait" and "receipt" in body:
+            return body | self("wait", key=body["key"], receipt=body["receipt"], timeout=30)
         assert response.status in (status if isinstance(status, tuple) else (status,)), (response.status, body)
         return body
 

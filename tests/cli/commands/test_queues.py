@@ -74,7 +74,7 @@ def test_tasks_survive_in_backups_and_exports(swarm, make_swarm, tmp_path, out, 
 
 
 def test_a_put_right_after_a_cut_goes_to_the_side_that_can_commit_it_and_a_done_names_the_majority(make_swarm):
-    swarm = make_swarm(3)
+    swarm = make_swarm(3, quorum={"timeout": "3s"})
     for server in ("s1", "s3"):
         swarm.cli("drill", "partition", server)
         assert swarm.json("queue", "put", "cut", server, "--string")["committed"]

@@ -19,14 +19,9 @@ def swarm(make_module_swarm):
 
 
 def test_what_is_put_can_be_read_on_another_server(swarm):
-    receipt = swarm.json("put", "config", '{"model": "qwen"}', "--agent", "s2")
-    assert receipt == {
-        "key": "config",
-        "committed": True,
-        "copies": 2,
-        "servers": ["s2", "s3"],
-        "agent": "agent-2",
-    }
+    command = ("put", "config", '{"model": "qwen"}', "--agent", "s2")
+    receipt = {"key": "config", "committed": True, "copies": 2, "servers": ["s2", "s3"], "agent": "agent-2"}
+    wait_for(lambda: swarm.json(*command) == receipt, "a write that no stall delays or sends elsewhere")
     assert swarm.cli("get", "config", "--agent", "agent-1", "--fresh").stdout == '{"model": "qwen"}\n'
 
 

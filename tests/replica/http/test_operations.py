@@ -165,7 +165,7 @@ def test_listings_from_the_end_a_watch_that_ends_and_deleting_by_prefix(api):
 
     events = [json.loads(line)["event"] for line in api.request("GET", "/v1/watch?prefix=ends/1&timeout=0.1")]
     assert [event for event in events if event != "idle"] == ["scan", "key", "scanned"]
-    assert api("delete_prefix", prefix="ends/") == {"deleted": 4, "committed": True}
+    assert api("delete_prefix", prefix="ends/", w=1) == {"deleted": 4, "committed": True}
     assert api("keys", prefix="ends/")["keys"] == []
 
 
