@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST ?= $(BIN)/pytest -q
 # ARGS may choose no test of one lane, for which pytest exits with 5.
 MAY_BE_EMPTY := $(if $(ARGS),|| test $$? = 5)
 
-.PHONY: demo quick test test-saturating test-local test-lab lint docs picture soak bench lab lab-down clean
+.PHONY: demo quick test test-computing test-processes test-saturating test-local test-lab lint docs picture soak bench lab lab-down clean
 
 demo: $(VENV)/.installed
 	@$(BIN)/swarmctl demo
@@ -17,19 +18,25 @@ quick: $(VENV)/.installed-dev
 	$(BIN)/python -m tests.sim --first 0 --count 100
 	$(BIN)/pytest -q -n 3 --dist loadfile --ignore tests/sim/test_seeds.py $(QUICK)
 
-# Most tests wait for processes and timers, so more run at once than there are cores. The lab's run in two lanes.
-# Fifty busy processes would starve whatever ran beside them, so their tests go first and alone.
-test: test-saturating
-	@$(MAKE) --no-print-directory --keep-going --jobs=2 test-local test-lab
+test: $(VENV)/.installed-dev
+	@$(MAKE) --no-print-directory --keep-going --jobs=3 test-computing test-processes
+
+test-computing: $(VENV)/.installed-dev
+	nice -n 19 $(PYTEST) -m computing -n 2 $(ARGS) $(MAY_BE_EMPTY)
+
+# These mostly wait for processes and timers, so more run at once than there are cores. The lab's run in two lanes.
+# Fifty busy processes would starve whatever ran beside them, so their tests go first.
+test-processes: test-saturating
+	@$(MAKE) --no-print-directory --keep-going test-local test-lab
 
 test-saturating: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -m saturating $(ARGS) $(MAY_BE_EMPTY)
+	$(PYTEST) -m saturating $(ARGS) $(MAY_BE_EMPTY)
 
 test-local: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -m "not lab and not saturating" -n 3 --dist loadfile $(ARGS) $(MAY_BE_EMPTY)
+	$(PYTEST) -m "not lab and not saturating and not computing" -n 3 --dist loadfile $(ARGS) $(MAY_BE_EMPTY)
 
 test-lab: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -m lab -o testpaths=tests/lab -n 2 --dist loadgroup -p no:cacheprovider $(ARGS) $(MAY_BE_EMPTY)
+	$(PYTEST) -m lab -o testpaths=tests/lab -n 2 --dist loadgroup -p no:cacheprovider $(ARGS) $(MAY_BE_EMPTY)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

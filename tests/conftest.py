@@ -6,12 +6,22 @@ import os
 import shutil
 import signal
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import pytest
 
 import swarmctl
 from tests.support.cli import Cli
 from tests.support.waiting import is_running, wait_for
+
+_COMPUTING = [Path(__file__).with_name(folder) for folder in ("api", "model", "protocol", "sim")]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if any(item.path.is_relative_to(folder) for folder in _COMPUTING):
+            item.add_marker(pytest.mark.computing)
 
 
 @pytest.hookimpl(wrapper=True)
