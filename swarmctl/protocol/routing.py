@@ -48,8 +48,9 @@ class WriteRouter:
             raise LimitExceeded(f"A batch holds at most {limits.BATCH_WRITES:,} writes. Send several.")
         outcomes, refusal = [], None
         for number, write in enumerate(writes):
-            if number and not number % _WRITES_AT_ONCE:
-                await self._env.scheduler.sleep()
+            if number and (self._env.store.is_step_full or not number % _WRITES_AT_ONCE):
+                is_bulk = write.op == "delete"  # each may be of a thousand slots
+                await (self._author.between_steps() if is_bulk else self._env.scheduler.sleep())
             try:
                 if write.needs_deciders:
                     own = ticket._replace(lane=b"%b.%d" % (ticket.lane, number))

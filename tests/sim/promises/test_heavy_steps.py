@@ -8,7 +8,7 @@ from swarmctl.api.receipts import send_batch
 from swarmctl.model.encoding.values import encode
 from swarmctl.model.keys.write import plain
 from swarmctl.model.swarm.config import RollupRule
-from swarmctl.protocol.keyspace import log_base
+from swarmctl.protocol.keyspace import key_view, log_base
 from swarmctl.protocol.wire.requests import RollUp
 from swarmctl.replica.storage import store, tables
 from tests.sim.cluster import without_pulls
@@ -20,7 +20,7 @@ KEYS = [f"k{n:02}" for n in range(60)]
 @pytest.fixture
 def cluster(simulate):
     with patch.object(store, "_STEP_WORK", 100):
-        yield simulate(1, servers=1, rollups=[RollupRule("pruned", every=3600, keep=1.0)])
+        yield simulate(1, step_limit=1000, servers=1, rollups=[RollupRule("pruned", every=3600, keep=1.0)])
 
 
 @pytest.fixture
@@ -119,3 +119,28 @@ def test_a_replica_that_missed_an_undo_shows_no_shard_that_began_again_without_i
     client.incr("k", 1, w=3)
 
     assert cluster.client("r3").get("k").value == 11
+
+
+def test_a_conditional_delete_looks_at_large_members_a_few_at_a_time(cluster, most_read):
+    client = cluster.client("r1")
+    for name in KEYS:
+        client.set_field("k", name, LARGE)
+    context = client.get("k").context
+    most_read()
+
+    with patch.object(key_view, "FEW_MEMBERS", len(KEYS)):
+        client.delete("k", if_match=context)
+
+    assert 0 < most_read() < 40
+    assert client.keys() == []
+
+
+def test_a_batch_of_deletes_takes_a_few_collections_at_a_time(cluster):
+    client = cluster.client("r1")
+    members = [plain("add", key, None, None, encode(n)) for key in KEYS[:20] for n in range(20)]
+    client.run(send_batch(client.plans, members))
+    cluster.run(5)
+    cluster.longest_step = 0
+
+    assert client.delete_prefix("k").deleted == 20
+    assert 0 < cluster.longest_step < len(members) / 2

@@ -36,6 +36,8 @@ from swarmctl.protocol.writes.edit import Findings
 
 _FOLDED = (kinds.ENTRY, kinds.FIELD)
 _MANY = (kinds.ENTRY, *kinds.MEMBERS)
+_BYTES_PER_MEMBER = 32 * limits.KIB
+"""A larger one counts as several."""
 
 
 def needs_lock(store: Storage, submission: Submission) -> bool:
@@ -49,8 +51,9 @@ def needs_lock(store: Storage, submission: Submission) -> bool:
         return any(islice(members, few, None))
     if any(islice(members, limits.TRANSACTION_MEMBERS, None)):
         raise LimitExceeded(
-            f"The transaction reads, replaces or deletes sets and maps of over {limits.TRANSACTION_MEMBERS:,} members. "
-            "Nothing was written. Read one field with `get_field`, or delete a large key by itself, with `if_match`."
+            f"The transaction reads, replaces or deletes sets and maps of over {limits.TRANSACTION_MEMBERS:,} members, "
+            f"where each {_BYTES_PER_MEMBER // limits.KIB} KiB of a member counts as one more. Nothing was written. "
+            "Read one field with `get_field`, or delete a large key by itself, with `if_match`."
         )
     return False
 
@@ -61,7 +64,7 @@ def _lists_few(context: Context | None) -> bool:
 
 def _members_looked_at(store: Storage, submission: Submission) -> Iterator[object]:
     def live(key: str) -> Iterator[object]:
-        return (row for tag in kinds.MEMBERS if tag in store.tags(key) for row in store.live(key, tag))
+        return _by_weight(row for tag in kinds.MEMBERS if tag in store.tags(key) for row in store.live(key, tag))
 
     for check, _ in conditions.checks_of(store, submission.transaction, submission.agent):
         if check.slot_ids is None:
@@ -70,9 +73,13 @@ def _members_looked_at(store: Storage, submission: Submission) -> Iterator[objec
         if write.op in ("shard", "unshard"):
             # Tombstones count too: those of a small undo travel with its register, which they can only while few.
             tags = store.tags(write.key).intersection(_FOLDED)
-            yield from (row for tag in sorted(tags) for row in key_view.tagged(store, write.key, tag))
+            yield from _by_weight(row for tag in sorted(tags) for row in key_view.tagged(store, write.key, tag))
         elif write.op in ("put", "delete") and not write.conditional:
             yield from live(write.key)
+
+
+def _by_weight(rows: Iterator[tuple[bytes, Slot]]) -> Iterator[object]:
+    return (slot_id for slot_id, slot in rows for _ in range(1 + slot.size // _BYTES_PER_MEMBER))
 
 
 async def examine(env: Environment, submission: Submission) -> Findings:
