@@ -22,7 +22,7 @@ from swarmctl.model.errors import InvalidInput
 from swarmctl.ops.inspect.listing import kind_of, no_such_key
 from swarmctl.ops.keys.deletion import Deletion, apply_deletion, plan_deletion
 from swarmctl.ops.keys.resolution import Resolution, find_dispute, settle
-from swarmctl.ops.keys.writing import WriteOptions, WriteReport, write_as
+from swarmctl.ops.keys.writing import WriteOptions, WriteReport, adjust_as, write_as
 
 WriteOption = Annotated[
     str | None,
@@ -161,7 +161,7 @@ def adjust(
             key, by, at_least=at_least, at_most=at_most, default=default, ttl=seconds, w=quorum(write), op_id=op_id
         )
 
-    report = run_on_swarm(inventory, lambda swarm: write_as(swarm, WriteOptions(agent, op_id=op_id), send))
+    report = run_on_swarm(inventory, lambda swarm: adjust_as(swarm, WriteOptions(agent, op_id=op_id), send))
     if as_json:
         output.print_json(report)
     else:

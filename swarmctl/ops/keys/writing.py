@@ -28,12 +28,16 @@ class WriteReport:
     copies: int
     servers: list[str]
     agent: str
-    value: float | None = None
-    """What an `adjust` left."""
 
     @classmethod
     def of(cls, receipt: AsyncReceipt, client: AsyncSwarm) -> "WriteReport":
-        return cls(receipt.key, receipt.committed, receipt.copies, list(receipt.servers), client.agent, receipt.value)
+        return cls(receipt.key, receipt.committed, receipt.copies, list(receipt.servers), client.agent)
+
+
+@frozen
+class AdjustReport(WriteReport):
+    value: float | None
+    """What it left."""
 
 
 async def write_as(
@@ -41,3 +45,10 @@ async def write_as(
 ) -> WriteReport:
     client = await writer.client(swarm)
     return WriteReport.of(await send(client), client)
+
+
+async def adjust_as(
+    swarm: SwarmAccess, writer: WriteOptions, send: Callable[[AsyncSwarm], Awaitable[AsyncReceipt]]
+) -> AdjustReport:
+    receipt = await send(client := await writer.client(swarm))
+    return AdjustReport(**vars(WriteReport.of(receipt, client)), value=receipt.value)
