@@ -12,13 +12,17 @@ import swarmctl
 BASE_URL = os.environ["OPENAI_BASE_URL"].rstrip("/")
 MODEL = os.environ["MODEL"]
 LEASE_SECONDS = float(os.environ.get("LEASE_SECONDS", "30"))
+BUDGET = int(os.environ.get("BUDGET", "10000000"))  # tokens, for all the workers together
+REQUESTS_PER_MINUTE = int(os.environ.get("REQUESTS_PER_MINUTE", "600"))
+MAX_TOKENS = 1000  # of one answer
 BAD_PROMPT = (400, 413, 422)  # asking again would not help
 
 
 def ask_model(prompt):
+    body = {"model": MODEL, "messages": [{"role": "user", "content": prompt}], "max_tokens": MAX_TOKENS}
     request = urllib.request.Request(
         f"{BASE_URL}/chat/completions",
-        json.dumps({"model": MODEL, "messages": [{"role": "user", "content": prompt}]}).encode(),
+        json.dumps(body).encode(),
         {"Content-Type": "application/json", "Authorization": f"Bearer {os.environ.get('OPENAI_API_KEY', 'none')}"},
     )
     with urllib.request.urlopen(request, timeout=300) as response:
@@ -27,20 +31,34 @@ def ask_model(prompt):
 
 
 def work_on(swarm, task):
+    prompt = task.value["prompt"]
     swarm.put("status", {"working_on": task.id}, own=True)
+    if not swarm.rate_limit("requests", REQUESTS_PER_MINUTE, per=60).acquire(wait=300):
+        return task.release()
+    # Reserve the most that the call can cost: a token is at least a byte, and the chat's template adds a few.
+    reserved = len(json.dumps(prompt)) + 100 + MAX_TOKENS
     try:
-        answer, tokens = ask_model(task.value["prompt"])
-    except urllib.error.HTTPError as error:
+        swarm.adjust("spent", reserved, at_most=BUDGET)
+    except swarmctl.OutOfBounds:
+        task.release()  # it costs the task no attempt
+        print("the budget is used up", file=sys.stderr)
+        return time.sleep(30)
+    try:
+        answer, tokens = ask_model(prompt)
+    except urllib.error.URLError as error:  # it was refused, or never arrived
+        swarm.adjust("spent", -reserved)
+        if not isinstance(error, urllib.error.HTTPError):
+            raise
         reason = f"HTTP {error.code}: {error.read(2000).decode(errors='replace')}"
         print(f"{task.id}: {reason}", file=sys.stderr)
         return task.fail(reason, retry=error.code not in BAD_PROMPT)
-    # It goes out even if the lease was lost meanwhile, since the call is paid for.
-    with swarm.batch() as batch:
-        batch.incr("tokens", tokens)
-        batch.append("events/llm", {"task": task.id, "model": MODEL, "tokens": tokens})
-        batch.put("status", {"finished": task.id}, own=True)
-        batch.put(f"results/{task.id}", {"answer": answer, "lease": task.token})
-    batch.receipts[-1].wait()  # a task must not be done while its result is on one disk
+    with swarm.transaction() as tx:  # all of it, and only if the task is still ours
+        tx.put(f"results/{task.id}", {"answer": answer})
+        tx.incr("tokens", tokens)
+        tx.append("events/llm", {"task": task.id, "model": MODEL, "tokens": tokens})
+        tx.adjust("spent", tokens - reserved)
+        tx.put("status", {"finished": task.id}, own=True)
+        tx.done(task)
 
 
 def main():

@@ -20,7 +20,7 @@ def inventory_fields(folder, count, url, lease_seconds=4):
     shutil.copy(Path(__file__).with_name("observed_worker.py"), folder / "worker")
     example = yaml.safe_load((EXAMPLES / "swarm.yaml").read_text())
     agents = example["agents"] | {"count": count, "command": ["python3", "observed_worker.py"], "probation": "100ms"}
-    agents["env"] |= {"OPENAI_BASE_URL": url, "LEASE_SECONDS": lease_seconds}
+    agents["env"] |= {"OPENAI_BASE_URL": url, "LEASE_SECONDS": lease_seconds, "REQUESTS_PER_MINUTE": 100_000}
     return {"agents": agents, "rollups": [rule | {"every": "2s"} for rule in example["rollups"]]}
 
 
@@ -66,6 +66,6 @@ def assert_done(count, export, rollup, log, killed):
 
     [events] = rollup["logs"]
     assert sum(row["measures"]["tokens"]["sum"] for row in events["rows"]) == held["tokens"]
-    assert sum(row["count"] for row in events["rows"]) == len(held["events/llm"]) >= count
-    assert held["tokens"] >= sum(2 * len(prompt(n).split()) for n in range(count))
+    assert sum(row["count"] for row in events["rows"]) == len(held["events/llm"]) == count
+    assert held["spent"] >= held["tokens"] == sum(2 * len(prompt(n).split()) for n in range(count))
     return leases
