@@ -18,6 +18,7 @@ from benchmarks.measures import (
     refill,
     simulated,
     slow_disk,
+    transactions,
     writes,
 )
 from benchmarks.results import Row
@@ -36,6 +37,8 @@ class Measure:
 MEASURES = (
     Measure("counter", "peers", writes.hot_counter, "one hot counter, against PostgreSQL, Valkey and etcd"),
     Measure("update", "peers", writes.hot_update, "one hot `update`, against SELECT FOR UPDATE and etcd's swap"),
+    Measure("adjust", "peers", transactions.hot_adjust, "one hot `adjust`, against a guarded UPDATE … RETURNING"),
+    Measure("transfers", "peers", transactions.transfers, "transactions among 10 accounts, against SELECT FOR UPDATE"),
     Measure("alone", "peers", writes.lone_update, "an uncontended `update`, against our own `get` and `put`"),
     Measure("get", "peers", reads.get, "reading a 200-byte value, against PostgreSQL"),
     Measure("fsync", "peers", slow_disk.slow_disk, "writes and reads with a 2 ms fsync, against PostgreSQL"),

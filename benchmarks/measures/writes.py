@@ -42,7 +42,7 @@ async def hot_counter(session: Session) -> list[Row]:
         (PER_SERVER, "Valkey", at_least(1)),
         (PER_SERVER, "etcd", at_least(25)),
     ]
-    return await _rates(session, "one hot counter", HotCounter, pairings)
+    return await rates(session, "one hot counter", HotCounter, pairings)
 
 
 async def hot_update(session: Session) -> list[Row]:
@@ -106,13 +106,13 @@ async def distinct_values(session: Session) -> list[Row]:
         (PER_SERVER, "PG3", at_least(1.25)),
         (PER_SERVER, "etcd", None),
     ]
-    return await _rates(session, "distinct values", DistinctValues, pairings)
+    return await rates(session, "distinct values", DistinctValues, pairings)
 
 
 async def pipelined(session: Session) -> list[Row]:
     pairings = [(PER_AGENT, SHARDED, None), (PER_SERVER, SHARDED, None), (PER_SERVER, "Valkey", None)]
-    rows = await _rates(session, "one hot counter", HotCounter, pairings, BATCH)
-    return rows + await _rates(session, "distinct values", DistinctValues, [(PER_SERVER, "PG3", None)], BATCH)
+    rows = await rates(session, "one hot counter", HotCounter, pairings, BATCH)
+    return rows + await rates(session, "distinct values", DistinctValues, [(PER_SERVER, "PG3", None)], BATCH)
 
 
 async def paced(session: Session) -> list[Row]:
@@ -133,14 +133,14 @@ async def paced(session: Session) -> list[Row]:
     ]
 
 
-async def _rates(session: Session, what: str, job: type[Job], pairings: Sequence[Pairing], batch: int = 1) -> list[Row]:
+async def rates(session: Session, what: str, job: type[Job], pairings: Sequence[Pairing], batch: int = 1) -> list[Row]:
     async def sample(name: str) -> Sample:
         async with STORES[name](session) as store:
             return await flat_out(job(store, batch), session.seconds)
 
     series = await session.interleave({name: partial(sample, name) for pairing in pairings for name in pairing[:2]})
-    rates = {name: figures["per_second"] for name, figures in series.items()}
-    rows = [Row(f"{what}, {ours}", "writes/s", rates[ours], peer, rates[peer], goal) for ours, peer, goal in pairings]
+    rate = {name: figures["per_second"] for name, figures in series.items()}
+    rows = [Row(f"{what}, {ours}", "writes/s", rate[ours], peer, rate[peer], goal) for ours, peer, goal in pairings]
     # Three copies acknowledge a write. This shows whether the other 47 kept up, or the rate was bought on credit.
     if PER_AGENT in series:
         rows.append(Row(f"{what}: all 50 have caught up after", "ms", series[PER_AGENT]["catch_up_ms"]))

@@ -100,6 +100,22 @@ class Postgres:
             total = await connection.fetchval("SELECT total FROM counter WHERE shard = 0 FOR UPDATE")
             await connection.execute("UPDATE counter SET total = $1 WHERE shard = 0", total + 1)
 
+    def adjust(self, writer: int, bound: int) -> Awaitable[int]:
+        guarded = "UPDATE counter SET total = total + 1 WHERE shard = 0 AND total < $1 RETURNING total"
+        return self._writers[writer].fetchval(guarded, bound)
+
+    async def transfer(self, writer: int, source: int, target: int) -> None:
+        """The counter's rows are the accounts. Both are locked in one statement, in order, so there is no deadlock."""
+        lock = "SELECT shard, total FROM counter WHERE shard IN ($1, $2) ORDER BY shard FOR UPDATE"
+        async with (connection := self._writers[writer]).transaction():
+            held = dict(await connection.fetch(lock, source, target))
+            changes = [(held[source] - 1, source), (held[target] + 1, target)]
+            await connection.executemany("UPDATE counter SET total = $1 WHERE shard = $2", changes)
+
+    async def balances(self, accounts: int) -> list[int]:
+        rows = await self._nodes[-1].fetch("SELECT total FROM counter WHERE shard < $1 ORDER BY shard", accounts)
+        return [row["total"] for row in rows]
+
     def put(self, writer: int, key: str, value: bytes) -> Awaitable[object]:
         return self._writers[writer].execute(_PUT, key, value)
 

@@ -66,6 +66,22 @@ class Swarm:
         if not (receipt := await self.clients[writer].update(COUNTER, lambda n: n + 1, default=0)).committed:
             await commit(receipt)
 
+    async def adjust(self, writer: int, bound: int) -> int:
+        if not (receipt := await self.clients[writer].adjust(COUNTER, 1, at_most=bound)).committed:
+            await commit(receipt)
+        return receipt.value
+
+    async def transfer(self, writer: int, source: int, target: int) -> None:
+        async def move(tx: swarmctl.AsyncTransaction) -> None:
+            for key, step in ((f"account/{source}", -1), (f"account/{target}", 1)):
+                tx.put(key, ((await tx.get(key)).value or 0) + step)
+
+        if not (receipt := await self.clients[writer].transact(move)).committed:
+            await commit(receipt)
+
+    async def balances(self, accounts: int) -> list[int]:
+        return [read.value or 0 for read in await self.clients[-1].get_many([f"account/{n}" for n in range(accounts)])]
+
     async def put(self, writer: int, key: str, value: bytes) -> None:
         if not (receipt := await self.clients[writer].put(key, value)).committed:
             await commit(receipt)
