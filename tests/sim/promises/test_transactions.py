@@ -172,8 +172,8 @@ def test_a_repeat_through_another_replica_changes_nothing_and_gets_the_same_numb
     cluster = simulate(4)
     cluster.intercept = lambda _, receiver, message: receiver == "r4" and kind_of(message) in ("span", "progress")
     first = committing(cluster.client("r1"), lambda tx: tx.adjust("id", 7), op_id="op")
-    cluster.client("r2").adjust("id", 1)
     cluster.run(40)  # until the proposer's memory of it has gone
+    cluster.client("r2").adjust("id", 1)  # in whose batch the deciders' register no longer lists it
     cluster[roles(cluster)[0]].restart()
 
     again = committing(cluster.client("r4", "agent-1"), lambda tx: tx.adjust("id", 7), op_id="op")
