@@ -31,6 +31,7 @@ async def large_keys(session: Session) -> list[Row]:
         for row in (
             Row(f"{deed} of {members:,}", "s", figures[name]),
             Row(f"least left of a {TTL:.0f} s lease meanwhile", "s", figures[f"{name}_left"]),
+            Row("longest write and fresh read meanwhile", "s", figures[f"{name}_wait"]),
         )
     ]
 
@@ -53,27 +54,42 @@ async def _delete_and_undo(store: Swarm, members: int) -> Sample:
         undo = await _beside_a_lease(store, asyncio.to_thread(client.unshard, "map"))
         if client.get("set").exists or (read := client.get("map")).sharded or len(read.value) != members:
             raise Failed("The set is still there, or the map is not whole.")
-    return {"delete": delete[0], "delete_left": delete[1], "undo": undo[0], "undo_left": undo[1]}
+    deeds = {"delete": delete, "undo": undo}
+    return {name + suffix: figure for name, figures in deeds.items() for suffix, figure in figures.items()}
 
 
-async def _beside_a_lease(store: Swarm, work: Awaitable[object]) -> tuple[float, float]:
-    """How long the work took, and the least that was left of the lease."""
+async def _beside_a_lease(store: Swarm, work: Awaitable[object]) -> Sample:
+    """How long the work took, the least that was left of the lease, and how long others waited."""
     takeovers, least_left = await _takeovers(store), TTL
     if not (lease := await store.clients[1].claim("bystander", TTL, wait=30)):
         raise Failed("The bystander got no lease.")
     try:
         async with lease:
             began, working = time.monotonic(), asyncio.ensure_future(work)
+            others = asyncio.create_task(_longest_wait(store, working))
             while not working.done():
                 least_left = min(least_left, lease.remaining)
                 await asyncio.sleep(0.02)
             seconds = time.monotonic() - began
             await working
+            waited = await others
     except swarmctl.LeaseLost as error:
         raise Failed(f"The bystander lost its lease: {error}") from None
     if takeovers and await _takeovers(store) != takeovers:
         raise Failed("The proposer lost its place.")
-    return seconds, least_left
+    return {"": seconds, "_left": least_left, "_wait": waited}
+
+
+async def _longest_wait(store: Swarm, working: asyncio.Future[object]) -> float:
+    """For a write through the replica that does the work, and then a fresh read of it on another."""
+    longest = 0.0
+    while not working.done():
+        began = time.monotonic()
+        await commit(await store.clients[0].put("other", began))
+        await store.clients[2].get("other", fresh=True)
+        longest = max(longest, time.monotonic() - began)
+        await asyncio.wait([working], timeout=3)
+    return longest
 
 
 async def _takeovers(store: Swarm) -> float:
