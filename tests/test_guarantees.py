@@ -124,6 +124,8 @@ CHECKED_BY = {
         "test_a_conditional_delete_of_a_large_key_goes_in_steps",
         "test_the_sharding_of_a_large_key_is_undone_in_steps",
         "test_the_other_requests_on_a_large_key_go_in_steps",
+        "test_a_renewal_waits_for_few_of_the_steps_of_long_work",
+        "test_a_large_delete_does_not_leave_the_other_deciders_far_behind",
     ],
     "23. A transaction is whole, and once": [
         "test_a_write_that_fails_takes_the_earlier_ones_back_and_spares_the_rest_of_the_batch",

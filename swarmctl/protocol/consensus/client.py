@@ -43,6 +43,7 @@ _SEND_AGAIN_AFTER = 1.5
 _SETTLE_AFTER = 1.0
 """A batch that stays undecided for this long has lost its proposer, and a decider has another finish it."""
 _CATCH_UP_WITHIN = 5.0
+_READ_WHILE_CATCHING_UP = 20.0
 IN_DOUBT_FOR = 20.0
 """How long a command that was sent and not answered is sent again, before its outcome is called unknown."""
 _STORED_AT_ONCE = 16
@@ -143,7 +144,18 @@ class ConsensusClient:
                 are_decided or self._finder.proposer_among(voters) is not None
             )
 
-        await self._finder.until_enough(pull, is_enough, self._settle_for_read)
+        deadline = self._scheduler.now + _READ_WHILE_CATCHING_UP
+        while self._scheduler.now < deadline:
+            pages = self._pulls.pages
+            try:
+                await self._finder.until_enough(pull, is_enough, self._settle_for_read)
+                return
+            except NoMajority:
+                if self._pulls.pages == pages:  # or else they do answer, and have much to send
+                    raise
+        raise Unavailable(
+            f"{self._env.name} is still catching up with the others. Try again, or read through another replica."
+        )
 
     async def decide(
         self,

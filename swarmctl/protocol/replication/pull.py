@@ -109,7 +109,8 @@ class Pulls:
         self._life = env.random.getrandbits(62)
         self._purge = Purge(env, merger, self._life)
         self._long_pull: Promise[None] | None = None
-        self._pages = 0
+        self.pages = 0
+        """Rises with each page of a long pull."""
         self._round_trip = RoundTrip()
         self._nudged: tuple[float, Promise[PullResult]] | None = None
         env.network.serve(Pull, lambda _, pull: env.scheduler.spawn(self._on_pull(pull)))
@@ -211,8 +212,8 @@ class Pulls:
     async def _wait_while_pages_come(self) -> None:
         """Wait for a long pull, which brings much of what ours would. Stop if its pages do, as its peer may be gone."""
         pages = None
-        while self._long_pull and pages != self._pages:
-            pages = self._pages
+        while self._long_pull and pages != self.pages:
+            pages = self.pages
             await self._env.scheduler.first([self._long_pull], self._round_trip.patience(_PRESUMED_LOST_AFTER))
 
     async def _finish(self, peer: str, first: Page, theirs: Clock, suspects: set[Place] | None) -> int:
@@ -246,7 +247,7 @@ class Pulls:
         return changed
 
     def _take(self, page: Page, theirs: Clock) -> int:
-        self._pages += 1
+        self.pages += 1
         with self._merger.noting(None):
             return self._merger.take(page.records, theirs) + self._merger.take_packed(page.packed, theirs)
 

@@ -78,3 +78,14 @@ def test_a_large_delete_does_not_leave_the_other_deciders_far_behind(cluster):
         cluster.client("r3").get("other", fresh=True)
 
     assert max(waits_during_a_delete(cluster, ["r2", "r3"], write_and_read)) < MEMBERS * SECONDS_PER_SLOT / 3
+
+
+def test_a_fresh_read_waits_for_a_replica_that_is_catching_up(cluster):
+    client = cluster.client("r1")
+    cluster.partition("r3")
+    client.run(send_batch(client.plans, [plain("add", "new", 2, None, encode(n)) for n in range(MEMBERS)]))
+    slow_down(cluster["r3"], SECONDS_PER_SLOT)
+    cluster.heal()
+    cluster.run_until(lambda: cluster["r3"].slots("new"), "the first page")
+
+    assert len(cluster.client("r3").get("new", fresh=True).value) == MEMBERS
