@@ -15,7 +15,7 @@ from types import CodeType, MethodType
 from swarmctl.api.usage.lookups import ROOT, Route, follow, likeness
 from swarmctl.api.usage.symbols import EACH, EMPTY, NEGATED, NULL, UNKNOWN, VALUE, VERDICT, Symbol, Trace, constant
 
-_MOST_STEPS = 4000
+_MOST_STEPS = 2000
 _DEEPEST = 8
 _KEYWORDS = ""
 """In place of a variable's name: the keywords of the next call."""

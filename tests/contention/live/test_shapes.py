@@ -9,7 +9,7 @@ from functools import partial
 
 import pytest
 
-from swarmctl.model.errors import NotShardable, Unavailable
+from swarmctl.model.errors import NotShardable, OutcomeUnknown, Unavailable
 from tests.contention.live.shapes import SHAPES
 from tests.support.waiting import wait_for
 
@@ -76,7 +76,7 @@ class Story:
         self._await_majority(near)
 
         def cut_off(shape, client):
-            with suppress(Unavailable):
+            with suppress(Unavailable, OutcomeUnknown):  # the majority moves on without it, so it is never made
                 shape.after(client, self.doing(shape, client))
 
         with ThreadPoolExecutor() as pool:
@@ -90,7 +90,7 @@ class Story:
 
     def _await_majority(self, clients):
         def is_served(client):
-            with suppress(Unavailable):
+            with suppress(Unavailable, OutcomeUnknown):
                 return client.adjust("probe", 1)
 
         for client in clients:
