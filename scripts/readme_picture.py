@@ -12,7 +12,7 @@ from rich.text import Text
 
 PICTURE = Path(__file__).parents[1] / "docs" / "demo.svg"
 COLUMNS = 100
-PARTS_SHOWN = ("1", "2", "3", "5", "6")
+PARTS_SHOWN = ("1", "2", "3", "4", "5", "6")
 
 
 def shown_lines(output):
