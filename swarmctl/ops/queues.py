@@ -19,6 +19,7 @@ from swarmctl.model.encoding.values import encode
 from swarmctl.model.errors import InvalidInput, SwarmError
 from swarmctl.model.keys import tasks
 from swarmctl.model.keys.tasks import Counts, NewTask, TaskInfo, UnfinishedState
+from swarmctl.ops.schedules import Upcoming, upcoming
 from swarmctl.ops.sync import Step
 from swarmctl.ops.targets import best_connected
 from swarmctl.ops.transfer.spool import lines_of, name_of
@@ -39,6 +40,7 @@ class Shown:
     counts: Counts
     tasks: list[TaskInfo]
     left_out: int
+    schedules: list[Upcoming]
 
 
 @frozen
@@ -79,13 +81,13 @@ async def queue_names(admin: ReplicaAdmin, prefix: str) -> list[str]:
 
 async def show(swarm: SwarmAccess, name: str, state: UnfinishedState | None, limit: int) -> Shown:
     """Those that are running, then the dead, then the rest in the order that they will be taken."""
-    admin = await best_connected(swarm)
-    counts, first, total = await _counts_of(admin, name), list[TaskInfo](), 0
+    admin, schedules = await best_connected(swarm), upcoming(swarm.config, name)
+    counts, first, total = await _counts_of(admin, name, is_scheduled=bool(schedules)), list[TaskInfo](), 0
     for each in [state] if state else tasks.UNFINISHED_STATES:
         total += getattr(counts, each)
         async for page in _in_order(admin, counts, each, limit - len(first)):
             first += page
-    return Shown(counts, first, max(0, total - len(first)))
+    return Shown(counts, first, max(0, total - len(first)), schedules)
 
 
 async def _in_order(
@@ -172,8 +174,8 @@ def _pages(new: Iterable[NewTask]) -> Iterator[list[NewTask]]:
         yield page
 
 
-async def _counts_of(admin: ReplicaAdmin, name: str) -> Counts:
-    queues = {each.name: each for each in await admin.call_patiently(CountTasks(None))}
+async def _counts_of(admin: ReplicaAdmin, name: str, *, is_scheduled: bool = False) -> Counts:
+    queues = {each.name: each for each in await admin.call_patiently(CountTasks(name if is_scheduled else None))}
     if name not in queues:
         cure = suggest(name, list(queues)) if queues else "A queue exists from its first `put`."
         raise InvalidInput(f"There is no queue named {name[:80]!r}. {cure}")

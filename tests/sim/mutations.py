@@ -12,6 +12,7 @@ from swarmctl.model.keys.transaction import check_of_fields
 from swarmctl.model.keys.write import Write
 from swarmctl.model.slots import bookkeeping, cleared, history, slot
 from swarmctl.model.slots.leases import Grant
+from swarmctl.model.swarm.schedules import Schedule
 from swarmctl.protocol import swarm_time
 from swarmctl.protocol.consensus.acceptor import Acceptor
 from swarmctl.protocol.consensus.client import ConsensusClient
@@ -27,6 +28,7 @@ from swarmctl.protocol.decided.leases.table import LeaseTable
 from swarmctl.protocol.decided.queues.backlog import Backlog
 from swarmctl.protocol.decided.queues.proposer import QueueProposer
 from swarmctl.protocol.decided.queues.puts import PutService
+from swarmctl.protocol.decided.schedules import Schedules
 from swarmctl.protocol.decided.transactions import bounded, conditions
 from swarmctl.protocol.decided.transactions.job import Executor
 from swarmctl.protocol.decided.transactions.proposer import TransactionProposer
@@ -473,6 +475,14 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "self._end(resource, last, EXPIRED)", "self._on_change(resource, None)", ("queue",)),
     ("queues: a new proposer overlooks what runs", QueueProposer.find_leases,
      "self._leases.watch(", "(", (), "test_a_task_is_offered_again"),
+    ("schedules: a time that was served is not noted", Schedules._serve,
+     "served[schedule.id] = time", "pass", ("queue",)),
+    ("schedules: every time that an outage missed is made up for", Schedule.due,
+     "now - first > OUTAGE", "False", (), "test_after_an_outage_only_the_latest_time_gets"),
+    ("schedules: a failover skips a time", Schedule.due,
+     "now - first > OUTAGE", "True", (), "test_each_time_gets_one_task"),
+    ("schedules: one that was removed is remembered", Schedules._serve,
+     "served = {each.id:", "{each.id:", (), "test_a_schedule_that_is_added"),
     ("stops: a namesake's leases are ended too", Invocations._on_find,
      " and invocation_of(grant.id) == find.invocation", "", ("queue",)),
     ("stops: a drain overlooks what is held", Invocations._count_tasks,

@@ -16,6 +16,7 @@ from tests.sim.knobs import KNOBS, turned
 from tests.sim.ledger import Violation
 from tests.sim.nemesis import FAULTS, Nemesis
 from tests.sim.oracle import Oracle
+from tests.sim.schedules import TICKS, check_ticks
 from tests.sim.workload import ACTIVITIES, BULK, ROLLED_UP, SHARDED, Workload
 
 LARGE_EVERY = 500
@@ -57,6 +58,8 @@ def draw(seed):
         seconds=random.choice((1, 2, 2, 2, 3, 3, 4, 4, 12))
         + 3 * {"claim", "atomic", "sharded", "queue", "exact", "transactions"}.issuperset(activities),
     )
+    if "queue" in activities and seed % 2:
+        drawn = replace(drawn, config=replace(drawn.config, schedules=(TICKS,)))
     if activities[0] == "bulk" and seed % LARGE_EVERY:
         knobs = sorted({*drawn.knobs, "small pages", "small steps", "small ranges", "summed-up contexts"})
         return replace(drawn, activities=["bulk"], knobs=knobs, seconds=min(drawn.seconds, 3), step_limit=BULK - 1)
@@ -86,6 +89,7 @@ def run_seed(seed, trace=None):
             _judge(cluster, random, workload)
             _check_deciding(cluster, random)
             cluster.oracle.queues.drain(cluster.client(random.choice(list(cluster.replicas))))
+            check_ticks(cluster)
         finally:
             cluster.close()
     return cluster

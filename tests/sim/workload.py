@@ -27,6 +27,7 @@ from tests.sim.exact import Exact
 from tests.sim.invocations import launch
 from tests.sim.queues import QUEUE, use_queue
 from tests.sim.replica import EPOCH
+from tests.sim.schedules import drop_ticks
 from tests.sim.transactions import Transactions
 
 _PLAIN_KINDS = ("register", "counter", "set", "map", "per-agent", "log")
@@ -309,6 +310,8 @@ class Workload:
         if "claim" in self._activities and self._random.random() < 0.3:
             revoke = self._random.choice((Revoke("task/1"), Revoke("pool", 1)))
             return (yield from client.asking(self._random.choice(names), revoke))
+        if self._cluster.config.schedules and self._random.random() < 0.5:
+            return (yield from drop_ticks(client, self._random.choice(list(self._cluster.replicas))))
         if "queue" in self._activities and self._random.random() < 0.3:
             ids = [f"t{number}" for number in range(1, 30)]
             return (yield from client.asking(self._random.choice(names), ChangeTasks(QUEUE, "retry", ids)))

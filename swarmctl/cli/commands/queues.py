@@ -11,7 +11,7 @@ import typer
 from swarmctl.cli.options import InventoryOption, JsonOption, YesOption, as_key
 from swarmctl.cli.terminal import output
 from swarmctl.cli.terminal.running import run_on_swarm
-from swarmctl.cli.terminal.wording import brief, command, count, duration, safe, some
+from swarmctl.cli.terminal.wording import brief, command, count, duration, moment, safe, some
 from swarmctl.cli.values import StringOption, ValueArgument, read_value
 from swarmctl.cli.views.queues import counts_table
 from swarmctl.fleet.inventory.durations import parse_duration
@@ -64,9 +64,14 @@ def show(
     """
     shown = run_on_swarm(inventory, lambda swarm: queues.show(swarm, name, _named(state), limit))
     if as_json:
-        output.print_json(vars(shown.counts) | {"tasks": [t.fields() for t in shown.tasks], "left_out": shown.left_out})
+        listed = {"tasks": [each.fields() for each in shown.tasks], "left_out": shown.left_out}
+        output.print_json(vars(shown.counts) | listed | {"schedules": shown.schedules})
     else:
         output.show(counts_table([shown.counts]))
+        if shown.schedules:
+            output.say()
+            rows = [(each.times, moment(each.next), brief(each.value)) for each in shown.schedules]
+            output.show(output.table(["schedule", "next", "value"], rows))
         if shown.tasks:
             output.say()
             output.show(output.table(["id", "state", ">attempts", "value", "last error"], map(_row, shown.tasks)))

@@ -13,7 +13,7 @@ from swarmctl.model.errors import SwarmError
 from swarmctl.model.release import FRAME_FORMAT, STORE_FORMAT, VERSION
 
 PACKAGE = Path(__file__).resolve().parents[2]
-LIBRARIES = ("aiosqlite", "h11", "msgpack")
+LIBRARIES = ("aiosqlite", "cronsim", "h11", "msgpack")
 """What that part imports. A release is one folder that holds these and `swarmctl`."""
 
 _SERVER_SIDE = ("api", "client", "fleet/supervisor", "langgraph", "model", "protocol", "replica")

@@ -39,6 +39,10 @@ class Field:
         return isinstance(self.node, yaml.SequenceNode)
 
     @property
+    def is_quoted(self) -> bool:
+        return isinstance(self.node, yaml.ScalarNode) and bool(self.node.style)
+
+    @property
     def is_empty(self) -> bool:
         node = self.node
         return isinstance(node, yaml.ScalarNode) and not node.style and node.value in ("", "~", "null", "Null", "NULL")

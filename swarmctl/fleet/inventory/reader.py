@@ -19,6 +19,7 @@ from swarmctl.fleet.inventory.records import (
     Server,
     SshAddress,
 )
+from swarmctl.fleet.inventory.schedules import read_schedules
 from swarmctl.model.slots.kinds import SHARDED_KINDS
 from swarmctl.model.swarm.config import NEVER_SHARD, BackupSchedule, QuorumSize, RollupRule, ShardRule
 from swarmctl.model.swarm.groups import DEFAULT_GROUP
@@ -41,7 +42,14 @@ def read_inventory(path: Path) -> Inventory:
 
 def inventory_from(document: Field, path: Path) -> Inventory:
     fields = document.fields(
-        "mesh", "quorum", "rollups", "shards", "never_shard", "backups", required=("name", "servers", "agents")
+        "mesh",
+        "quorum",
+        "rollups",
+        "shards",
+        "never_shard",
+        "backups",
+        "schedules",
+        required=("name", "servers", "agents"),
     )
     name = fields["name"].text()
     if not re.fullmatch(SWARM_NAME, name):
@@ -62,6 +70,7 @@ def inventory_from(document: Field, path: Path) -> Inventory:
             *(_never_shard(fields["never_shard"]) if "never_shard" in fields else ()),
             *(_shards(fields["shards"]) if "shards" in fields else ()),
         ),
+        schedules=read_schedules(fields["schedules"]) if "schedules" in fields else (),
         backups=_backups(fields["backups"]) if "backups" in fields else None,
     )
 

@@ -11,6 +11,7 @@ from swarmctl.fleet.supervisor.launch import DEFAULT_DRAIN
 from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.swarm.config import BackupSchedule, QuorumSize, RollupRule, ShardRule
 from swarmctl.model.swarm.groups import DEFAULT_GROUP, ResourceLimits
+from swarmctl.model.swarm.schedules import Schedule
 from swarmctl.model.swarm.scopes import Scope
 
 MAX_AGENTS = 1000
@@ -116,6 +117,7 @@ class Inventory:
     """None for the built-in inventory."""
     backups: BackupSchedule | None = None
     shards: tuple[ShardRule, ...] = ()
+    schedules: tuple[Schedule, ...] = ()
 
     @property
     def is_local(self) -> bool:

@@ -1,4 +1,4 @@
-"""A new quorum, rules, scopes or backup schedule, a server at a time. Replicas take them without a restart."""
+"""A new quorum, rules, scopes or schedules, a server at a time. Replicas take them without a restart."""
 
 from __future__ import annotations
 
@@ -6,11 +6,13 @@ import math
 from dataclasses import replace
 
 from swarmctl.fleet.inventory.durations import format_duration
+from swarmctl.fleet.inventory.schedules import describe_times
 from swarmctl.fleet.observe.deployment import CONFIG_FILE
 from swarmctl.fleet.plan.builder import PlanBuilder
 from swarmctl.fleet.plan.steps import Rollout, ServerActions, Wave
 from swarmctl.model.swarm.config import BackupSchedule, Quorum, RollupRule, ShardRule, SwarmConfig
 from swarmctl.model.swarm.groups import group_of
+from swarmctl.model.swarm.schedules import Schedule
 from swarmctl.model.swarm.scopes import Scope
 
 
@@ -21,6 +23,7 @@ def plan_settings(builder: PlanBuilder, target: SwarmConfig) -> None:
     _note_rules(builder, first.rollups, target.rollups)
     _note_shards(builder, first.shards, target.shards)
     _note_backups(builder, first.backups, target.backups)
+    _note_schedules(builder, first.schedules, target.schedules)
     scopes = _plan_scopes(builder, first, target)
     reordered = set(first.rollups) == set(target.rollups)
     builder.revise(
@@ -29,6 +32,7 @@ def plan_settings(builder: PlanBuilder, target: SwarmConfig) -> None:
             backups=target.backups,
             scopes=scopes,
             shards=target.shards,
+            schedules=target.schedules,
             quorum=target.quorum,
             rollups=first.rollups if reordered else target.rollups,
         )
@@ -89,6 +93,17 @@ def _note_backups(builder: PlanBuilder, old: BackupSchedule | None, new: BackupS
         builder.note(None, "set", "backups", reason, destructive=keeps_fewer)
     elif old and not new:
         builder.note(None, "remove", "backups", "no more are taken; those on the servers stay")
+
+
+def _note_schedules(builder: PlanBuilder, old: tuple[Schedule, ...], new: tuple[Schedule, ...]) -> None:
+    formers = {schedule.id: schedule for schedule in old}
+    for schedule in new:
+        if schedule != (former := formers.pop(schedule.id, None)):
+            builder.note(None, "change" if former else "add", f"schedule of {schedule.queue}", describe_times(schedule))
+    for schedule in formers.values():
+        is_retimed = any(each.queue == schedule.queue and each not in old for each in new)
+        reason = f"{describe_times(schedule)}; the tasks that it has put stay"
+        builder.note(None, "remove", f"schedule of {schedule.queue}", reason, destructive=not is_retimed)
 
 
 def _kept(rule: RollupRule) -> float:

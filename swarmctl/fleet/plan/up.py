@@ -135,6 +135,7 @@ def _target(
         inventory.rollups,
         backups=inventory.backups,
         shards=inventory.shards,
+        schedules=inventory.schedules,
         scopes={group.name: group.scope for group in inventory.agents.groups if not group.scope.is_everything},
     )
 

@@ -13,6 +13,7 @@ from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.encoding.records import decode_as
 from swarmctl.model.errors import InvalidInput, NewerFormat
 from swarmctl.model.release import CONFIG_FORMAT
+from swarmctl.model.swarm.schedules import Schedule
 from swarmctl.model.swarm.scopes import Scope
 
 QuorumSize = int | str
@@ -112,6 +113,7 @@ class SwarmConfig:
     scopes: Mapping[str, Scope] = field(default_factory=dict, hash=False)
     """By group. One that is not here may read and write any key."""
     shards: tuple[ShardRule, ...] = ()
+    schedules: tuple[Schedule, ...] = ()
 
     @cached_property
     def voters(self) -> tuple[str, ...]:
@@ -160,7 +162,11 @@ class SwarmConfig:
         return rule.kind if rule and not rule.forbids else None
 
     def to_json(self) -> str:
-        return json.dumps({"format": CONFIG_FORMAT, **asdict(self)}, indent=1) + "\n"
+        """Without schedules it is as 0.2 has it, which a failed upgrade goes back to."""
+        fields = {"format": CONFIG_FORMAT, **asdict(self)}
+        if not self.schedules:
+            del fields["schedules"]
+        return json.dumps(fields, indent=1) + "\n"
 
     @classmethod
     def from_json(cls, text: str) -> SwarmConfig:
@@ -178,6 +184,7 @@ class SwarmConfig:
             )
             fields["backups"] = BackupSchedule(**fields["backups"]) if fields.get("backups") else None
             fields["shards"] = decode_as(tuple[ShardRule, ...], fields.get("shards", ()))
+            fields["schedules"] = decode_as(tuple[Schedule, ...], fields.get("schedules", ()))
             fields["scopes"] = decode_as(dict[str, Scope], fields.get("scopes", {}))
             return cls(**{**fields, "deciders": tuple(fields.get("deciders", ()))})
         except (ValueError, KeyError, TypeError, AttributeError) as error:

@@ -14,6 +14,7 @@ from swarmctl.protocol.decided.queues.backlog import Backlogs
 from swarmctl.protocol.decided.queues.proposer import QueueProposer
 from swarmctl.protocol.decided.queues.puts import PutService
 from swarmctl.protocol.decided.queues.replica import QueueService
+from swarmctl.protocol.decided.schedules import Schedules
 from swarmctl.protocol.keyspace.changes import ChangeFeed
 from swarmctl.protocol.keyspace.dots import Author
 from swarmctl.protocol.keyspace.merge import Merger
@@ -53,7 +54,7 @@ class LeasesAndQueues:
         for service in (leases, claims, queues, PutService(env, author, quorum, admission, deciders)):
             service.serve(requests)
         (invocations := Invocations(env, backlogs, proposer, deciders)).serve(requests)
-        self._ticking = (invocations, backlogs, at_proposer, leases, queues)
+        self._ticking = (invocations, Schedules(env, proposer, deciders), backlogs, at_proposer, leases, queues)
 
     def tick(self) -> None:
         for part in self._ticking:

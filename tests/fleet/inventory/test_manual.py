@@ -28,7 +28,11 @@ def test_the_inventorys_examples_read_and_every_field_is_described(monkeypatch):
     for text in [*examples, f"{examples[0]}mesh: {{}}"]:
         assert inventory_from(parse_document(text, "inventory.md"), Path("swarm.yaml")).servers
     described = re.findall(r"^\| `([\w.]+)` \|", (DOCS / "inventory.md").read_text(), re.MULTILINE)
-    assert {part for name in described for part in name.split(".")} - {"NAME"} == accepted - {"rollups", "shards"}
+    assert {part for name in described for part in name.split(".")} - {"NAME"} == accepted - {
+        "rollups",
+        "schedules",
+        "shards",
+    }
 
 
 @pytest.fixture
