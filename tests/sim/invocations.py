@@ -38,10 +38,13 @@ class Invocation:
             self.kill()
         return ask(NoteInvocation(self._id, stage, "exit status 7" if stage == "crashed" else ""))
 
-    def kill(self):
-        """A dead process believes nothing."""
+    def hang(self):
         for thread in self._threads:
             thread.cancel()
+
+    def kill(self):
+        """A dead process believes nothing."""
+        self.hang()
         for lease in self.held:
             lease._was_lost = True
 
@@ -49,6 +52,9 @@ class Invocation:
 def launch(supervisor, random):
     invocation, oracle = Invocation(supervisor), supervisor.cluster.oracle
     plans = invocation.client.plans
+    namesake = Invocation(supervisor)
+    namesake.start(namesake.client.plans.queue(QUEUE).take(1))
+    namesake.start(namesake.client.plans.claim("task/1", 1))
     try:
         for _ in range(2):
             invocation.start(plans.queue(QUEUE).take(random.choice((1, 3)), wait=0.3))
@@ -65,3 +71,4 @@ def launch(supervisor, random):
         yield from invocation.note("stopped" if is_orderly else "crashed")
     finally:
         invocation.kill()
+        namesake.hang()

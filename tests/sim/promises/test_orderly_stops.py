@@ -3,6 +3,7 @@
 import pytest
 
 from swarmctl.model.errors import Unavailable
+from tests.sim.cluster import kind_of
 from tests.sim.invocations import Invocation
 
 TTL = 3600
@@ -10,15 +11,15 @@ TTL = 3600
 
 @pytest.fixture
 def cluster(simulate):
-    return simulate(3, write=2)
+    return simulate(4, write=2)
 
 
 @pytest.fixture
 def agent(cluster):
     """It holds the task "a", the claim "lock", and the one place of "gpu"."""
-    agent = Invocation(cluster.client("r1"))
+    agent = Invocation(cluster.client("r4"))
     agent.queue = agent.client.plans.queue("jobs")
-    agent.tell = lambda stage: cluster.client("r1").run(agent.note(stage))
+    agent.tell = lambda stage: cluster.client("r4").run(agent.note(stage))
     agent.client.run(agent.queue.put("work", id="a", backoff=TTL))
     agent.start(agent.queue.take(TTL)).finish()
     agent.start(agent.client.plans.claim("lock", TTL)).finish()
@@ -36,7 +37,7 @@ def test_a_draining_agents_take_blocks_and_its_namesakes_does_not(cluster, agent
     agent.client.run(agent.queue.put("more", id="b"))
     taking = agent.start(agent.queue.take(TTL))
     cluster.run(100)
-    assert not taking.done and take(cluster, "r1").id == "b"
+    assert not taking.done and take(cluster, "r4").id == "b"
     agent.client.run(agent.held[0].done())
     assert agent.tell("draining") == 0
 
@@ -45,9 +46,10 @@ def test_a_drain_counts_a_take_that_is_under_way(cluster, agent):
     agent.client.run(agent.held[0].done())
     agent.client.run(agent.queue.put("more", id="b"))
     cluster.converge()
-    cluster.weather.latency = 0.02
+    cluster.intercept = lambda sender, receiver, message: kind_of(message) == "propose"
     taking = agent.start(agent.queue.take(TTL))
-    cluster.run(0.001)
+    cluster.run(0.1)
+    cluster.intercept = None
     counted = agent.tell("draining")
     taking.finish()
     assert counted == 1 and agent.held[-1].id == "b"
@@ -73,9 +75,9 @@ def test_a_failure_counts_until_the_agent_is_signalled(cluster, agent, stage, is
 
 
 def test_a_crash_costs_an_attempt_and_spares_a_namesakes_leases(cluster, agent):
-    namesake = Invocation(cluster.client("r1"))
+    namesake = Invocation(cluster.client("r4"))
     agent.client.run(agent.queue.put("more", id="b"))
-    leases = [take(cluster, "r1"), namesake.client.claim("its own", TTL)]
+    leases = [take(cluster, "r4"), namesake.client.claim("its own", TTL)]
     agent.tell("crashed")
     task = take(cluster)
     assert (task.id, task.attempts) == ("a", 2) and "exit status 7" in task.error
@@ -96,7 +98,7 @@ def test_a_dead_process_leaves_the_line_for_a_claim(cluster, agent):
 
 
 def test_without_a_majority_a_stop_waits_for_nothing_and_gives_back_later(cluster, agent):
-    cluster.partition("r1")
+    cluster.partition("r4")
     began = cluster.now
     with pytest.raises(Unavailable):
         agent.tell("draining")
