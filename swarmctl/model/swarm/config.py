@@ -162,9 +162,10 @@ class SwarmConfig:
         return rule.kind if rule and not rule.forbids else None
 
     def to_json(self) -> str:
-        """Without schedules it is as 0.2 has it, which a failed upgrade goes back to."""
+        """Without schedules it keeps 0.2's format, which a failed upgrade goes back to."""
         fields = {"format": CONFIG_FORMAT, **asdict(self)}
         if not self.schedules:
+            fields["format"] = 2
             del fields["schedules"]
         return json.dumps(fields, indent=1) + "\n"
 
