@@ -10,6 +10,7 @@ import base64
 import json
 import math
 import re
+from collections import Counter
 from dataclasses import is_dataclass
 from typing import Any
 
@@ -32,7 +33,7 @@ def to_json(value: Any) -> str:
 def from_json(text: str) -> Any:
     """It may still hold what can't be stored, such as NaN: `values.encode` refuses that."""
     try:
-        return json.loads(text, object_pairs_hook=unmarked)
+        return _decoder.decode(text)
     except InvalidInput:
         raise
     except json.JSONDecodeError as error:
@@ -64,13 +65,12 @@ def finite(cell: Any) -> Any:
 
 def unmarked(pairs: list[tuple[str, Any]]) -> Any:
     """A decoder's `object_pairs_hook`, which undoes `marked`."""
-    fields: dict[str, Any] = {}
-    for name, value in pairs:
-        if name in fields:
-            raise InvalidInput(f"The JSON has the name {name[:40]!r} twice in one object. Keep one of them.")
-        fields[name] = value
-    if len(pairs) != 1 or not _is_mark(name):
+    if len(fields := dict(pairs)) < len(pairs):
+        twice = Counter(name for name, _ in pairs).most_common(1)[0][0]
+        raise InvalidInput(f"The JSON has the name {twice[:40]!r} twice in one object. Keep one of them.")
+    if len(pairs) != 1 or not _is_mark(pairs[0][0]):
         return fields
+    [(name, value)] = pairs
     if name != _BYTES:
         return {name[1:]: value}
     try:
@@ -81,3 +81,6 @@ def unmarked(pairs: list[tuple[str, Any]]) -> Any:
 
 def _is_mark(name: str) -> bool:
     return name.endswith(_BYTES) and name.lstrip("$") == _BYTES[1:]
+
+
+_decoder = json.JSONDecoder(object_pairs_hook=unmarked)

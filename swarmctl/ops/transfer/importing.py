@@ -54,7 +54,7 @@ async def import_keys(swarm: SwarmAccess, spool: Spool, on_clash: OnClash, dry_r
             chunk = {key: pieces for key, pieces in chunk.items() if key not in left_out}
             try:
                 for page in _pages(mint, chunk, await _make_way(swarm, pivot.admin, chunk, clashing)):
-                    await loader.add(page)
+                    await (loader.add_new if clashing.isdisjoint(chunk) else loader.add)(page)
                 await loader.complete(dict(mint.progress))
             except SwarmError as error:
                 raise SwarmError(f"The import stopped after {done:,} keys. Run it again.\n  {error}") from None
@@ -122,7 +122,7 @@ async def _make_way(swarm: SwarmAccess, admin: ReplicaAdmin, chunk: Chunk, clash
         await client.close()
         held |= {key: slots async for key, slots in admin.read_slots(doomed)}
     # A key that an agent has made since the comparison is not replaced: the two become siblings.
-    return {key: slots if key in clashing or not fold(key, slots).exists else {} for key, slots in held.items()}
+    return held | {key: {} for key, slots in held.items() if slots and key not in clashing and fold(key, slots).exists}
 
 
 def _pages(mint: Mint, chunk: Chunk, replaced: Mapping[str, Slots]) -> Iterator[list[Record]]:

@@ -45,6 +45,8 @@ def pieces_of(line: Any) -> tuple[str, list[Piece]]:
         raise InvalidInput('Each line must be one JSON object, such as {"key": "a", "value": 1}.')
     if "key" not in line:
         raise InvalidInput('It has no "key".')
+    if "value" in line and len(line) == 2 + (line.get("kind") == "register"):  # most lines
+        return check_text(line["key"]), [Piece(kinds.REGISTER, encode(line["value"]))]
     pieces = list(_pieces_of_kind(line, ("key", "other_kinds")))
     seen = {line.get("kind", "register")}
     for other in _typed(line, "other_kinds", list, []):
@@ -62,17 +64,18 @@ class Mint:
 
     def __init__(self) -> None:
         self._first = random.SystemRandom().getrandbits(47)
+        self._actor = actor_name(WRITER, self._first)
         self.progress: Clock = {}
 
     def slots(self, pieces: Sequence[Piece], held: Slots) -> dict[bytes, Slot]:
         """They replace what `held` has in the same slots. Pieces of one slot become siblings."""
-        if held.get(kinds.MARKER, EMPTY).live and all(piece.slot_id != kinds.MARKER for piece in pieces):
+        if held and held.get(kinds.MARKER, EMPTY).live and all(piece.slot_id != kinds.MARKER for piece in pieces):
             pieces = [Piece(kinds.MARKER, None), *pieces]  # a marker outlives a delete
         made: dict[bytes, Slot] = {}
         now, shards = time.time(), 0
         for slot_id, value, writer, moment, expires in pieces:
             # An actor has one shard, so a counter past 64 bits takes several actors.
-            actor = actor_name(WRITER, self._first + (shards if slot_id == kinds.SHARD else 0))
+            actor = actor_name(WRITER, self._first + shards) if slot_id == kinds.SHARD else self._actor
             counter = self.progress[actor] = self.progress.get(actor, 0) + 1
             if slot_id == kinds.SHARD:
                 slot_id, shards = kinds.named(kinds.SHARD, actor), shards + 1

@@ -92,12 +92,12 @@ class Merger:
         self.applied += changed
         return changed
 
-    def take_packed(self, packed: Sequence[object], source: Clock) -> int:
+    def take_packed(self, packed: Sequence[object], source: Clock | None) -> int:
         """As `take`, but what is new here goes straight into the store, and watchers are not told."""
-        progress, is_doubted = self._store.progress, bool(self._doubted_under(source))
+        progress, doubted = self._store.progress, self._doubted_under(source).keys()
         new, others = [], []
         for row in checked(_checked_rows, packed, "page"):
-            if is_doubted or row[1][:1] in _WITH_EFFECTS or covers(progress, row[3]):
+            if not doubted.isdisjoint(row[3]) or row[1][:1] in _WITH_EFFECTS or covers(progress, row[3]):
                 others.append(row)
             else:
                 new.append(row)

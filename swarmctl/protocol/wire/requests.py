@@ -328,6 +328,8 @@ class Load(OperatorRequest[int]):
 
     records: Sequence[Record]
     progress: CheckedClock
+    packed: Sequence[object] = ()
+    """More of them, each a `PackedRecord`. Watchers hear of these only with the `progress`."""
 
 
 # The operator's, which the process answers
