@@ -51,6 +51,8 @@ class WriteRouter:
             if number and (self._env.store.is_step_full or not number % _WRITES_AT_ONCE):
                 is_bulk = write.op == "delete"  # each may be of a thousand slots
                 await (self._author.between_steps() if is_bulk else self._env.scheduler.sleep())
+            if not number % _WRITES_AT_ONCE:
+                self._env.store.prefetch([each.key for each in writes[number : number + _WRITES_AT_ONCE]])
             try:
                 if write.needs_deciders:
                     own = ticket._replace(lane=b"%b.%d" % (ticket.lane, number))

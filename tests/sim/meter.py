@@ -6,7 +6,18 @@ from functools import wraps
 from tests.sim.ledger import Violation
 
 _ONE_SLOT = ("get", "put")
-_MANY_SLOTS = ("scan", "live", "since", "packed_since", "entries_before", "keys", "live_keys", "listing", "leased_keys")
+_MANY_SLOTS = (
+    "scan",
+    "live",
+    "since",
+    "packed_since",
+    "entries_before",
+    "keys",
+    "live_keys",
+    "listing",
+    "packed",
+    "leased_keys",
+)
 
 
 class Meter:

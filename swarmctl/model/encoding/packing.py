@@ -30,6 +30,12 @@ def pack(record: object) -> bytes:
     return packed
 
 
+def packed_list(items: list[bytes]) -> bytes:
+    """Of items that are packed already."""
+    count = len(items)
+    return (b"%c" % (0x90 + count) if count < 16 else b"\xdd" + count.to_bytes(4, "big")) + b"".join(items)
+
+
 def unpack(packed: bytes | bytearray | memoryview) -> Any:
     """Arrays come back as tuples."""
     return msgpack.unpackb(packed, use_list=False)

@@ -8,7 +8,6 @@ from itertools import chain, islice
 from typing import Any
 
 from swarmctl.model import limits
-from swarmctl.model.encoding.packing import pack
 from swarmctl.model.encoding.values import PAST_EVERY_KEY
 from swarmctl.model.errors import Unavailable, WrongKind
 from swarmctl.model.keys import context
@@ -22,7 +21,6 @@ from swarmctl.protocol.keyspace.sharded_slots import both_halves, has_marker
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.storage import Storage
 from swarmctl.protocol.wire.queries import (
-    AS_IT_IS,
     KEYS_PER_PAGE,
     AwaitQuorum,
     EntryPage,
@@ -44,6 +42,7 @@ from swarmctl.protocol.wire.queries import (
 
 _LISTED_BYTES = 8 * limits.MIB
 """A listing checks each value against its checksum."""
+_NO_SLOTS = SlotPage([], None)
 _ONLY_A_REGISTER = {kinds.REGISTER}
 _READ_WITH_PROGRESS = (kinds.ENTRY, *kinds.MEMBERS)
 
@@ -74,10 +73,12 @@ def read_key(env: Environment, query: ReadKey) -> SlotPage:
 
 
 def read_keys(env: Environment, query: ReadKeys) -> list[SlotPage | bytes]:
-    pages, room = [], key_view.PAGE_BYTES
+    pages, room = list[SlotPage | bytes](), key_view.PAGE_BYTES
+    unknown = env.store.unknown_among(query.keys[:KEYS_PER_PAGE])
     for key in query.keys[:KEYS_PER_PAGE]:
-        pages.append(page := env.store.lone_register(key) or read_key(env, ReadKey(query.r, key)))
-        env.counters["reads"] += type(page) is bytes
+        page = _NO_SLOTS if key in unknown else env.store.lone_register(key) or read_key(env, ReadKey(query.r, key))
+        pages.append(page)
+        env.counters["reads"] += type(page) is bytes or page is _NO_SLOTS
         if (room := room - _size_of(page)) <= 0:
             break
     return pages
@@ -111,7 +112,7 @@ def scan_keys(env: Environment, query: ScanKeys) -> ScanPage:
         elif key_view.kind_of(env.store, key):
             found[key] = page = read_key(env, ReadKey(query.r, key))
             room -= _size_of(page)
-        if number == KEYS_PER_PAGE or room <= 0:
+        if number == KEYS_PER_PAGE or room <= 0 or (not packed and env.store.is_step_full):
             return ScanPage(found, key)
     return ScanPage(found, None)
 
@@ -175,12 +176,15 @@ ANSWERS: dict[type, Callable[[Environment, Any], object]] = {
 
 
 async def digest_of(env: Environment, key: str) -> str:
-    digest, bookmark = blake2b(digest_size=12), None
+    digest, low = blake2b(digest_size=12), b""
     while True:
-        slots, bookmark, _ = read_slots(env, ReadSlots(AS_IT_IS, key, bookmark))
-        for slot in slots:
-            digest.update(pack(slot))
-        if bookmark is None:
+        room = key_view.PAGE_BYTES
+        for slot_id, packed in env.store.packed(key, low):
+            digest.update(b"%d %b%b" % (len(slot_id), slot_id, packed))
+            if (room := room - 100 - len(packed)) <= 0:
+                low = key_view.just_after(slot_id)
+                break
+        else:
             return digest.hexdigest()
         await env.scheduler.sleep()
 

@@ -47,7 +47,7 @@ class Storage(Protocol):
         """EMPTY if there is none."""
 
     def prefetch(self, keys: Iterable[str]) -> None:
-        """They are about to be looked up, and finding the new ones together takes a fifth of the time."""
+        """They are about to be looked up, and finding the new and the plain ones together is much quicker."""
 
     def put(self, key: str, slot_id: bytes, slot: Slot) -> None: ...
 
@@ -68,6 +68,12 @@ class Storage(Protocol):
 
     def listing(self, low: str, high: str, reverse: bool = False) -> Iterator[tuple[str, bytes | None]]:
         """As `live_keys`, for low <= key < high, each with its `lone_register`."""
+
+    def unknown_among(self, keys: Sequence[str]) -> set[str]:
+        """Those of which it holds no slot at all."""
+
+    def packed(self, key: str, low: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """As `scan` to the key's end, with each slot as it is stored."""
 
     def lone_register(self, key: str) -> bytes | None:
         """The key's one slot, packed, if that is a register that never expires and has not just changed.

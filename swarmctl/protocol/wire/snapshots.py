@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.slots.clock import CheckedClock
-from swarmctl.model.slots.slot import Record
+from swarmctl.model.slots.slot import PackedRecord
 from swarmctl.protocol.wire.requests import OperatorRequest
 
 
@@ -21,7 +21,7 @@ class TakeSnapshot(OperatorRequest[Instant]):
 
 
 @frozen
-class ReadSnapshot(OperatorRequest[list[Record]]):
+class ReadSnapshot(OperatorRequest[list[PackedRecord]]):
     """The next page. An empty one is the last, and ends the snapshot."""
 
     weight = 4.0

@@ -18,11 +18,11 @@ from typing import IO
 
 from swarmctl.model import limits
 from swarmctl.model.encoding.frozen import frozen
-from swarmctl.model.encoding.packing import UNREADABLE, pack, unpack
+from swarmctl.model.encoding.packing import UNREADABLE, pack, packed_list, unpack
 from swarmctl.model.encoding.records import decode_as
 from swarmctl.model.errors import InvalidInput, NewerFormat, SwarmError
 from swarmctl.model.slots.clock import CheckedClock
-from swarmctl.model.slots.slot import Record
+from swarmctl.model.slots.slot import PackedRecord, Record
 
 BACKUP_FORMAT = 3
 """Earlier ones read as they are. 1 lacks expiries and the slots of `op_id`s, and 2 has tasks as 0.2 stored them."""
@@ -65,9 +65,9 @@ class ArchiveWriter:
         self._write(b"swarmctl backup %d\n" % BACKUP_FORMAT)
         self._write_block("origin", asdict(origin))
 
-    def add(self, records: Sequence[Record]) -> None:
-        if records:
-            self._write_block("slots", records)
+    def add(self, records: Sequence[PackedRecord]) -> None:
+        rows = [packed_list([pack(key), pack(slot_id), slot]) for key, slot_id, slot in records]
+        self._write_packed(packed_list([pack("slots"), packed_list(rows)]))
 
     def finish(self, cut: Cut) -> None:
         self._write_block("cut", asdict(cut))
@@ -76,7 +76,10 @@ class ArchiveWriter:
         self._file.flush()
 
     def _write_block(self, kind: str, contents: object) -> None:
-        block = zlib.compress(pack((kind, contents)), 3)
+        self._write_packed(pack((kind, contents)))
+
+    def _write_packed(self, packed: bytes) -> None:
+        block = zlib.compress(packed, 3)
         self._write(len(block).to_bytes(4, "big") + block)
 
     def _write(self, data: bytes) -> None:

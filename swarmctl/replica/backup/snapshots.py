@@ -10,15 +10,15 @@ import asyncio
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
 from contextlib import closing, suppress
 from itertools import chain
 
+from swarmctl.model.encoding.packing import pack
 from swarmctl.model.errors import Unavailable
 from swarmctl.model.limits import MIB
 from swarmctl.model.slots.clock import Clock, covers, is_proposers
-from swarmctl.model.slots.slot import Record
-from swarmctl.protocol.keyspace.key_view import page_of
+from swarmctl.model.slots.slot import PackedRecord, Record, as_stored
+from swarmctl.protocol.keyspace import key_view
 from swarmctl.protocol.wire.queries import FRESH, ListKeys
 from swarmctl.protocol.wire.requests import CheckAlive
 from swarmctl.protocol.wire.snapshots import Instant
@@ -46,11 +46,17 @@ class _Snapshot:
         except BaseException:
             self._db.close()
             raise
-        self._records: Iterator[Record] = chain((each for each in stored if each[:2] not in newer), unindexed)
+        packed = [(key, slot_id, pack(as_stored(slot))) for key, slot_id, slot in unindexed]
+        self._records = chain((each for each in stored if each[:2] not in newer), packed)
 
-    def next_page(self) -> list[Record]:
+    def next_page(self) -> list[PackedRecord]:
         self.used_at = time.monotonic()
-        return [record for record, _ in page_of((record, record.slot) for record in self._records)[0]]
+        page, room = [], key_view.PAGE_BYTES
+        for record in self._records:
+            page.append(record)
+            if (room := room - len(record[0]) - len(record[2])) <= 0:
+                break
+        return page
 
     def close(self) -> None:
         self._rows.close()
@@ -77,7 +83,7 @@ class Snapshots:
             raise Unavailable(f"{self._name}'s store can't be read: {trouble}.") from None
         return Instant(number, dict(store.progress))
 
-    async def read(self, number: int) -> list[Record]:
+    async def read(self, number: int) -> list[PackedRecord]:
         if (snapshot := self._open.get(number)) is None:
             raise Unavailable(
                 f"{self._name} gave up the copy: it restarted, or the copy paused for a minute, or its disk had too "

@@ -38,12 +38,12 @@ class Copier:
         low = kinds.NO_KEY + "\0"
         while listed := self._listed_from(low):
             low = listed[-1][0] + "\0"
-            yield from _pages(piece for key, packed in listed for piece in self._pieces(key, packed, None))
+            yield from self._pages(piece for key, packed in listed for piece in self._pieces(key, packed, None))
 
     def changes(self) -> Iterator[CopyKeys]:
         keys, firsts = self.touched.take()
         found = ((key, self._store.lone_register(key) if self._may_read(key) else None) for key in sorted(keys))
-        return _pages(piece for key, packed in found for piece in self._pieces(key, packed, firsts.get(key, {})))
+        return self._pages(piece for key, packed in found for piece in self._pieces(key, packed, firsts.get(key, {})))
 
     def _listed_from(self, low: str) -> list[tuple[str, bytes | None]]:
         listed, room = [], key_view.PAGE_BYTES
@@ -99,18 +99,17 @@ class Copier:
                 first = entries[-1][1] + 1
                 yield KeyPart(key, (), entries)
 
-
-def _pages(pieces: Iterable[Piece]) -> Iterator[CopyKeys]:
-    registers, parts, size = list[Piece](), list[KeyPart](), 0
-    for piece in pieces:
-        if isinstance(piece, KeyPart):
-            parts.append(piece)
-            size += _BYTES_PER_PART + sum(slot.size for _, slot in piece.slots) + sum(it[5] for it in piece.entries)
-        else:
-            registers += [piece] if piece else []
-            size += _BYTES_PER_REGISTER + len(piece[1] if piece else b"")
-        if size >= key_view.PAGE_BYTES:
+    def _pages(self, pieces: Iterable[Piece]) -> Iterator[CopyKeys]:
+        registers, parts, size = list[Piece](), list[KeyPart](), 0
+        for piece in pieces:
+            if isinstance(piece, KeyPart):
+                parts.append(piece)
+                size += _BYTES_PER_PART + sum(slot.size for _, slot in piece.slots) + sum(it[5] for it in piece.entries)
+            else:
+                registers += [piece] if piece else []
+                size += _BYTES_PER_REGISTER + len(piece[1] if piece else b"")
+            if size >= key_view.PAGE_BYTES or (parts and self._store.is_step_full):
+                yield CopyKeys(registers, parts)
+                registers, parts, size = [], [], 0
+        if size:
             yield CopyKeys(registers, parts)
-            registers, parts, size = [], [], 0
-    if size:
-        yield CopyKeys(registers, parts)

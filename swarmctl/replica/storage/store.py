@@ -130,6 +130,10 @@ class Store:
             for key in unknown:
                 if key not in stored:
                     self._hold(key).tags = set()
+            for key, slot, row in self._tables.small_lone_registers(sorted(stored)):
+                held = self._hold(key)
+                held.tags, held.slots[kinds.REGISTER], held.rows[kinds.REGISTER] = {kinds.REGISTER}, slot, row
+                self._cached_bytes += _BYTES_PER_SLOT + slot.size
 
     def put(self, key: str, slot_id: bytes, slot: Slot) -> None:
         held = self._cache.get(key) or self._hold(key)
@@ -178,6 +182,11 @@ class Store:
             return iter([(slot_id, self.get(key, slot_id)) for slot_id in ids])
         return self._with_changes(self._tables.scan(key, low, high), key, low, high)
 
+    def packed(self, key: str, low: bytes) -> Iterator[tuple[bytes, bytes]]:
+        if key in self._changed:
+            return ((slot_id, pack(as_stored(slot))) for slot_id, slot in self.scan(key, low, kinds.END))
+        return self._tables.packed(key, low)
+
     def live(self, key: str, tag: bytes, low: bytes = b"") -> Iterator[tuple[bytes, Slot]]:
         low, high = max(low, tag), kinds.after_tag(tag)
         found = self._with_changes(self._tables.scan(key, low, high, only_data=True), key, low, high)
@@ -199,6 +208,9 @@ class Store:
                 yield row
         while changed:
             yield changed.pop(), None
+
+    def unknown_among(self, keys: Sequence[str]) -> set[str]:
+        return set(keys).difference(self._tables.held(list(keys)), self._changed)
 
     def lone_register(self, key: str) -> bytes | None:
         return None if key in self._changed else self._tables.lone_register(key)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import cache
-from itertools import chain
-from typing import NamedTuple
+from itertools import chain, starmap
+from typing import Any, NamedTuple
 
 from swarmctl.model import limits
 from swarmctl.model.encoding.packing import pack, unpack
@@ -32,6 +32,7 @@ AND old.shelf = CASE WHEN new.shelf != {BACK} THEN {BACK} WHEN new.slot = ? THEN
 """
 """New rows of slots that were there already, on the one other shelf where they can be."""
 _KEYS_AT_ONCE = 256
+_SMALL_BYTES = 2048
 _PAST_ZEROS = kinds.after_tag(kinds.ZERO)
 _SPARE_PAGES = 256
 _PAGES_AT_ONCE = 500
@@ -50,6 +51,12 @@ def _on_every_shelf(columns: str, condition: str) -> str:
 def _which_are_held(count: int) -> str:
     is_held = f"EXISTS ({_on_every_shelf('1', 'key = column1')})"
     return f"SELECT column1 FROM (VALUES {', '.join(['(?)'] * count)}) WHERE {is_held}"
+
+
+@cache
+def _small_lone_registers(count: int) -> str:
+    among = f"shelf = {DATA} AND key IN ({', '.join('?' * count)}) AND length(body) <= {_SMALL_BYTES}"
+    return f"SELECT key, id, {_BODY} FROM slots AS one WHERE {among} AND {_IS_LONE}"
 
 
 _AT = _on_every_shelf(f"id, {_BODY}", "key = ?1 AND slot = ?2") + " LIMIT 1"
@@ -118,12 +125,12 @@ class Tables:
 
     def held(self, keys: list[str]) -> set[str]:
         """Those that have any row."""
-        found: set[str] = set()
-        for start in range(0, len(keys), _KEYS_AT_ONCE):
-            some = keys[start : start + _KEYS_AT_ONCE]
-            count = 1 << (len(some) - 1).bit_length()  # so that a few prepared statements serve
-            found.update([key for (key,) in self._run(_which_are_held(count), (*some, *[None] * (count - len(some))))])
-        return found
+        return {key for (key,) in self._for_keys(_which_are_held, keys)}
+
+    def small_lone_registers(self, keys: list[str]) -> Iterator[tuple[str, Slot, Row]]:
+        for key, number, body, stored in self._for_keys(_small_lone_registers, keys):
+            slot = _decoded(key, kinds.REGISTER, body, stored)
+            yield key, slot, Row(number, slot.clock, stored)
 
     def tags(self, key: str) -> set[bytes]:
         tags, low = set(), b""
@@ -135,6 +142,11 @@ class Tables:
     def scan(self, key: str, low: bytes, high: bytes, *, only_data: bool = False) -> Iterator[tuple[bytes, Slot]]:
         for slot_id, body, stored, _ in self._run(_SCAN_DATA if only_data else _SCAN, (key, low, high)):
             yield slot_id, self._read(key, slot_id, body, stored)
+
+    def packed(self, key: str, low: bytes) -> Iterator[tuple[bytes, bytes]]:
+        for slot_id, body, stored, _ in self._run(_SCAN, (key, low, kinds.END)):
+            _check(key, slot_id, body, stored)
+            yield slot_id, body
 
     def keys(self, low: str, shelf: int | None) -> Iterator[str]:
         query, which = (_NEXT_KEY, ()) if shelf is None else (_NEXT_KEY_ON_SHELF, (shelf,))
@@ -344,6 +356,12 @@ class Tables:
         self.work += 1 + len(body) // BYTES_PER_WORK
         return slot
 
+    def _for_keys(self, query: Callable[[int], str], keys: list[str]) -> Iterator[Any]:
+        for start in range(0, len(keys), _KEYS_AT_ONCE):
+            some = keys[start : start + _KEYS_AT_ONCE]
+            count = 1 << (len(some) - 1).bit_length()  # so that a few prepared statements serve
+            yield from self._run(query(count), (*some, *[None] * (count - len(some))))
+
     def _run(self, query: str, parameters: tuple[object, ...] = ()) -> sqlite3.Cursor:
         if not self._db.in_transaction:
             self._begin()
@@ -409,10 +427,14 @@ class Indexes:
             state.roots[actor] = state.roots.get(actor, 0) ^ digest
 
 
-def every_record(cursor: sqlite3.Cursor) -> Iterator[Record]:
+def every_record(cursor: sqlite3.Cursor) -> Iterator[PackedRecord]:
     """As the file is at this call, however long the reading takes."""
-    rows = cursor.execute(f"SELECT key, slot, {_BODY} FROM slots")
-    return (Record(key, slot_id, _decoded(key, slot_id, body, stored)) for key, slot_id, body, stored in rows)
+
+    def checked(key: str, slot_id: bytes, body: bytes, stored: int) -> PackedRecord:
+        _check(key, slot_id, body, stored)
+        return key, slot_id, body
+
+    return starmap(checked, cursor.execute(f"SELECT key, slot, {_BODY} FROM slots"))
 
 
 def shelve_shard(db: sqlite3.Connection, key: str, actor: bytes) -> None:

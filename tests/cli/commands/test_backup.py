@@ -182,7 +182,7 @@ def test_a_snapshot_waits_until_a_pull_of_many_pages_is_whole(make_swarm):
             pass
         snapshot, keys = (await admin.call_patiently(TakeSnapshot())).snapshot, 0
         while page := await admin.call(ReadSnapshot(snapshot)):
-            keys += sum(record.key.startswith("bulk/") for record in page)
+            keys += sum(key.startswith("bulk/") for key, _, _ in page)
         return keys
 
     assert run_on(swarm, lambda access: asyncio.wait_for(take_during_the_pull(access), 60)) == 100

@@ -12,7 +12,7 @@ import apsw
 import sqlite_vec
 
 from swarmctl.model import limits
-from swarmctl.model.encoding.packing import pack
+from swarmctl.model.encoding.packing import pack, packed_list
 from swarmctl.model.encoding.values import decode
 from swarmctl.model.errors import InvalidInput, LimitExceeded
 from swarmctl.protocol.wire.searches import FindKeys, RunSql
@@ -70,8 +70,7 @@ class Selector:
             except BaseException:
                 self._rows = iter(())  # which ends the statement
                 raise
-        array_header = b"\xdd" + len(packed).to_bytes(4, "big")
-        return Selected(self._columns, b"".join([array_header, *packed]), more=size >= PAGE_BYTES)
+        return Selected(self._columns, packed_list(packed), more=size >= PAGE_BYTES)
 
     def _prepare_tables(self, job: SelectRows) -> None:
         db, prefix, self._is_users_turn = self._for_users, job.search.prefix, False
