@@ -75,7 +75,8 @@ async def vectors(session: Session) -> list[Row]:
             await db.executemany("INSERT INTO v VALUES ($1, $2::real[]::vector)", rows)
             await db.execute("VACUUM ANALYZE v")
             await started.settle()
-            find = partial(db.fetch, "SELECT key, at::text FROM v ORDER BY at <=> $1::real[]::vector LIMIT 10", near)
+            nearest = "SELECT * FROM v ORDER BY at <=> (SELECT $1::real[]::vector) LIMIT 10"
+            find = partial(db.fetch, f"SELECT key, at::real[] FROM ({nearest}) AS nearest", near)
             best["PG3"] = [row["key"] for row in await find()]
             return {"warm": await _ms(find, 10)}
 
