@@ -6,12 +6,18 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
 import swarmctl
+from swarmctl.client.admin import ReplicaAdmin
 from swarmctl.client.asynchronous import AsyncSwarm
+from swarmctl.model.slots.kinds import REGISTER
+from swarmctl.model.slots.slot import EMPTY, Version, written
+from swarmctl.protocol.wire.snapshots import TakeSnapshot
+from swarmctl.replica.storage.recovery import StoreFile
+from swarmctl.replica.storage.witness import WitnessFile
 
 pytestmark = pytest.mark.saturating
 AGENTS, ACCOUNTS, EACH = 50, [f"account/{number}" for number in range(10)], 100
@@ -150,3 +156,28 @@ def test_credit_tasks_a_budget_places_and_a_rate_stay_exact_through_kills_and_a_
     # Each grant fell between its two times, so those that are wholly within one span were granted within it.
     grants = agents.rate_grants
     assert 0 < max(sum(start <= at and by <= start + PER * 0.99 for at, by in grants) for start, _ in grants) <= RATE
+
+
+def test_a_server_that_is_cut_off_with_part_of_a_transaction_takes_no_backup(make_swarm):
+    swarm = make_swarm(3)
+    swarm.connect().put("acct/a", 100)
+    swarm.cli("sync")
+    swarm.kill("agent-3")
+    proposer = "agent-1#0123456789ab!"
+    with (
+        closing(WitnessFile(swarm.runtime_dir("agent-3") / "agent-3.witness")) as witness,
+        closing(StoreFile(swarm.store("agent-3"), witness, swarm.config.swarm_id, random.Random())) as file,
+        closing(file.open()) as store,
+    ):  # the second write of a batch has come, and the first has not
+        store.put("acct/b", REGISTER, written(EMPTY, Version(proposer, 2, 0.0, "agent-1", 0, b"\1")))
+    swarm.up()
+    swarm.cut("s3")
+
+    async def take():
+        async with ReplicaAdmin(swarm.endpoint("agent-3"), timeout=60) as admin:
+            return await admin.call_patiently(TakeSnapshot())
+
+    with pytest.raises(swarmctl.Unavailable, match="holds part of a transaction"):
+        asyncio.run(take())
+    swarm.heal()
+    assert asyncio.run(take()).snapshot  # no majority has the rest, so waiting longer would gain nothing
