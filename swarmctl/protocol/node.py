@@ -46,7 +46,7 @@ class Node:
         self._outbox = outbox = Outbox(store)
         self._network = network = Network(name, scheduler, outbox, random.getrandbits(48))
         server = config.by_name[name].server
-        self._env = env = Environment(name, server, config, store, scheduler, outbox, network, random, observe, report)
+        self._env = env = Environment(name, config, store, outbox, random, observe, server, scheduler, network, report)
         self._waiting_for_time: list[tuple[object, str | None, Request[object]]] = []
 
         self._membership = membership = Membership(env)

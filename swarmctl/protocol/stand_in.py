@@ -27,7 +27,7 @@ class StandIn:
         scheduler, outbox = Scheduler(now), Outbox(store)
         network, server = Network(name, scheduler, outbox, random.getrandbits(48)), config.by_name[name].server
         self._env = Environment(
-            name, server, config, store, scheduler, outbox, network, random, lambda _: None, lambda _: None
+            name, config, store, outbox, random, lambda _: None, server, scheduler, network, lambda _: None
         )
         self._membership = Membership(self._env)
         network.listen(Progress, lambda peer, message: self._membership.compare(peer, message.view_digest))

@@ -14,10 +14,10 @@ The draft's slots become a batch, and the jobs' results come out when a majority
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, TypeVar, cast
 
@@ -34,9 +34,8 @@ from swarmctl.protocol.keyspace.collected import Collected
 from swarmctl.protocol.keyspace.draft import Draft, DraftAuthor
 from swarmctl.protocol.keyspace.sharded_slots import add_companions
 from swarmctl.protocol.replication.pull import Pulls
-from swarmctl.protocol.runtime.environment import Environment
+from swarmctl.protocol.runtime.environment import EditEnvironment, Environment
 from swarmctl.protocol.runtime.scheduler import Promise, Scheduler, Timer, detached
-from swarmctl.protocol.runtime.storage import Storage
 from swarmctl.protocol.wire.consensus import (
     Accept,
     Accepted,
@@ -120,8 +119,8 @@ class Proposer:
         self._announcement: Timer | None = None
         self._attempts: list[Attempt] = []
         self.draft = Draft(env.store)
-        self.drafting = replace(
-            env, store=cast(Storage, self.draft), observe=self._attempts.append, counters=defaultdict(int)
+        self.drafting = EditEnvironment(
+            env.name, env.config, self.draft, env.outbox, env.random, self._attempts.append, time=env.time
         )
         """Where jobs read and write."""
         self.author = DraftAuthor(self.drafting, None, collected, None, env.scheduler.sleep)

@@ -12,7 +12,7 @@ from swarmctl.model.slots.slot import Slot, Version, age_order
 from swarmctl.protocol.keyspace.generations import Generation, generation_named, newest_generation
 from swarmctl.protocol.keyspace.key_view import tagged
 from swarmctl.protocol.runtime.memos import Memo
-from swarmctl.protocol.runtime.storage import Storage
+from swarmctl.protocol.runtime.storage import SlotStore
 
 
 class _Shard(NamedTuple):
@@ -38,7 +38,7 @@ class _Sum(NamedTuple):
     """The ids of the other actors' shards and zeros."""
 
 
-def summed_up_shards(store: Storage, key: str) -> list[tuple[bytes, Slot]] | None:
+def summed_up_shards(store: SlotStore, key: str) -> list[tuple[bytes, Slot]] | None:
     """In place of all its shards and zeros, for a key that is read in one step. None if that would save nothing."""
     if kinds.SHARD not in (tags := store.tags(key)) or kinds.ENTRY in tags:  # a key has one memo
         return None
@@ -53,7 +53,7 @@ def summed_up_shards(store: Storage, key: str) -> list[tuple[bytes, Slot]] | Non
     return [*known.stand_ins.items(), *others]
 
 
-def spelt_out_tallies(store: Storage, key: str, tallies: dict[str, ShardTotal]) -> tuple[dict[str, ShardTotal], bool]:
+def spelt_out_tallies(store: SlotStore, key: str, tallies: dict[str, ShardTotal]) -> tuple[dict[str, ShardTotal], bool]:
     """With the retired shards in place of their stand-ins; and whether those are just as the read found them."""
     listed = {actor: tally for actor, tally in tallies.items() if not retirement.is_generation(actor)}
     if len(listed) == len(tallies):
@@ -72,7 +72,7 @@ def spelt_out_tallies(store: Storage, key: str, tallies: dict[str, ShardTotal]) 
     return listed | {each.actor: each.tally for each in retired}, False
 
 
-def _add_up(store: Storage, key: str, generation: Generation) -> _Sum:
+def _add_up(store: SlotStore, key: str, generation: Generation) -> _Sum:
     shards = list(_shards(store, key))
     retired = [each for each in shards if each.is_in(generation)]
     others = [kinds.named(tag, it.actor) for tag in kinds.TAGS["counter"] for it in shards if not it.is_in(generation)]
@@ -88,7 +88,7 @@ def _add_up(store: Storage, key: str, generation: Generation) -> _Sum:
     return known
 
 
-def _shards(store: Storage, key: str) -> Iterator[_Shard]:
+def _shards(store: SlotStore, key: str) -> Iterator[_Shard]:
     zeros = {slot_id[1:]: deleted_tally(slot) for slot_id, slot in tagged(store, key, kinds.ZERO)}
     for slot_id, slot in tagged(store, key, kinds.SHARD):
         deleted = zeros.get(slot_id[1:], NO_TALLY)

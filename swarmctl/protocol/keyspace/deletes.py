@@ -17,14 +17,14 @@ from swarmctl.model.slots.bookkeeping import Floor, deleted_tally, floor_in
 from swarmctl.model.slots.clock import Clock, covers, join, meet
 from swarmctl.protocol.keyspace import counters, key_view, logs
 from swarmctl.protocol.keyspace.dots import Author
-from swarmctl.protocol.runtime.environment import Environment
-from swarmctl.protocol.runtime.storage import Storage
+from swarmctl.protocol.runtime.environment import EditEnvironment
+from swarmctl.protocol.runtime.storage import SlotStore, Storage
 
 _ITEMS_AT_ONCE = 1000
 
 
 class Deletes:
-    def __init__(self, env: Environment, author: Author) -> None:
+    def __init__(self, env: EditEnvironment, author: Author) -> None:
         self._env = env
         self._store = env.store
         self._author = author
@@ -101,7 +101,7 @@ class Deletes:
             author.replace(key, slot_id, pack(floor.joined(floor_in(store.get(key, slot_id)))), writer)
 
 
-def spelt_out(store: Storage, key: str, context: Context) -> tuple[Context, bool]:
+def spelt_out(store: SlotStore, key: str, context: Context) -> tuple[Context, bool]:
     """With each retired actor listed; and whether their shards and entries are just as the read found them."""
     tallies, are_tallies_same = counters.spelt_out_tallies(store, key, context.tallies)
     tails, are_tails_same = logs.spelt_out_tails(store, key, context.tails)
@@ -115,7 +115,7 @@ def extent_of(store: Storage, key: str) -> Extent | None:
     return Extent(store.tops(), _counts_and_entries(store, key))
 
 
-def _counts_and_entries(store: Storage, key: str) -> Context:
+def _counts_and_entries(store: SlotStore, key: str) -> Context:
     tails = key_view.log_tails(store, key) if kinds.ENTRY in store.tags(key) else {}
     return context_of(dict(key_view.counter_slots(store, key)))._replace(tails=tails)
 

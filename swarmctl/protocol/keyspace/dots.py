@@ -21,13 +21,13 @@ from swarmctl.protocol.keyspace.changes import ChangeFeed
 from swarmctl.protocol.keyspace.collected import Collected
 from swarmctl.protocol.keyspace.pruning import Pruner
 from swarmctl.protocol.keyspace.sharded_slots import note_marker
-from swarmctl.protocol.runtime.environment import Environment
+from swarmctl.protocol.runtime.environment import EditEnvironment
 
 
 class Author:
     def __init__(
         self,
-        env: Environment,
+        env: EditEnvironment,
         pruner: Pruner | None,
         collected: Collected,
         feed: ChangeFeed | None,

@@ -30,7 +30,7 @@ class Savepoint(NamedTuple):
 
 
 class Draft:
-    """The part of `Storage` that edits use."""
+    """A `SlotStore`: reads see the store with the drafted slots over it, and writes go only to the draft."""
 
     provenance: Provenance = "unbroken"
 

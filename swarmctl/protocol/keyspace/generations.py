@@ -19,7 +19,7 @@ from swarmctl.model.slots.clock import Clock, covers, join
 from swarmctl.model.slots.slot import Slot
 from swarmctl.protocol.keyspace.key_view import tagged
 from swarmctl.protocol.runtime.memos import Memo
-from swarmctl.protocol.runtime.storage import Storage
+from swarmctl.protocol.runtime.storage import SlotStore
 
 
 class StoredGeneration(NamedTuple):
@@ -59,7 +59,7 @@ class Generation:
         return last
 
 
-def newest_generation(store: Storage) -> Generation | None:
+def newest_generation(store: SlotStore) -> Generation | None:
     """Of those that every replica has, so that a context or a cursor is good on any."""
     for generation in generations_in(store).values():
         if covers(store.state.collected, generation.dot) and _is_held(store, generation):
@@ -67,7 +67,7 @@ def newest_generation(store: Storage) -> Generation | None:
     return None
 
 
-def generation_named(store: Storage, name: str) -> Generation:
+def generation_named(store: SlotStore, name: str) -> Generation:
     generation = generations_in(store).get(name)
     if generation is None or not _is_held(store, generation):
         raise Unavailable(
@@ -77,7 +77,7 @@ def generation_named(store: Storage, name: str) -> Generation:
     return generation
 
 
-def stand_in_for(store: Storage, actors: Collection[str]) -> tuple[bytes, Slot] | None:
+def stand_in_for(store: SlotStore, actors: Collection[str]) -> tuple[bytes, Slot] | None:
     """If enough of these are retired."""
     if len(actors) < retirement.WORTH_NAMING or not (generation := newest_generation(store)):
         return None
@@ -86,7 +86,7 @@ def stand_in_for(store: Storage, actors: Collection[str]) -> tuple[bytes, Slot] 
     return retirement.dots_standing_for(generation.name, dots) if len(dots) >= retirement.WORTH_NAMING else None
 
 
-def with_retired(store: Storage, context: Context) -> Context:
+def with_retired(store: SlotStore, context: Context) -> Context:
     """For one that sums up a set or a map: with the generation's actors in its clock."""
     if not (context.others and context.others.generation):
         return context
@@ -95,13 +95,13 @@ def with_retired(store: Storage, context: Context) -> Context:
     return context._replace(others=Others(actors, context.others.values))
 
 
-def _is_held(store: Storage, generation: Generation) -> bool:
+def _is_held(store: SlotStore, generation: Generation) -> bool:
     if not generation.is_held:
         generation.is_held = all(covers(store.progress, each.added) for each in generation.lineage())
     return generation.is_held and not store.state.mending
 
 
-def generations_in(store: Storage) -> dict[str, Generation]:
+def generations_in(store: SlotStore) -> dict[str, Generation]:
     """Those whose ancestors are all here, newest first."""
     if memo := store.memos.get(kinds.NO_KEY):
         return cast("dict[str, Generation]", memo.value)

@@ -12,17 +12,17 @@ from swarmctl.model.slots.bookkeeping import Marker
 from swarmctl.model.slots.clock import Clock
 from swarmctl.model.slots.slot import EMPTY, Slot, Version
 from swarmctl.protocol.keyspace.key_view import marker_of
-from swarmctl.protocol.runtime.storage import Storage
+from swarmctl.protocol.runtime.storage import SlotStore
 
 ACTOR = BASE
 """In a cursor, it counts the items that were passed. A cursor that names any other actor has passed them all."""
 
 
-def is_sharded(store: Storage, key: str) -> bool:
+def is_sharded(store: SlotStore, key: str) -> bool:
     return marker_of(store, key) == Marker("log", active=True)
 
 
-def items_after(store: Storage, key: str, cursor: Clock) -> Items:
+def items_after(store: SlotStore, key: str, cursor: Clock) -> Items:
     is_shown = not cursor.keys() - {ACTOR} and is_sharded(store, key)
     return Items(store.get(key, kinds.REGISTER) if is_shown else EMPTY, cursor.get(ACTOR, 0))
 

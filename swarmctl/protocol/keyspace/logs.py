@@ -19,7 +19,7 @@ from swarmctl.model.slots.slot import Slot, Version, age_order
 from swarmctl.protocol.keyspace.generations import Generation, generation_named, newest_generation
 from swarmctl.protocol.keyspace.key_view import entries_of, hidden_through, log_actors, page_of, shown_entries, tagged
 from swarmctl.protocol.runtime.memos import Memo
-from swarmctl.protocol.runtime.storage import Storage
+from swarmctl.protocol.runtime.storage import SlotStore
 
 
 class _Run(NamedTuple):
@@ -43,7 +43,7 @@ class _Roster(NamedTuple):
 
 
 class _Position:
-    def __init__(self, store: Storage, clock: Clock) -> None:
+    def __init__(self, store: SlotStore, clock: Clock) -> None:
         self.clock = clock
         self._named = [generation_named(store, name).clock for name in clock if retirement.is_generation(name)]
 
@@ -58,7 +58,7 @@ class _Position:
         return (run for run in (() if is_past_all else roster.runs) if self.of(run.actor) < run.last)
 
 
-def entries_after(store: Storage, key: str, cursor: Clock, limit: int) -> tuple[list[Version], bool]:
+def entries_after(store: SlotStore, key: str, cursor: Clock, limit: int) -> tuple[list[Version], bool]:
     """The next entries in the log's order, and whether there are more."""
     roster, position = _roster(store, key), _Position(store, cursor)
     actors, whole = list(roster.others), []
@@ -73,7 +73,7 @@ def entries_after(store: Storage, key: str, cursor: Clock, limit: int) -> tuple[
 
 
 def last_entries(
-    store: Storage, key: str, after: Clock, through: Clock, since: float | None, limit: int
+    store: SlotStore, key: str, after: Clock, through: Clock, since: float | None, limit: int
 ) -> tuple[list[Version], bool]:
     """The latest entries between the two, newest first, and whether there are more."""
     roster, start, end = _roster(store, key), _Position(store, after), _Position(store, through)
@@ -98,14 +98,14 @@ def last_entries(
     return _first_page(takewhile(lambda item: item[1].versions[0].time >= earliest, merged), limit)
 
 
-def end_of(store: Storage, key: str) -> Clock:
+def end_of(store: SlotStore, key: str) -> Clock:
     """A position at or past the last entry, and before any to come."""
     roster = _roster(store, key)
     end = {actor: store.progress[actor] for actor in roster.others if any(shown_entries(store, key, actor, 0))}
     return end | {roster.generation.name: 1} if roster.generation and roster.runs else end
 
 
-def heads_of(store: Storage, key: str) -> Clock:
+def heads_of(store: SlotStore, key: str) -> Clock:
     """Each actor's first entry. The stand-in's counter changes when any of its actors' does."""
     roster = _roster(store, key)
     firsts = {actor: next(shown_entries(store, key, actor, 0), None) for actor in roster.others}
@@ -113,7 +113,7 @@ def heads_of(store: Storage, key: str) -> Clock:
     return heads | roster.stand_in[1].clock if roster.stand_in else heads
 
 
-def position_at(store: Storage, key: str, time: float) -> Clock:
+def position_at(store: SlotStore, key: str, time: float) -> Clock:
     """Past the entries from before `time`. An actor's times never decrease, so each takes a binary search."""
 
     def is_late(actor: str, counter: int) -> bool:
@@ -127,7 +127,7 @@ def position_at(store: Storage, key: str, time: float) -> Clock:
     }
 
 
-def abridged(store: Storage, key: str, cursor: Clock) -> Clock:
+def abridged(store: SlotStore, key: str, cursor: Clock) -> Clock:
     """The same position, with a generation in place of the actors whose entries it has all passed."""
     roster, position = _roster(store, key), _Position(store, cursor)
     if (generation := roster.generation) and not position.of(generation.name):
@@ -143,11 +143,11 @@ def abridged(store: Storage, key: str, cursor: Clock) -> Clock:
     return join(rest, {generation.name: 1}) if is_worth_it else cursor
 
 
-def stand_in_for_tails(store: Storage, key: str) -> tuple[bytes, Slot] | None:
+def stand_in_for_tails(store: SlotStore, key: str) -> tuple[bytes, Slot] | None:
     return _roster(store, key).stand_in if kinds.ENTRY in store.tags(key) and newest_generation(store) else None
 
 
-def spelt_out_tails(store: Storage, key: str, tails: Clock) -> tuple[Clock, bool]:
+def spelt_out_tails(store: SlotStore, key: str, tails: Clock) -> tuple[Clock, bool]:
     """With the retired actors in place of their generation; and whether those are just as the read found them."""
     listed = {actor: tail for actor, tail in tails.items() if not retirement.is_generation(actor)}
     if len(listed) == len(tails):
@@ -161,7 +161,7 @@ def spelt_out_tails(store: Storage, key: str, tails: Clock) -> tuple[Clock, bool
     return {actor: clock[actor] for actor in actors if actor in clock} | listed, False
 
 
-def _roster(store: Storage, key: str) -> _Roster:
+def _roster(store: SlotStore, key: str) -> _Roster:
     generation = newest_generation(store)
     known = cast("_Roster | None", memo.value if (memo := store.memos.get(key)) else None)
     if type(known) is _Roster and known.generation is generation:
@@ -181,11 +181,11 @@ def _roster(store: Storage, key: str) -> _Roster:
     return known
 
 
-def _has_entries_past(store: Storage, key: str, actor: str, counter: int) -> bool:
+def _has_entries_past(store: SlotStore, key: str, actor: str, counter: int) -> bool:
     return any(store.scan(key, kinds.entry_id(actor, counter + 1), kinds.after_entries(actor)))
 
 
-def _run_of(store: Storage, key: str, actor: str, through: int) -> _Run | None:
+def _run_of(store: SlotStore, key: str, actor: str, through: int) -> _Run | None:
     low, high = kinds.entry_id(actor, hidden_through(store, key, actor) + 1), kinds.entry_id(actor, through + 1)
     if not (found := next(store.scan(key, low, high), None)):
         return None

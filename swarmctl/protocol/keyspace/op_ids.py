@@ -12,7 +12,7 @@ from swarmctl.model.encoding.packing import pack, unpack
 from swarmctl.model.keys.write import Results
 from swarmctl.model.slots import kinds
 from swarmctl.protocol.keyspace.dots import Author
-from swarmctl.protocol.runtime.environment import Environment
+from swarmctl.protocol.runtime.environment import EditEnvironment
 from swarmctl.protocol.runtime.storage import DedupRecord
 
 
@@ -20,12 +20,12 @@ def name_of(agent: str, key: str, op_id: str) -> bytes:
     return blake2b(pack((agent, key, op_id)), digest_size=20).digest()
 
 
-def record(env: Environment, author: Author, agent: str, name: bytes, results: Results = ()) -> None:
+def record(env: EditEnvironment, author: Author, agent: str, name: bytes, results: Results = ()) -> None:
     expires = env.time.latest + limits.OP_ID_SECONDS
     author.replace(kinds.NO_KEY, kinds.OPERATION + name, pack(results or None), agent, expires=expires)
 
 
-def recall(env: Environment, name: bytes) -> DedupRecord | None:
+def recall(env: EditEnvironment, name: bytes) -> DedupRecord | None:
     for version in env.store.get(kinds.NO_KEY, kinds.OPERATION + name).live:
         if not (env.time.is_agreed and (version.expires or 0) <= env.time.now):
             return DedupRecord(0, version.actor, version.counter, version.value)

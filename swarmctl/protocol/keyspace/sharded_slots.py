@@ -16,23 +16,23 @@ from swarmctl.model.slots.clock import covers
 from swarmctl.model.slots.slot import Record, Slot
 from swarmctl.protocol.keyspace import key_view
 from swarmctl.protocol.keyspace.key_view import tagged
-from swarmctl.protocol.runtime.storage import Storage
+from swarmctl.protocol.runtime.storage import SlotStore
 
 _ONLY_ADD = (kinds.SHARD, kinds.ENTRY, kinds.SUMMARY, kinds.LEASE)
 _BY_NAME = (kinds.FIELD, kinds.ROW)
 
 
-def note_marker(store: Storage, key: str) -> None:
+def note_marker(store: SlotStore, key: str) -> None:
     """One bit for each key with a marker spares most of the others a look-up, each time that they are sent."""
     store.state.marked = store.state.marked | _bit(key)
 
 
-def has_marker(store: Storage, key: str) -> bool:
+def has_marker(store: SlotStore, key: str) -> bool:
     marked = store.state.marked
     return bool(marked and marked & _bit(key)) and kinds.MARKER in store.tags(key)
 
 
-def add_companions(store: Storage, records: list[Record]) -> list[Record]:
+def add_companions(store: SlotStore, records: list[Record]) -> list[Record]:
     if not store.state.marked:
         return records
     moves_data: dict[str, bool] = {}
@@ -50,7 +50,7 @@ def add_companions(store: Storage, records: list[Record]) -> list[Record]:
     ]
 
 
-def both_halves(store: Storage, key: str) -> Iterator[tuple[bytes, Slot]]:
+def both_halves(store: SlotStore, key: str) -> Iterator[tuple[bytes, Slot]]:
     for tag in sorted(store.tags(key).difference(_ONLY_ADD, [kinds.ELEMENT])):
         slots = tagged(store, key, tag)
         if tag == kinds.FIELD:  # the undo of a larger map clears its fields with one slot, which goes in their place
@@ -59,7 +59,7 @@ def both_halves(store: Storage, key: str) -> Iterator[tuple[bytes, Slot]]:
         yield from (item for item in slots if tag not in _BY_NAME or _has_tombstone(item[1]))
 
 
-def _moves_data(store: Storage, key: str, slot_id: bytes, slot: Slot) -> bool:
+def _moves_data(store: SlotStore, key: str, slot_id: bytes, slot: Slot) -> bool:
     if slot_id[:1] == kinds.SHARD:  # after an undo it starts again from 0, and some replica may yet lack that undo
         is_zeroed = kinds.ZERO in store.tags(key)
         return is_zeroed and not covers(store.state.collected, store.get(key, kinds.ZERO + slot_id[1:]).clock)

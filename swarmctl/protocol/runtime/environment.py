@@ -14,7 +14,7 @@ from swarmctl.model.swarm.config import SwarmConfig
 from swarmctl.protocol.runtime.network import Network
 from swarmctl.protocol.runtime.outbox import Outbox
 from swarmctl.protocol.runtime.scheduler import Scheduler
-from swarmctl.protocol.runtime.storage import Storage
+from swarmctl.protocol.runtime.storage import SlotStore, Storage
 
 _MOST_LEAD = 0.5
 """A stamp that is further ahead comes from a wrong clock, and is not followed."""
@@ -44,21 +44,28 @@ class SwarmTime:
 
 
 @dataclass
-class Environment:
+class EditEnvironment:
+    """What making a write takes, be it in the store or in a proposer's draft."""
+
     name: str
-    server: str
     config: SwarmConfig
-    store: Storage
-    scheduler: Scheduler
+    store: SlotStore
     outbox: Outbox
-    network: Network
     random: Random
     observe: Callable[[Attempt], None]
     """Feeds the contention log."""
+    counters: defaultdict[str, float] = field(default_factory=lambda: defaultdict(int), kw_only=True)
+    time: SwarmTime = field(default_factory=SwarmTime, kw_only=True)
+
+
+@dataclass
+class Environment(EditEnvironment):
+    store: Storage
+    server: str
+    scheduler: Scheduler
+    network: Network
     report: Callable[[str], None]
     """Takes a line for the replica's log."""
-    counters: defaultdict[str, float] = field(default_factory=lambda: defaultdict(int))
-    time: SwarmTime = field(default_factory=SwarmTime)
     is_held: bool = False
     """Write nothing of our own, and cast no vote."""
 

@@ -24,32 +24,24 @@ class DedupRecord(NamedTuple):
     """Packed, if the proposer worked out any for the client."""
 
 
-class Storage(Protocol):
-    """Changes show at once, and a crash leaves all of a commit or none. Iterators must be used up within one step."""
+class SlotStore(Protocol):
+    """What reading and editing one key takes. A proposer's draft is one too, and is no more than this."""
 
-    provenance: Provenance
-    error: str | None
-    """Why it can store nothing for now. It can still be read."""
     progress: Clock
     state: HardState
-    memos: Memos
-    now: float
-    """Swarm time, as the node last set it. Values that have expired by then are held, and not to be shown."""
 
     @property
-    def is_step_full(self) -> bool:
-        """Whether so much was read and put since the last commit that a loop should let other work in.
+    def provenance(self) -> Provenance: ...
 
-        A count of keys or writes can't tell: one may stand for megabytes, or for a thousand slots.
-        """
+    @property
+    def memos(self) -> Memos: ...
+
+    @property
+    def now(self) -> float:
+        """Swarm time, as the node last set it. Values that have expired by then are held, and not to be shown."""
 
     def get(self, key: str, slot_id: bytes) -> Slot:
         """EMPTY if there is none."""
-
-    def prefetch(self, keys: Iterable[str]) -> None:
-        """They are about to be looked up, and finding the new and the plain ones together is much quicker."""
-
-    def put(self, key: str, slot_id: bytes, slot: Slot) -> None: ...
 
     def issue(self, key: str, slot_id: bytes, slot: Slot, actor: str, counter: int) -> None:
         """`put` and `advance` for a dot of our own, which the next `commit` may not put off."""
@@ -62,6 +54,29 @@ class Storage(Protocol):
 
     def live(self, key: str, tag: bytes, low: bytes = b"") -> Iterator[tuple[bytes, Slot]]:
         """The key's slots with this tag, from `low` on, that hold a value. Tombstones cost it nothing."""
+
+    def entries_before(self, key: str, low: bytes, high: bytes) -> Iterator[tuple[bytes, Slot]]:
+        """As `scan` over a log's entries, in reverse."""
+
+
+class Storage(SlotStore, Protocol):
+    """Changes show at once, and a crash leaves all of a commit or none. Iterators must be used up within one step."""
+
+    error: str | None
+    """Why it can store nothing for now. It can still be read."""
+    now: float
+
+    @property
+    def is_step_full(self) -> bool:
+        """Whether so much was read and put since the last commit that a loop should let other work in.
+
+        A count of keys or writes can't tell: one may stand for megabytes, or for a thousand slots.
+        """
+
+    def prefetch(self, keys: Iterable[str]) -> None:
+        """They are about to be looked up, and finding the new and the plain ones together is much quicker."""
+
+    def put(self, key: str, slot_id: bytes, slot: Slot) -> None: ...
 
     def live_keys(self, low: str) -> Iterator[str]:
         """In order, every key that has data, and a few that lost it lately."""
@@ -80,9 +95,6 @@ class Storage(Protocol):
 
         Most keys are such, and a bulk read passes them on without unpacking them.
         """
-
-    def entries_before(self, key: str, low: bytes, high: bytes) -> Iterator[tuple[bytes, Slot]]:
-        """As `scan` over a log's entries, in reverse."""
 
     def leased_keys(self, low: str) -> Iterator[str]:
         """In order, every key with a lease that was not released, and a few others that changed lately."""

@@ -13,7 +13,7 @@ from swarmctl.model.slots.clock import Clock
 from swarmctl.model.slots.slot import Slot
 from swarmctl.protocol.keyspace import key_view
 from swarmctl.protocol.membership import Membership
-from swarmctl.protocol.runtime.environment import Environment
+from swarmctl.protocol.runtime.environment import EditEnvironment
 
 _NO_CHANGE = Change("")
 
@@ -43,7 +43,7 @@ class Edit(NamedTuple):
 
 
 class Observer:
-    def __init__(self, env: Environment, membership: Membership) -> None:
+    def __init__(self, env: EditEnvironment, membership: Membership) -> None:
         self._env = env
         self._membership = membership
 

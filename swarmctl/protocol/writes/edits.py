@@ -22,7 +22,7 @@ from swarmctl.protocol.keyspace.deletes import Deletes, spelt_out
 from swarmctl.protocol.keyspace.dots import Author
 from swarmctl.protocol.keyspace.generations import with_retired
 from swarmctl.protocol.membership import Membership
-from swarmctl.protocol.runtime.environment import Environment
+from swarmctl.protocol.runtime.environment import EditEnvironment
 from swarmctl.protocol.writes.edit import Edit, Observer
 from swarmctl.protocol.writes.sharded import Sharder
 
@@ -37,7 +37,7 @@ def _is_dict(encoded: bytes) -> bool:
 
 
 class Edits:
-    def __init__(self, env: Environment, author: Author, membership: Membership) -> None:
+    def __init__(self, env: EditEnvironment, author: Author, membership: Membership) -> None:
         self._env = env
         self._store = env.store
         self._author = author

@@ -14,12 +14,12 @@ from swarmctl.model.slots.bookkeeping import Marker
 from swarmctl.protocol.keyspace import key_view
 from swarmctl.protocol.keyspace.deletes import Deletes
 from swarmctl.protocol.keyspace.dots import Author
-from swarmctl.protocol.runtime.environment import Environment
-from swarmctl.protocol.runtime.storage import Storage
+from swarmctl.protocol.runtime.environment import EditEnvironment
+from swarmctl.protocol.runtime.storage import SlotStore
 from swarmctl.protocol.writes.edit import Edit
 
 
-def becomes_plain(store: Storage, write: Write) -> bool:
+def becomes_plain(store: SlotStore, write: Write) -> bool:
     """Whether a conditional write is to a key sharded as a counter or a log, where writes commute.
 
     The agent's replica asks, so that such a key works in a partition. If it has yet to hear of the sharding, the
@@ -34,7 +34,7 @@ def becomes_plain(store: Storage, write: Write) -> bool:
 
 
 class Sharder:
-    def __init__(self, env: Environment, author: Author, deletes: Deletes) -> None:
+    def __init__(self, env: EditEnvironment, author: Author, deletes: Deletes) -> None:
         self._env = env
         self._store = env.store
         self._author = author

@@ -17,7 +17,7 @@ from swarmctl.model.keys.write import Bounds, Write, check_amount, check_step
 from swarmctl.model.slots import kinds
 from swarmctl.protocol.consensus.proposer import Term
 from swarmctl.protocol.keyspace import key_view
-from swarmctl.protocol.runtime.storage import Storage
+from swarmctl.protocol.runtime.storage import SlotStore
 
 _PLAIN_REGISTER = {kinds.REGISTER, kinds.LEASE}
 
@@ -30,7 +30,7 @@ class WorkedOut(NamedTuple):
     """When the key was already due to expire."""
 
 
-def adjusted(draft: Storage, write: Write) -> WorkedOut:
+def adjusted(draft: SlotStore, write: Write) -> WorkedOut:
     key, step, (at_least, at_most, default) = write.key, check_step(write.value), write.bounds or Bounds()
     read = _register(draft, key, "`adjust`")
     if not is_countable(before := read.value if read.exists else default):
@@ -44,7 +44,7 @@ def adjusted(draft: Storage, write: Write) -> WorkedOut:
     return WorkedOut(put, after, read.expires if read.exists else None)
 
 
-def granted(draft: Storage, write: Write, term: Term) -> WorkedOut:
+def granted(draft: SlotStore, write: Write, term: Term) -> WorkedOut:
     """Its result is how long the client must wait before the grant is its own, or None if that is too long."""
     if (rate := write.rate) is None:
         raise WrongKind("The write names no rate.")
@@ -59,7 +59,7 @@ def granted(draft: Storage, write: Write, term: Term) -> WorkedOut:
     return WorkedOut(_put(write, read, {"rate": log.with_grant(now, time, amount, rate)}, Change("rate")), time - now)
 
 
-def _register(draft: Storage, key: str, user: str) -> Read:
+def _register(draft: SlotStore, key: str, user: str) -> Read:
     if not draft.tags(key) <= _PLAIN_REGISTER:
         if (marker := key_view.marker_of(draft, key)) and marker.active:
             raise NotShardable(

@@ -19,19 +19,19 @@ from swarmctl.model.slots.slot import Slot, as_of
 from swarmctl.protocol.keyspace import key_view
 from swarmctl.protocol.keyspace.deletes import spelt_out
 from swarmctl.protocol.keyspace.generations import with_retired
-from swarmctl.protocol.runtime.storage import Storage
+from swarmctl.protocol.runtime.storage import SlotStore
 
 _PLAIN_REGISTER = {kinds.REGISTER, kinds.LEASE}
 
 
-def checks_of(store: Storage, transaction: TransactionSpec, agent: str) -> list[tuple[KeyCheck, Write | None]]:
+def checks_of(store: SlotStore, transaction: TransactionSpec, agent: str) -> list[tuple[KeyCheck, Write | None]]:
     """All of them, each with the conditional write that brings it, if one does."""
     checks: list[tuple[KeyCheck, Write | None]] = [(check, None) for check in transaction.checks]
     is_lone = transaction.lone_write is not None
     return checks + [(_check_of(store, it, agent, is_lone), it) for it in transaction.writes if it.conditional]
 
 
-def _check_of(store: Storage, write: Write, agent: str, is_lone: bool) -> KeyCheck:
+def _check_of(store: SlotStore, write: Write, agent: str, is_lone: bool) -> KeyCheck:
     """Writers of different fields of a map must not turn each other back, so only the changed field is checked.
 
     `update` can allow that, because it reads a map fresh: what it did not see was written while it ran. With `if_match`
@@ -45,12 +45,12 @@ def _check_of(store: Storage, write: Write, agent: str, is_lone: bool) -> KeyChe
     return KeyCheck(key, context)
 
 
-def fits(store: Storage, write: Write) -> bool:
+def fits(store: SlotStore, write: Write) -> bool:
     """False for a patch to a key that has since stopped being a map or a sharded log."""
     return not write.is_patch or key_view.takes_patch(store, write.key, (write.context or NOTHING).folded or "map")
 
 
-def holds(store: Storage, check: KeyCheck, *, is_lone: bool) -> Iterator[bool]:
+def holds(store: SlotStore, check: KeyCheck, *, is_lone: bool) -> Iterator[bool]:
     """Yields whether it holds so far, after each few members. It holds if all are True.
 
     A lone write may have seen a plain write that has yet to reach this store: it replaces that too. The checks of a
@@ -65,7 +65,7 @@ def holds(store: Storage, check: KeyCheck, *, is_lone: bool) -> Iterator[bool]:
         yield from _is_as_read(store, key, context)
 
 
-def _is_as_read(store: Storage, key: str, context: Context) -> Iterator[bool]:
+def _is_as_read(store: SlotStore, key: str, context: Context) -> Iterator[bool]:
     if store.tags(key) <= _PLAIN_REGISTER and context.slots.keys() <= _PLAIN_REGISTER and not any(context[1:]):
         yield _is_unchanged(store, key, kinds.REGISTER, context)
         return
@@ -83,7 +83,7 @@ def _is_as_read(store: Storage, key: str, context: Context) -> Iterator[bool]:
     yield unlisted == (context.others.values if context.others else 0)
 
 
-def _is_unchanged(store: Storage, key: str, slot_id: bytes, context: Context) -> bool:
+def _is_unchanged(store: SlotStore, key: str, slot_id: bytes, context: Context) -> bool:
     slot = _shown(store, key, slot_id, store.get(key, slot_id))
     seen = context.of_slot(slot_id, slot) if context.others else context.slots.get(slot_id, UNSEEN)
     if not _were_all_seen(slot, seen):
@@ -94,7 +94,7 @@ def _is_unchanged(store: Storage, key: str, slot_id: bytes, context: Context) ->
     return _is_behind(store, slot, seen) and all(version.is_covered_by(seen.clock) for version in slot.versions)
 
 
-def _is_behind(store: Storage, slot: Slot, seen: Seen) -> bool:
+def _is_behind(store: SlotStore, slot: Slot, seen: Seen) -> bool:
     return any(n > max(slot.clock.get(actor, 0), store.progress.get(actor, 0)) for actor, n in seen.clock.items())
 
 
@@ -102,5 +102,5 @@ def _were_all_seen(slot: Slot, seen: Seen) -> bool:
     return all(version.is_covered_by(seen.clock) for version in slot.live)
 
 
-def _shown(store: Storage, key: str, slot_id: bytes, slot: Slot) -> Slot:
+def _shown(store: SlotStore, key: str, slot_id: bytes, slot: Slot) -> Slot:
     return masked(as_of(slot, store.now), key_view.cleared(store, key, slot_id[:1]))

@@ -30,7 +30,7 @@ from swarmctl.model.slots.slot import Slot, age_order
 from swarmctl.protocol.decided.transactions import conditions
 from swarmctl.protocol.keyspace import key_view
 from swarmctl.protocol.runtime.environment import Environment
-from swarmctl.protocol.runtime.storage import Storage
+from swarmctl.protocol.runtime.storage import SlotStore
 from swarmctl.protocol.wire.transaction_commands import Submission
 from swarmctl.protocol.writes.edit import Findings
 
@@ -40,7 +40,7 @@ _BYTES_PER_MEMBER = 32 * limits.KIB
 """A larger one counts as several."""
 
 
-def needs_lock(store: Storage, submission: Submission) -> bool:
+def needs_lock(store: SlotStore, submission: Submission) -> bool:
     """Whether it means looking at more members than a step may. Only a call on one key may; any other raises."""
     transaction, few = submission.transaction, key_view.FEW_MEMBERS
     parts: list[KeyCheck | Write] = [*transaction.checks, *transaction.writes]
@@ -62,7 +62,7 @@ def _lists_few(context: Context | None) -> bool:
     return context is None or len(context.slots) <= 1
 
 
-def _members_looked_at(store: Storage, submission: Submission) -> Iterator[object]:
+def _members_looked_at(store: SlotStore, submission: Submission) -> Iterator[object]:
     def live(key: str) -> Iterator[object]:
         return _by_weight(row for tag in kinds.MEMBERS if tag in store.tags(key) for row in store.live(key, tag))
 
@@ -111,7 +111,7 @@ async def _fold_in_steps(env: Environment, write: Write, through: Clock) -> Find
     return Findings(through, members=dict(members), to_erase=to_erase)
 
 
-def _folds_members(store: Storage, write: Write) -> bool:
+def _folds_members(store: SlotStore, write: Write) -> bool:
     """Into the register. Sharding does so only with what is left of an earlier sharding as another kind."""
     marker = key_view.marker_of(store, write.key)
     if marker is None or write.op == "unshard":
