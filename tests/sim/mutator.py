@@ -55,7 +55,8 @@ def catch(mutation, most_seeds):
 
 
 def _files_with(scenario):
-    return [str(path) for path in Path(__file__).parent.rglob("test_*.py") if scenario.split()[0] in path.read_text()]
+    paths = [path for name in ("sim", "protocol") for path in (Path(__file__).parents[1] / name).rglob("test_*.py")]
+    return [str(path) for path in paths if scenario.split()[0] in path.read_text()]
 
 
 def _first_failure(seeds):

@@ -79,7 +79,7 @@ class HardState:
     # keyspace/collected.py
     collected: Clock = field(default_factory=dict)
     """Every replica has covered this, so history under it may be gone. Progress covers it."""
-    # operations/writes.py
+    # writes/plain.py
     long_deletes: dict[bytes, LongDelete] = field(default_factory=dict)
     """Those under way, by the name of their operation."""
     # replication/quorum.py

@@ -1,15 +1,11 @@
 """Promise 19: counters and logs pay nothing for retired actors, and lose nothing by it."""
 
-from types import SimpleNamespace
-
 import pytest
 
 from swarmctl.api.plan import Pause
 from swarmctl.model.errors import Conflict, Unavailable
 from swarmctl.model.keys.read import fold
 from swarmctl.model.slots import kinds
-from swarmctl.model.slots.slot import Record, Slot, Version
-from swarmctl.protocol.forgetting.shedding import Shedding
 from swarmctl.protocol.keyspace.generations import newest_generation
 from swarmctl.protocol.reads.answers import read_key
 from swarmctl.protocol.wire.queries import ReadKey
@@ -300,14 +296,3 @@ def test_a_busy_slot_sheds_its_retired_actors_and_an_old_context_does_not_bring_
     cluster.run_until(lambda: sizes() == [2] * 3, "the actors to be shed", every=0.01)
     client.put("k", "stale", context=contexts[-1], w="all")
     assert sizes() == [2] * 3 and not any(writer.done for writer in writers)
-
-
-def test_a_busy_slot_keeps_an_actor_until_every_replica_has_what_replaced_its_version():
-    def swept(point, clock, *dots):
-        slot = Slot(clock, tuple(Version(*dot, 0.0, "a", 1, b"1") for dot in dots))
-        return sorted(shedding.swept(Record("k", kinds.REGISTER, slot), point, {"a": 1, "b": 1}).clock)
-
-    shedding, old = Shedding(SimpleNamespace(shed={})), {"a": 1, "b": 1}
-    assert swept(old, old | {"c": 1}, ("b", 1), ("c", 1)) == ["a", "b", "c"]
-    assert swept(old, old | {"c": 2}, ("c", 2)) == ["a", "b", "c"]
-    assert swept(old | {"c": 1}, old | {"c": 3}, ("c", 3)) == ["b", "c"]
