@@ -59,6 +59,7 @@ from swarmctl.protocol.rollups.rollups import Rollups
 from swarmctl.protocol.runtime.memos import Memos
 from swarmctl.protocol.runtime.outbox import Outbox
 from swarmctl.protocol.swarm_time import Timekeeper
+from swarmctl.protocol.wire.consensus import Propose
 from swarmctl.protocol.writes.admission import WriteAdmission
 from swarmctl.protocol.writes.edits import Edits
 from swarmctl.protocol.writes.once import OnceOnly
@@ -148,8 +149,8 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "not in kinds.DATA", "in ()", (), "test_a_power_cut_before_the_fsync"),
     ("consensus: a lone decider's batch leaves before its fsync", Outbox.commit,
      "not has_promise and ", "", (), "test_a_lone_deciders_batch"),
-    ("consensus: the deciders forget a write before its answer is on the disk", Outbox.send,
-     "self.require(", 'message.tag == "stored" or self.require(', (), "test_the_deciders_keep_a_write_until"),
+    ("consensus: the deciders forget a write before its answer is on the disk", Propose.waits_for.fget,
+     "if self.stored", "if False", (), "test_the_deciders_keep_a_write_until"),
     ("sharding: two who find the key absent each count the default", becomes_plain,
      " or is_creation", " or write.if_absent", (), "test_a_default_counts_once"),
     ("writes: confirmed before our own fsync", Outbox.take_confirmed,

@@ -100,6 +100,7 @@ class ConsensusClient:
         return self._acceptor.votes and accepted is not None and accepted.ballot.epoch == self._env.config.epoch
 
     def tick(self) -> None:
+        """Tell the proposer which answers are stored, and have a batch finished that was left undecided."""
         self._acceptor.tidy()
         if self._stored and (stored := self._take_stored()):
             if self._finder.last_proposer == self._env.name:

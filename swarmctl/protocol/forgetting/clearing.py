@@ -2,6 +2,9 @@
 
 Any replica may do it, and two that both do harm nothing. The one that was asked for the delete starts at once. The
 others wait their turn, and usually find nothing left.
+
+Reads hide the members from the moment that the clearing slot arrives, so nothing depends on how far this has got. Every
+replica that gets the slot notes the key in `state.clearing`, in the same commit, so no crash leaves the work undone.
 """
 
 from __future__ import annotations

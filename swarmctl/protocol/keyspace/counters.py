@@ -1,4 +1,11 @@
-"""A counter without its retired actors: reads get their sum, and a delete with such a context gets them back."""
+"""A counter without its retired actors: reads get their sum, and a delete with such a context gets them back.
+
+- The sum is only how the key is shown. Each retired shard stays stored, and merges as ever.
+- A shard is in the sum only if its last write is under the generation's clock. One that a restored store has added to
+  since is sent by itself, so no count rests on an actor having stopped.
+- A delete must remove just what its read saw. The context has a digest of the shards that were summed, by which the
+  replica knows that they are still the same, or refuses to guess.
+"""
 
 from __future__ import annotations
 
@@ -40,7 +47,9 @@ class _Sum(NamedTuple):
 
 def summed_up_shards(store: SlotStore, key: str) -> list[tuple[bytes, Slot]] | None:
     """In place of all its shards and zeros, for a key that is read in one step. None if that would save nothing."""
-    if kinds.SHARD not in (tags := store.tags(key)) or kinds.ENTRY in tags:  # a key has one memo
+    if (
+        kinds.SHARD not in (tags := store.tags(key)) or kinds.ENTRY in tags
+    ):  # a key has one memo, and that of its entries comes first
         return None
     if not (generation := newest_generation(store)):
         return None
@@ -64,7 +73,7 @@ def spelt_out_tallies(store: SlotStore, key: str, tallies: dict[str, ShardTotal]
     live = [each for each in retired if each.is_live and each.is_in(generation)]
     if _digest_of(live) == tallies[stand_in].counter:
         return listed | {each.actor: each.tally for each in live}, True
-    if not all(each.is_in(generation) for each in retired):  # and what it had counted by then is known no longer
+    if not all(each.is_in(generation) for each in retired):  # one has moved on, and its total as read is gone
         raise Unavailable(
             f"A store that was put back has added to {key!r} since it was read, and the context can't tell that from "
             "what it saw. Nothing was written. Read the key again."

@@ -1,4 +1,10 @@
-"""Writes that are made on top of the store, and do not reach it until they are decided."""
+"""Writes that are made on top of the store, and do not reach it until they are decided.
+
+- Each job reads what the jobs before it drafted, so a batch is as if they had run one after another.
+- Nothing here reaches the store, a read or a peer's store. A draft that is not decided is simply started afresh.
+- While a batch is kept open, plain writes go on arriving in the store. If one lands under a drafted slot, later jobs
+  would not see it, so `resume` has the batch closed.
+"""
 
 from __future__ import annotations
 
@@ -108,8 +114,8 @@ class Draft:
         return self._over(self._store.scan(key, low, high), key, low, high)
 
     def live(self, key: str, tag: bytes, low: bytes = b"") -> Iterator[tuple[bytes, Slot]]:
-        found = self._over(self._store.live(key, tag, low), key, max(tag, low), kinds.after_tag(tag))
-        return (item for item in found if item[1].live)
+        rows = self._over(self._store.live(key, tag, low), key, max(tag, low), kinds.after_tag(tag))
+        return (item for item in rows if item[1].live)
 
     def entries_before(self, key: str, low: bytes, high: bytes) -> Iterator[tuple[bytes, Slot]]:
         """An actor's drafted entries are later than all of its stored ones."""

@@ -59,7 +59,8 @@ def holds(store: SlotStore, key: str, kind: str) -> bool:
             for slot_id, shard in store.live(key, tag)
         )
     clock = cleared(store, key, tag)
-    # While a large key's tombstones are being written it passes for held, as it would before its delete came.
+    # Proving that every member of a large key is cleared would take too long. So it counts as held until its tombstones
+    # are written, just as it would if the delete had not arrived yet.
     members = enumerate(_unexpired(store, key, tag))
     return any(number >= FEW_MEMBERS or masked(slot, clock).live for number, (_, slot) in members)
 
@@ -135,7 +136,7 @@ def hidden_through(store: SlotStore, key: str, actor: str) -> int:
 def readable(
     store: SlotStore, key: str, low: bytes = b"", without: Collection[bytes] = ()
 ) -> Iterator[tuple[bytes, Slot]]:
-    """The slots from `low` on that a read folds, but for those with some tags. It needs no floors: they are applied."""
+    """The slots from `low` on that a read folds, except tags in `without`. Floors are applied here, and not sent."""
     for tag in sorted(store.tags(key)):
         if tag < low[:1] or tag in (kinds.SUMMARY, kinds.FLOOR) or tag in without:
             continue

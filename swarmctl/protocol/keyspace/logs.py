@@ -1,6 +1,10 @@
 """Reading a log in its order. What that costs follows the entries that are asked for, and the actors still at work.
 
-A position is a clock in which a generation's name stands for all of its actors.
+- A position, such as a cursor, is a clock: for each actor, the last entry that was passed. So an entry that arrives
+  late, with an earlier time than some that were read, is still past the cursor, and is read once.
+- An entry shows only when progress has reached it. Otherwise a cursor could pass an earlier one that has yet to arrive.
+- A generation's name in a position stands for all of its actors. It is put there only when the position has passed
+  every entry of theirs that is shown.
 """
 
 from __future__ import annotations
@@ -79,7 +83,7 @@ def last_entries(
     roster, start, end = _roster(store, key), _Position(store, after), _Position(store, through)
 
     def last_of(actor: str) -> int:
-        return through[actor] if actor in through else end.of(actor)  # a later page lowers some
+        return through[actor] if actor in through else end.of(actor)  # a listed actor overrides its generation
 
     def backwards(actor: str) -> Iterator[tuple[bytes, Slot]]:
         first = max(start.of(actor), hidden_through(store, key, actor)) + 1
@@ -88,7 +92,7 @@ def last_entries(
 
     actors, whole = list(roster.others), 0
     for run in start.runs_beyond(roster):
-        if whole > limit:  # each of those has an entry that is newer than all the rest
+        if whole > limit:  # runs come newest first, so enough entries are newer than any of the remaining runs'
             break
         if last_of(run.actor) >= run.first:
             actors.append(run.actor)
@@ -187,9 +191,9 @@ def _has_entries_past(store: SlotStore, key: str, actor: str, counter: int) -> b
 
 def _run_of(store: SlotStore, key: str, actor: str, through: int) -> _Run | None:
     low, high = kinds.entry_id(actor, hidden_through(store, key, actor) + 1), kinds.entry_id(actor, through + 1)
-    if not (found := next(store.scan(key, low, high), None)):
+    if not (head := next(store.scan(key, low, high), None)):
         return None
-    first, last = found[1].versions[0], next(store.entries_before(key, low, high))[1].versions[0]
+    first, last = head[1].versions[0], next(store.entries_before(key, low, high))[1].versions[0]
     return _Run(last.time, actor, last.counter, first.time, first.counter)
 
 

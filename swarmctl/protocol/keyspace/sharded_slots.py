@@ -2,7 +2,8 @@
 
 Its value is the register plus what was written beside it since. An undo, or a later `put`, moves those writes into the
 register and deletes them where they were. A replica that got only one half would show them twice, or not at all, and an
-`update` there would make that permanent.
+`update` there would make that permanent. So whoever sends a slot that is one half of such a move adds the other half,
+its *companions*. The marker goes with every slot of the key, since without it they would read as a second kind of key.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ _BY_NAME = (kinds.FIELD, kinds.ROW)
 
 
 def note_marker(store: SlotStore, key: str) -> None:
-    """One bit for each key with a marker spares most of the others a look-up, each time that they are sent."""
+    """`state.marked` is a Bloom filter of the keys with a marker, so that sending any other key takes no look-up."""
     store.state.marked = store.state.marked | _bit(key)
 
 

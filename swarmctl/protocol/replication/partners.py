@@ -9,7 +9,11 @@ _SHUNNED_FOR = 5.0
 
 
 class Partners:
-    """The deciders come first, other servers' before our own: one fsync serves many, and conditional writes see it."""
+    """The deciders come first, and other servers' before our own.
+
+    With every writer asking the same few, one fsync there serves many writes. And what a majority of the deciders
+    holds, every conditional write sees.
+    """
 
     def __init__(self, env: Environment, membership: Membership) -> None:
         self._env = env
@@ -76,5 +80,5 @@ class Partners:
         return chosen, len(chosen) >= w - 1 and bool(elsewhere)
 
     def _doubt(self, peer: str) -> float:
-        """Of those shunned, the one shunned longest ago gets the next try."""
+        """The lower, the sooner it is asked: a responsive peer, a suspect one, and then the longest shunned."""
         return self._shunned_until.get(peer, 0.0 if self._membership.is_responsive(peer) else 1e-9)

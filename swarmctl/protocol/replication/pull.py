@@ -139,12 +139,12 @@ class Pulls:
         if is_first:
             vector = {actor: counter for actor, counter in store.progress.items() if counter > after.get(actor, 0)}
             lags = {actor: ours for actor, theirs in after.items() if (ours := store.progress.get(actor, 0)) < theirs}
-            if self._sync.is_mending:  # its progress has holes, except for what it wrote since
+            if self._sync.is_mending:  # our progress has holes, except for what we wrote since
                 vector = {actor: counter for actor, counter in vector.items() if actor == store.state.actor}
             if covers(after, collected):
                 collected = {}
             after = {actor: after.get(actor, 0) for actor in vector}
-        if self._sync.is_mending:  # what it lacks may be lost, and not collected
+        if self._sync.is_mending:  # what we lack may be lost and not deleted, so nobody may purge against us
             collected = {}
         if is_packed:
             records, packed, rest = packed_page_since(store, after)

@@ -98,7 +98,7 @@ class Push:
             min(RELAY_EVERY_PER_FOLLOWER * len(followers), RELAY_AT_LEAST_EVERY)
         ):
             return False
-        # A replica that is no hub keeps count too, or on becoming one it would relay all that the last one did.
+        # Even a replica that is no hub moves `_relayed` on. Otherwise, on becoming one, it would relay the whole past.
         active = sorted({*self._merger.take_advanced(), self._store.state.actor or ""})
         news = {actor: start for actor in active if progress.get(actor, 0) > (start := self._relayed.get(actor, 0))}
         self._relayed.update({actor: progress[actor] for actor in news})
@@ -143,7 +143,7 @@ class Push:
     def _on_span(self, peer: str, span: Span) -> None:
         progress, ranges = self._store.progress, span.ranges
         joining = {}
-        if not self._merger.is_doubtful(span.records):  # or else it is a gap, and a pull will tell
+        if not self._merger.is_doubtful(span.records):  # a doubtful span counts as a gap, and a pull settles it
             self._store.prefetch([record[0] for record in span.records])
             self._merger.take(span.records)
             joining = {actor: last for actor, start, last in ranges if progress.get(actor, 0) >= start}

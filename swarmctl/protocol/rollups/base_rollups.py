@@ -79,7 +79,7 @@ class BaseRollups:
         return [slot.versions[0] for _, slot in page]
 
     def _knows_what_was_moved(self, key: str) -> bool:
-        """It does once every hidden entry has arrived and has been pruned, as `note_moved` comes before that."""
+        """True once every hidden entry has arrived and been pruned, since `note_moved` sees each before it goes."""
         for slot_id, slot in key_view.tagged(self._store, key, kinds.FLOOR):
             actor, floor = kinds.name_of(slot_id), floor_in(slot)
             if self._store.progress.get(actor, 0) < floor.hidden or self._hidden_after(key, actor, floor.pruned):

@@ -66,10 +66,10 @@ class Rollups:
     async def force(self, key: str | None) -> list[str]:
         self._env.check_storage()
         if key is not None and not self._is_log(key):
-            found = key_view.kind_of(self._store, key)
+            kind_held = key_view.kind_of(self._store, key)
             raise WrongKind(
-                f"{key!r} is a {found}, and only a log can be rolled up."
-                if found
+                f"{key!r} is a {kind_held}, and only a log can be rolled up."
+                if kind_held
                 else f"There is no log named {key!r}. `swarmctl keys` lists what there is."
             )
         logs = self._store.logs() if key is None else [key]
@@ -93,7 +93,7 @@ class Rollups:
                 await self._env.scheduler.sleep()
 
     def _is_due(self, key: str, due: set[RollupRule]) -> bool:
-        """A log with no rule is, only while it has deleted entries that wait to be counted."""
+        """A log with no rule is due only while it has deleted entries that wait to be counted."""
         if rules := self._env.config.rules_for(key):
             return not due.isdisjoint(rules)
         for slot_id, slot in key_view.tagged(self._store, key, kinds.FLOOR) if HOURLY_COUNT in due else ():
@@ -184,7 +184,8 @@ class Rollups:
                 await self._env.scheduler.sleep()
         floor = floor_in(self._store.get(key, slot_id))
         if summaries and through >= floor.pruned:
-            # What the floor needs may be lost for good. Our progress stands for every entry that we lack.
+            # If we can't apply the old floor, the summaries that it needs may be lost for good, and would hold up the
+            # new one too. So that needs our own progress instead, which has a summary for each entry that we dropped.
             needs = floor.needs if self._pruner.may_drop(key, actor)[1] else self._store.progress
             needs = join(needs, {actor: through})
             for rule_id, number in sorted(summaries):
@@ -203,7 +204,10 @@ class Rollups:
         return max(version.time for version in slot.versions)
 
     def _vouch_for(self, key: str, slot_id: bytes) -> Clock:
-        """Dots under our progress that bring this summary. One beyond a gap may never come under anyone's."""
+        """Dots such that whoever covers them holds this summary.
+
+        A dot past a gap in our progress may never be covered by anyone. Then we write the summary again, under ours.
+        """
         slot = self._store.get(key, slot_id)
         dots = {version.actor: version.counter for version in slot.versions}
         if covers(self._store.progress, dots) or not (summary := Summary.best_in(slot)):

@@ -67,7 +67,7 @@ class HardState:
     """Of the actor's last write."""
     # keyspace/sharded_slots.py
     marked: int = 0
-    """A bit for each key with a marker."""
+    """A Bloom filter of the keys with a marker."""
     # keyspace/merge.py adds, and forgetting/clearing.py removes
     clearing: dict[str, float] = field(default_factory=dict)
     """The keys whose cleared members may lack tombstones, each with the swarm time since when."""
@@ -86,7 +86,9 @@ class HardState:
     pending: list[PendingRuns] = field(default_factory=list)
     # replication/sync_state.py
     synced: bool = False
+    """It has pulled from every peer since it last may have lost writes."""
     filled: bool = False
+    """It has pulled from a majority, or from one that had, and so is no longer an empty store."""
     mending: bool = False
     """Damaged rows were removed, so progress claims more than the store holds."""
     was_lost: bool = False

@@ -11,7 +11,7 @@ from swarmctl.model.encoding.values import decode
 from swarmctl.model.errors import Conflict, InvalidInput, NotShardable, OutcomeUnknown, Unavailable
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.clock import covers
-from swarmctl.protocol.consensus import client as deciders
+from swarmctl.protocol.consensus import client as consensus_client
 from swarmctl.protocol.wire.consensus import Accept, Prepare
 from swarmctl.protocol.wire.messages import Ask
 from tests.sim.cluster import kind_of, member, only
@@ -437,7 +437,7 @@ def test_a_lone_deciders_batch_reaches_no_peer_before_its_vote_is_on_the_disk(si
 
 
 def test_the_deciders_keep_a_write_until_its_answer_is_on_the_disk_of_the_agents_replica(simulate, monkeypatch):
-    monkeypatch.setattr(deciders, "_STORED_AT_ONCE", 1)
+    monkeypatch.setattr(consensus_client, "_STORED_AT_ONCE", 1)
     cluster = simulate(3)
     cluster.run(3)
     proposer = next(each for each in cluster if each.node._consensus.proposer.term)
