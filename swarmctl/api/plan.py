@@ -10,7 +10,7 @@ import math
 import os
 import time
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable, Iterator
 from contextlib import suppress
 from functools import wraps
 from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, TypeVar, cast, get_args, overload
@@ -55,7 +55,7 @@ class Apply(NamedTuple):
 class Emit(NamedTuple):
     """Hand these to whoever iterates over a stream."""
 
-    items: Sequence[object]
+    items: Iterable[object]
 
 
 Step = Call | Pause | Apply | Emit

@@ -6,7 +6,7 @@ import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import takewhile
+from itertools import groupby, takewhile
 from typing import Any
 
 from swarmctl.api import searches
@@ -102,11 +102,12 @@ class Reads(Agent):
         after: str | None = ""
         while after is not None:
             pages, after = yield from ask(queries.ScanKeys(r, prefix, after, bool(reverse)))
-            for key, page in pages.items():
-                read = (yield from read_on(key, page)) if page.bookmark else fold(key, dict(page.slots), page.progress)
-                if read.exists:
-                    self._note_get(read)  # one at a time, as a page can hold more keys than the client remembers
-                    yield Emit([read])
+            for is_large, some in groupby(pages.items(), key=lambda item: item[1].bookmark is not None):
+                if is_large:
+                    for key, page in some:
+                        yield _shown(self, filter(None, [(yield from read_on(key, page))]))
+                else:
+                    yield _shown(self, filter(None, [fold(key, dict(it.slots), it.progress) for key, it in some]))
 
     @operation
     def query(
@@ -343,7 +344,7 @@ class _News(Follower):
                 self._logs[read.key] = LogCopy(read)
                 if len(self._logs) > _MOST_LOGS:
                     del self._logs[next(iter(self._logs))]
-            yield from _shown(self._client, [read for read in reads if self._is_news(read, read.fingerprint())])
+            yield _shown(self._client, [read for read in reads if self._is_news(read, read.fingerprint())])
             del keys[: len(reads)]
 
     def _is_news(self, read: Read, fingerprint: int) -> bool:
@@ -353,11 +354,14 @@ class _News(Follower):
         return before != fingerprint
 
 
-def _shown(client: Agent, reads: list[Read]) -> Plan[None]:
-    """One at a time, as a page can hold more keys than the client remembers."""
-    for read in reads:
+def _shown(client: Agent, reads: Iterable[Read]) -> Emit:
+    """Each is noted as it is handed over, since a page can hold more keys than the client remembers."""
+
+    def noted(read: Read) -> Read:
         client._note_get(read)
-        yield Emit([read])
+        return read
+
+    return Emit(map(noted, reads))
 
 
 def _position(key: str, cursor: str | None) -> Clock:
