@@ -1,5 +1,6 @@
 """Everything beyond one key: queries, searches, listings, and moving all the data in and out."""
 
+import asyncio
 import json
 import random
 import time
@@ -14,7 +15,7 @@ from benchmarks.processes import library, timed
 from benchmarks.results import Row, at_most
 from benchmarks.session import Sample, Session
 from benchmarks.systems.postgres import postgres
-from benchmarks.systems.swarm import swarm
+from benchmarks.systems.swarm import Swarm, swarm
 
 VALUES, NUMBERS, TOPICS = 100_000, 384, 1000
 OURS = "swarmctl"
@@ -31,7 +32,14 @@ _TARGETS = {
     "`rollup`": 12,
     "`backup`": None,
 }
-_ALONE = ("the first query", "the first `find` by field", "the first `find` by text", "`inspect key` of the log")
+_HELD_UP = "the longest `put` during a first query"
+_ALONE = (
+    _HELD_UP,
+    "the first query",
+    "the first `find` by field",
+    "the first `find` by text",
+    "`inspect key` of the log",
+)
 _GROUP_BY = "select value ->> 'kind' as kind, count(*) as n from {} group by 1"
 _WORDS = "to_tsvector('english', value)"
 
@@ -115,6 +123,7 @@ async def _ours(session: Session, notes: dict[str, Any]) -> Sample:
         sample["the first query"] = command(*one_key)
         pairs = [(command(*one_key), command("inspect", "key", some[0])) for _ in range(3)]
         sample["one key"], sample["inspect"] = map(median, zip(*pairs, strict=True))
+        sample[_HELD_UP] = await _longest_put(started, started.clients[2].query("select 1"))
         await client.query("select 1")
         sample["`group by`"] = await _ms(partial(client.query, _GROUP_BY.format("keys")), min(10, count))
         for name, options in (("field", {"where": {"topic": "t0"}}), ("text", {"text": "w0"})):
@@ -166,6 +175,19 @@ async def _theirs(session: Session, notes: dict[str, Any]) -> Sample:
         await db.execute(f"DROP INDEX {', '.join(indexes)}")
         sample["`delete_prefix`"] = await _ms(delete, count, times=1)
         return sample
+
+
+async def _longest_put(started: Swarm, meanwhile: Awaitable[object]) -> float:
+    """Through the last replica, whose mirror `swarmctl query` has not made."""
+    work, longest = asyncio.ensure_future(meanwhile), 0.0
+    while not work.done():
+        start = time.perf_counter()
+        await started.put(2, "beat", b"")
+        longest = max(longest, time.perf_counter() - start)
+        await asyncio.sleep(0.01)
+    await started.clients[2].delete("beat", w="all")
+    await work
+    return longest * 1000
 
 
 async def _ms(call: Callable[[], Awaitable[Any]], rows: int | None, times: int = 9) -> float:

@@ -77,7 +77,7 @@ def test_parameters_stay_data_and_many_clients_may_ask_at_once(replica, a):
     ],
 )
 def test_it_only_reads(a, tmp_path, sql):
-    with pytest.raises(InvalidInput, match=r"only read|not authorized|view"):
+    with pytest.raises(InvalidInput, match=r"only read|not authorized"):
         a.query(sql.format(tmp_path / "made"))
     assert not list(tmp_path.iterdir())
 

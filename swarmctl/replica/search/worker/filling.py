@@ -56,7 +56,8 @@ class Filler:
         self._begin()
         if job.is_first:
             self._db.execute("DELETE FROM stored_tasks WHERE queue = ?", (job.queue,))
-        rows = [(job.queue, *(_task_cell(*field) for field in task.fields().items())) for task in job.tasks]
+        shown = [task.fields() for task in job.tasks]
+        rows = [(job.queue, *(_task_cell(name, each.get(name)) for name in schema.TASK_COLUMNS)) for each in shown]
         self._db.executemany(f"INSERT INTO stored_tasks VALUES (?{', ?' * len(schema.TASK_COLUMNS)})", rows)
 
     def expired(self, now: float) -> list[str]:

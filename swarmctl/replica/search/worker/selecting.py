@@ -114,11 +114,14 @@ class Selector:
             raise InvalidInput(_ONLY_READ) from None
         except KeyError as error:
             raise InvalidInput(f"The SQL has the parameter {error}, and no value was given for it.") from None
-        except (apsw.BindingsError, TypeError, OverflowError) as error:
-            raise InvalidInput(f"The parameters don't fit the SQL: {str(error).rstrip('.')}.") from None
+        except (apsw.BindingsError, TypeError, OverflowError):
+            cure = "Give a list with one value for each `?`, or a dict with one for each `:name`."
+            raise InvalidInput(f"The parameters don't fit the SQL. {cure}") from None
         except UnicodeError:
             raise InvalidInput("The answer holds text that is not UTF-8. Cast it to a blob.") from None
         except (apsw.SQLError, apsw.MismatchError, apsw.RangeError) as error:
+            if str(error).endswith("because it is a view"):
+                raise InvalidInput(_ONLY_READ) from None
             tables = "".join(f"\n  {table} ({', '.join(columns)})" for table, columns in schema.TABLES.items())
             cause = str(error).removeprefix("SQLError: ").rstrip(".")
             raise InvalidInput(f"The SQL is wrong: {cause}. The tables are:{tables}") from None
