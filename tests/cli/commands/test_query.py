@@ -109,13 +109,14 @@ def test_find_shows_the_best_first(swarm):
 
 
 def test_ctrl_c_ends_an_endless_query(swarm):
-    def is_running():
-        replicas = [psutil.Process(swarm.pid(name)) for name in swarm.agents]
-        return any(child.status() == "running" for each in replicas for child in each.children())
+    def cpu_seconds():
+        return sum(worker.cpu_times().user for each in replicas for worker in each.children())
 
+    replicas = [psutil.Process(swarm.pid(name)) for name in swarm.agents]
+    before = cpu_seconds()
     endless = "with recursive n(i) as (select 1 union all select i + 1 from n) select count(*) from n"
     process = swarm.cli.spawn("query", endless, "--timeout", "100")
-    wait_for(is_running, "the query to start")
+    wait_for(lambda: cpu_seconds() > before + 0.5, "the query to start")
     process.send_signal(signal.SIGINT)
     assert (process.communicate(timeout=30)[1], process.returncode) == ("", 130)
 

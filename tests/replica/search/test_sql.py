@@ -115,12 +115,12 @@ def test_an_endless_query_is_stopped_and_holds_up_no_write_lease_or_query(replic
     before = {each.pid: each.cpu_times().user for each in replica.workers()}
     with ThreadPoolExecutor() as threads, a.claim("held", ttl=600) as lease:
         endless = threads.submit(replica.connect("a2").query, ENDLESS, timeout=100)
-        wait_for(busy, "the query to run")
+        running = wait_for(busy, "the query to run")[0]
         a.put("meanwhile", 1)
         lease.renew()
         assert column(a, "select value from keys where key = 'meanwhile'") == ["1"]
         assert not endless.done()
-        busy()[0].send_signal(signal.SIGALRM)  # as at its timeout
+        running.send_signal(signal.SIGALRM)  # as at its timeout
         assert isinstance(endless.exception(60), LimitExceeded)
 
 
@@ -155,7 +155,7 @@ def test_the_derived_files_can_be_lost_at_any_time(replica, a, harm):
         for path in replica.derived.glob("*/*") if harm == "garbled" else ():
             path.write_bytes(b"garbage" * 1000)
     assert a.query("select * from keys order by key") == before
-    wait_for(lambda: not any(map(is_alive, workers[-1:])) or harm in ("folder", "wal"), "the old workers to end")
+    wait_for(lambda: not any(map(is_alive, workers)), "the old workers to end")
 
 
 def is_alive(process):
