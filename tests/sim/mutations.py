@@ -46,6 +46,7 @@ from swarmctl.protocol.keyspace.draft import Draft
 from swarmctl.protocol.keyspace.merge import Merger
 from swarmctl.protocol.keyspace.pruning import Pruner
 from swarmctl.protocol.membership import Membership
+from swarmctl.protocol.migrations import take_over_format_1
 from swarmctl.protocol.node import Node
 from swarmctl.protocol.reads import answers
 from swarmctl.protocol.reads.quorum_reads import QuorumReads
@@ -447,6 +448,8 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "are_decided or", "True or", (), "test_a_fresh_read_finishes"),
     ("conditions: a receipt claims a majority that it lacks", WriteQuorum._deciders_through,
      "(len(held) - 1) // 2", "-1", (), "test_the_default_w_waits"),
+    ("claims: tokens start afresh after format 1", take_over_format_1,
+     "= True", "= False", (), "test_tokens_go_on_from_the_time_after"),
     ("claims: the token does not grow", LeaseTable.grant,
      "else 0) + 1", "else 0)", (), "test_a_lease_passes_on"),
     ("claims: a lease is let go early", Grant.remaining,

@@ -12,6 +12,8 @@ A peer can't send the tombstones that it has collected. So a store that is behin
 the peer's progress only after a purge (`forgetting/purge.py`), and takes on the point with it.
 
 Pages after the first come *packed*: the rows as the peer stores them, which new keys take without being decoded.
+That fills an empty store for a third of the CPU. A first page does not, since most pulls have only that one, and the
+packed path has the store indexed at both ends and tells no watcher which keys changed.
 """
 
 from __future__ import annotations

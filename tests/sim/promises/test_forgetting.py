@@ -338,6 +338,16 @@ def test_a_store_of_format_1_sheds_its_tombstones(tmp_path):
     cluster.close()
 
 
+def test_tokens_go_on_from_the_time_after_a_store_of_format_1(tmp_path):
+    old = sqlite3.connect(shutil.copy(STORES / "format-1.sqlite3", tmp_path), isolation_level=None)
+    migrate(old, "old-store")
+    cluster = Cluster(replace(swarm_config(1, servers=1), swarm_id="old-store"))
+    cluster["r1"].put_back(old)
+    old.close()
+    assert cluster.start().client("r1").claim("new").token > 10**15
+    cluster.close()
+
+
 def test_the_file_gives_its_space_back(simulate):
     cluster = simulate(1, servers=1)
     client = cluster.client("r1")
