@@ -76,7 +76,7 @@ def answer(report: ContentionReport) -> Iterator[tuple[str, str]]:
     if losing := [each for each in current if each.is_losing_data]:
         yield "Loses data", some([f"{each.key} ({_lost(each)})" for each in losing], 3) + "."
     elif current and report.is_of_swarm:  # another store's log can't show lost updates
-        yield "Loses data", "No key is seen to."
+        yield "Loses data", "No key, as far as the record shows."
     if slowest := max((each for each in current if _time_lost(each) >= 0.001), key=_time_lost, default=None):
         share = (
             f", or {slowest.gain.waiting:.0%} of their time" if slowest.gain and slowest.gain.waiting >= 0.01 else ""
