@@ -471,7 +471,7 @@ MUTATIONS = [Mutation(*fields) for fields in [
     ("semaphores: a proposer goes by its earlier term", SemaphoreSlots._taken_of,
      "term is not self._term", "self._term is None", (), "test_a_new_proposer_counts"),
     ("semaphores: a newcomer passes the line", Lines.is_next,
-     "not line or", "True or", (), "test_waiters_are_served_in_order and None"),
+     "not line or", "True or", (), "test_waiters_are_served_in_order"),
     ("queues: a lease is let go early", Grant.ends_at.fget,
      "self.ttl", "self.ttl * 0.7", ("queue",)),
     ("queues: the token does not grow", LeaseTable.grant,
