@@ -95,6 +95,8 @@ def claim(client: Agent, key: str, ttl: float, wait: float) -> Plan[Tenure | Non
 class HeldLease:
     """The part of a lease that does not depend on how the client waits."""
 
+    _HOW_LOST = "ran out or was taken away"
+
     def __init__(self, client: Agent, key: str, tenure: Tenure, place: int | None = None) -> None:
         self.key = key
         self.ttl = tenure.ttl
@@ -105,6 +107,8 @@ class HeldLease:
         self._tenure = tenure
         self._place = place
         self._is_released = self._was_lost = False
+        self._is_renewing = False
+        """A renewal was tried, and none has succeeded since."""
         self._is_ending = False
         """A transaction that ends it is under way, so a renewal that is refused may only mean that it was made."""
         self._process = os.getpid()
@@ -126,8 +130,14 @@ class HeldLease:
 
     def check(self) -> None:
         """Raise LeaseLost unless it is still held."""
+        if self.lost and not self._is_renewing:
+            raise LeaseLost(
+                f"The lease on {self._resource} ran out, as nothing renewed it for {self.ttl:g} s, and another agent "
+                "may hold it. A `with` block renews it, unless one native call keeps the GIL, or blocks the event "
+                "loop, for that long. Then give a longer `ttl`, or make the call in another process."
+            )
         if self.lost or self._is_released:
-            how = "was released" if not self.lost else "ran out or was taken away"
+            how = "was released" if not self.lost else self._HOW_LOST
             raise LeaseLost(f"The lease on {self._resource} {how}, and another agent may hold it. Stop that work.")
 
     def __repr__(self) -> str:
@@ -136,10 +146,7 @@ class HeldLease:
     @operation
     def renew(self) -> Plan[None]:
         """Make it last `ttl` seconds from now, or raise LeaseLost. It tries for as long as the lease lasts."""
-        while True:
-            with suppress(Unavailable, OutcomeUnknown, StorageFailed):
-                return (yield from self._renew_once())
-            yield Pause(min(0.1, self.remaining))
+        return self._renew()
 
     @operation
     def release(self) -> Plan[None]:
@@ -159,6 +166,20 @@ class HeldLease:
     def _renew_in(self) -> float:
         return max(self.remaining - self.ttl * 2 / 3, 0.0)
 
+    @property
+    def _tend_in(self) -> float:
+        """A client that renews in the background waits this long before each `_tend`."""
+        return self._renew_in
+
+    def _tend(self) -> Plan[None]:
+        return self._renew()
+
+    def _renew(self) -> Plan[None]:
+        while True:
+            with suppress(Unavailable, OutcomeUnknown, StorageFailed):
+                return (yield from self._renew_once())
+            yield Pause(min(0.1, self.remaining))
+
     def _stop_renewing(self) -> None:
         """For a client that renews in the background."""
 
@@ -177,7 +198,7 @@ class HeldLease:
                 f"Only the process that claimed {self._resource} can renew its lease, and this is a fork of it."
             )
         self.check()
-        asked_at, tenure = self._client._now(), self._tenure
+        asked_at, tenure, self._is_renewing = self._client._now(), self._tenure, True
         try:
             yield from ask(Renew(self._resource, tenure.lease_id, self.ttl), self.remaining)
         except LeaseLost:
@@ -190,6 +211,7 @@ class HeldLease:
             raise
         self.check()
         self._tenure = tenure._replace(ends_at=max(self._tenure.ends_at, asked_at + self.ttl * CLOCK_MARGIN))
+        self._is_renewing = False
 
 
 H = TypeVar("H", bound=HeldLease)

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 from swarmctl.api.leases import HeldLease
 from swarmctl.api.plan import Agent, Apply, Call, Plan, operation
-from swarmctl.api.queues import HeldTask
+from swarmctl.api.queues import HeldTask, new_tasks, success
 from swarmctl.api.reads import read_key
 from swarmctl.api.receipts import Written
 from swarmctl.api.writes import Writes
-from swarmctl.model.encoding.values import check_text, decode, encode
+from swarmctl.model.encoding.values import check_text, decode
 from swarmctl.model.errors import Conflict, InvalidInput
 from swarmctl.model.keys import tasks
 from swarmctl.model.keys.context import Context
@@ -101,12 +101,14 @@ class TasksToPut:
         max_attempts: int = 5,
         backoff: float = 1,
         keep: float = tasks.DAY,
+        after: Iterable[tasks.Named] = (),
+        timeout: float | None = None,
     ) -> str:
         """As a queue's `put`. Returns the task's id."""
-        task_id = self._client._random_bytes(12).hex() if id is None else id
-        task = tasks.NewTask(task_id, encode(value), priority, delay, max_attempts, backoff, keep)
-        self._puts.append(TaskPut(self.name, tasks.check_new(task)))
-        return task_id
+        like = tasks.NewTask("", b"", priority, delay, max_attempts, backoff, keep, cast(Any, after), timeout)
+        (task,) = new_tasks(self._client, self.name, [(id, value)], like)
+        self._puts.append(TaskPut(self.name, task))
+        return task.id
 
 
 class OpenTransaction(Writes[None], Generic[W]):
@@ -176,12 +178,13 @@ class OpenTransaction(Writes[None], Generic[W]):
             raise InvalidInput(f"That is no lease, but {type(lease).__name__}. Pass what `claim` or `take` gave.")
         self._leases.setdefault(lease, None)
 
-    def done(self, task: HeldTask) -> None:
+    def done(self, task: HeldTask, result: Any = None) -> None:
         """Finish the task too. A task may run twice, but what is written together with its `done` is written once."""
         if not isinstance(task, HeldTask):
             raise InvalidInput(f"That is no task, but {type(task).__name__}. Pass what `take` gave.")
+        ending = success(result)
         self.require(task)
-        self._leases[task] = Ending("done")
+        self._leases[task] = ending
 
     def queue(self, name: str) -> TasksToPut:
         self._check_is_open()

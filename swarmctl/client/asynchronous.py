@@ -107,8 +107,8 @@ class AsyncLease(HeldLease, _OfAsyncSwarm):
     async def _keep(self) -> None:
         with suppress(SwarmError):
             while True:
-                await asyncio.sleep(self._renew_in)
-                await self.renew()
+                await asyncio.sleep(self._tend_in)
+                await self._run(self._tend())
         await asyncio.sleep(self.remaining + 0.002)
         self._keeper = None  # a release must not cut `on_lost` short
         if self.lost and self.on_lost and isinstance(called := self.on_lost(), Awaitable):

@@ -87,8 +87,8 @@ class Lease(HeldLease, _OfSwarm):
 
     def _keep(self, is_done: threading.Event) -> None:
         with suppress(SwarmError):
-            while not is_done.wait(self._renew_in):
-                self.renew()
+            while not is_done.wait(self._tend_in):
+                self._run(self._tend())
         is_done.wait(self.remaining)
         if self.lost and self.on_lost and isinstance(called := self.on_lost(), Coroutine):
             import asyncio

@@ -21,6 +21,8 @@ TRANSACTION_MEMBERS = 5000
 TASK_BYTES = MIB
 """Each renewal writes the task again."""
 TASKS_AT_ONCE = 1000
+AWAITED_TASKS = 10_000
+"""In one `after`. They are stored with the task, and count toward its bytes."""
 LEASE_SECONDS = 3600.0
 SEMAPHORE_SIZE = 1000
 LONGEST_WAIT = 365 * 24 * 3600.0

@@ -1,32 +1,41 @@
-"""What the operator does with queues: count, list, fill, retry and drop."""
+"""What the operator does with queues: count, list, fill, mend and pause."""
 
 import asyncio
 import sys
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Sequence
 from hashlib import blake2b
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+from swarmctl.api.queues import in_pages
 from swarmctl.client.admin import ReplicaAdmin
 from swarmctl.fleet.access import SwarmAccess
 from swarmctl.fleet.inventory.spelling import suggest
-from swarmctl.model import limits
 from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.encoding.json_values import from_json
-from swarmctl.model.encoding.values import encode
+from swarmctl.model.encoding.values import check_text, encode
 from swarmctl.model.errors import InvalidInput, SwarmError
 from swarmctl.model.keys import tasks
-from swarmctl.model.keys.tasks import Counts, NewTask, TaskInfo, UnfinishedState
+from swarmctl.model.keys.tasks import Counts, NewTask, ListedState, TaskInfo
 from swarmctl.ops.schedules import Upcoming, upcoming
 from swarmctl.ops.sync import Step
 from swarmctl.ops.targets import best_connected
 from swarmctl.ops.transfer.spool import lines_of, name_of
-from swarmctl.protocol.wire.queues import MENDED_AT_ONCE, ChangeTasks, CountTasks, ListTasks, ListTasksInOrder, PutTasks
+from swarmctl.protocol.wire.queues import (
+    MENDED_AT_ONCE,
+    Action,
+    ChangeTasks,
+    CountTasks,
+    GetTask,
+    ListTasks,
+    ListTasksInOrder,
+    PauseQueue,
+    PutTasks,
+)
 from swarmctl.protocol.wire.requests import Confirm
 
-Action = Literal["retry", "drop"]
 _WAIT_FOR_COPIES = 5.0
 
 
@@ -56,6 +65,15 @@ class TaskChanges:
     name: str
     changed: list[str]
     unchanged: list[str]
+    reasons: dict[str, str]
+    """For each of the unchanged."""
+
+
+@frozen
+class Paused:
+    name: str
+    paused: bool
+    changed: bool
 
 
 async def list_queues(swarm: SwarmAccess) -> QueueList:
@@ -63,12 +81,12 @@ async def list_queues(swarm: SwarmAccess) -> QueueList:
 
 
 async def tasks_of(
-    admin: ReplicaAdmin, name: str, *, fresh: bool = False, with_done: bool = False
+    admin: ReplicaAdmin, name: str, *, fresh: bool = False, with_done: bool = False, prefix: str = ""
 ) -> AsyncIterator[list[TaskInfo]]:
     """A page at a time, by id."""
     after = None
     while True:
-        listed, after = await admin.call_patiently(ListTasks(name, after, with_done, fresh and after is None))
+        listed, after = await admin.call_patiently(ListTasks(name, after, with_done, fresh and after is None, prefix))
         yield listed
         if after is None:
             return
@@ -79,19 +97,26 @@ async def queue_names(admin: ReplicaAdmin, prefix: str) -> list[str]:
     return [each.name for each in counts if each.name.startswith(prefix)]
 
 
-async def show(swarm: SwarmAccess, name: str, state: UnfinishedState | None, limit: int) -> Shown:
+async def show(swarm: SwarmAccess, name: str, state: ListedState | None, limit: int) -> Shown:
     """Those that are running, then the dead, then the rest in the order that they will be taken."""
     admin, schedules = await best_connected(swarm), upcoming(swarm.config, name)
     counts, first, total = await _counts_of(admin, name, is_scheduled=bool(schedules)), list[TaskInfo](), 0
-    for each in [state] if state else tasks.UNFINISHED_STATES:
+    for each in [state] if state else tasks.LISTED_STATES:
         total += getattr(counts, each)
         async for page in _in_order(admin, counts, each, limit - len(first)):
             first += page
     return Shown(counts, first, max(0, total - len(first)), schedules)
 
 
+async def show_one(swarm: SwarmAccess, name: str, task_id: str) -> TaskInfo:
+    counts = await _counts_of(admin := await best_connected(swarm), name)
+    if not (task := await admin.call_patiently(GetTask(name, tasks.check_task_id(task_id), not counts.stale))):
+        raise InvalidInput(f"{name[:80]!r} has no task {task_id[:80]!r}. It was never put, or its `keep` has passed.")
+    return task
+
+
 async def _in_order(
-    admin: ReplicaAdmin, counts: Counts, state: UnfinishedState, most: int
+    admin: ReplicaAdmin, counts: Counts, state: ListedState, most: int
 ) -> AsyncIterator[list[TaskInfo]]:
     after = None
     while most > 0:
@@ -102,7 +127,7 @@ async def _in_order(
 
 async def fill(swarm: SwarmAccess, name: str, new: Sequence[NewTask], step: Step) -> Filled:
     admin, added, sent, outcome = await best_connected(swarm), 0, 0, None
-    for page in _pages(new):
+    for page in in_pages(new):
         try:
             outcome, were_new = await admin.call_patiently(PutTasks(tasks.check_name(name), page, None))
         except SwarmError as error:
@@ -117,23 +142,44 @@ async def fill(swarm: SwarmAccess, name: str, new: Sequence[NewTask], step: Step
 
 
 async def change(
-    swarm: SwarmAccess, name: str, action: Action, ids: Sequence[str], state: UnfinishedState | None
+    swarm: SwarmAccess, name: str, action: Action, ids: Sequence[str], state: ListedState | None, prefix: str | None
 ) -> TaskChanges:
-    """These ids, or else every task in the `state`, or in any."""
-    admin, changed = await best_connected(swarm), list[str]()
+    """These ids, or else every task under the `prefix` that is in the `state`, or in any."""
+    admin, changed, reasons = await best_connected(swarm), list[str](), dict[str, str]()
     counts = await _counts_of(admin, name)
     if not (ids := list(dict.fromkeys(map(tasks.check_task_id, ids)))):
+        prefix = check_text(prefix or "", "prefix", may_be_empty=True)
         # By id if it is all of them, since a listing by state could miss one that moves between two.
-        pages = _in_order(admin, counts, state, sys.maxsize) if state else tasks_of(admin, name, fresh=True)
-        ids = list({task.id: None async for page in pages for task in page})
+        pages = (
+            _in_order(admin, counts, state, sys.maxsize) if state else tasks_of(admin, name, fresh=True, prefix=prefix)
+        )
+        found = {
+            task.id: task._replace(encoded=b"") async for page in pages for task in page if task.id.startswith(prefix)
+        }
+        ids = [task.id for task in found.values() if _is_meant(action, task, found)]
     examined = 0
     while examined < len(ids):
         mended = await admin.call_patiently(ChangeTasks(name, action, ids[examined : examined + MENDED_AT_ONCE]))
         changed += mended.changed
+        reasons |= mended.left
         examined += mended.examined
     if changed:
         await swarm.audit(f"queue {action} {name!r}: tasks {len(changed):,}")
-    return TaskChanges(name, changed, sorted({*ids} - {*changed}))
+    return TaskChanges(name, changed, sorted(reasons), reasons)
+
+
+def _is_meant(action: Action, task: TaskInfo, found: dict[str, TaskInfo]) -> bool:
+    """Of tasks that were not named one by one. Those that will change by themselves, or need not, are no failure."""
+    if action == "retry":
+        return task.state in ("dead", "cancelled") and task.cause not in found
+    return action != "cancel" or task.state != "cancelled" or task.cause is not None
+
+
+async def set_paused(swarm: SwarmAccess, name: str, is_paused: bool) -> Paused:
+    await _counts_of(admin := await best_connected(swarm), name)
+    if is_changed := await admin.call_patiently(PauseQueue(name, is_paused)):
+        await swarm.audit(f"queue {'pause' if is_paused else 'resume'} {name!r}")
+    return Paused(name, is_paused, is_changed)
 
 
 def tasks_in(path: Path, like: NewTask, id_field: str | None, as_strings: bool) -> list[NewTask]:
@@ -160,18 +206,6 @@ def _id_in(value: Any, field: str) -> str:
     if type(value) is not dict or type(value.get(field)) not in (str, int):
         raise InvalidInput(f"It is no object with a string or an integer in {field!r}.")
     return str(value[field])
-
-
-def _pages(new: Iterable[NewTask]) -> Iterator[list[NewTask]]:
-    page, size = list[NewTask](), 0
-    for task in new:
-        page.append(task)
-        size += len(task.value)
-        if len(page) == limits.TASKS_AT_ONCE or size >= limits.MIB:
-            yield page
-            page, size = [], 0
-    if page:
-        yield page
 
 
 async def _counts_of(admin: ReplicaAdmin, name: str, *, is_scheduled: bool = False) -> Counts:

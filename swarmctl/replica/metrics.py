@@ -144,7 +144,7 @@ def queue_samples(swarm: str, status: ReplicaStatus, queues: Iterable[Counts]) -
     return [
         Sample("swarmctl_queue_tasks", own | {"queue": each.name, "state": state}, getattr(each, state))
         for each in queues
-        for state in ("ready", "delayed", "running", "dead")
+        for state in ("ready", "delayed", "blocked", "running", "dead", "cancelled")
     ]
 
 

@@ -8,6 +8,8 @@ from swarmctl.model.keys import context
 from swarmctl.model.slots import retirement
 from swarmctl.protocol import routing
 from swarmctl.protocol.consensus import proposer, recovery
+from swarmctl.protocol.decided.queues import backlog, mending, puts, upkeep
+from swarmctl.protocol.decided.queues import replica as queue_replica
 from swarmctl.protocol.forgetting import collection, expiry, purge, rounds
 from swarmctl.protocol.keyspace import deletes, key_view, pruning
 from swarmctl.protocol.replication import pacing, pull, quorum, sync_state
@@ -17,6 +19,12 @@ from swarmctl.replica.storage import schema, store, tables
 KNOBS = {
     "small pages": [(key_view, "PAGE_BYTES", 200), (pull, "PAGE_BYTES", 200)],
     "small steps": [
+        (backlog, "AT_ONCE", 3),
+        (backlog, "_SEARCHED_AT_ONCE", 2),
+        (upkeep, "_AT_ONCE", 2),
+        (puts, "_PUT_AT_ONCE", 2),
+        (mending, "MENDED_AT_ONCE", 5),
+        (queue_replica, "_LISTED_AT_ONCE", 5),
         (deletes, "_ITEMS_AT_ONCE", 2),
         (key_view, "FEW_MEMBERS", 4),
         (rollups, "_ENTRIES_AT_ONCE", 2),

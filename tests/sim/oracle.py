@@ -21,6 +21,7 @@ from tests.sim.consensus import Consensus
 from tests.sim.forgetting import Forgetting
 from tests.sim.history import History
 from tests.sim.ledger import Intent, Ledger, Violation, visible
+from tests.sim.pipelines import Pipelines
 from tests.sim.queues import Queues
 from tests.sim.retirement import Retirement
 from tests.sim.semaphores import Semaphores
@@ -39,6 +40,7 @@ class Oracle:
         self.consensus = Consensus(self)
         self.history = History()
         self.queues = Queues(self)
+        self.pipelines = Pipelines(self)
         self.semaphores = Semaphores(self)
         self.retirement = Retirement(self)
         self.ledger.hidden_besides = self.retirement.hidden_besides
@@ -258,6 +260,7 @@ class Oracle:
     def asked(self, task, request):
         client = task.client
         self.queues.asked(task, request)
+        self.pipelines.asked(task, request)
         match request:
             case MakeWrite():
                 return replace(request, write=self._intend(task, request.write))
@@ -316,6 +319,7 @@ class Oracle:
 
     def answered(self, task, request, result):
         self.queues.answered(task, request, result)
+        self.pipelines.answered(task, request, result)
         match request:
             case MakeWrite():
                 for intent in self._decided_in(request):

@@ -7,6 +7,8 @@ from swarmctl.api.plan import Pause, ask
 from swarmctl.model.keys import tasks
 from swarmctl.model.slots.leases import Ending
 from swarmctl.protocol.wire.queues import FinishTask, PutTasks, TakeTask
+from swarmctl.protocol.wire.requests import TryTransaction
+from tests.sim import pipelines
 from tests.sim.ledger import Violation
 
 QUEUE = "work"
@@ -61,6 +63,8 @@ class Queues:
 
     def asked(self, task, request):
         match request:
+            case PutTasks() | TakeTask() | FinishTask() if request.queue in pipelines.QUEUES:
+                pass
             case PutTasks():
                 self._asked_at[task] = self._oracle.cluster.now
                 self._losses_at[task] = len(self._oracle.losses), len(self._oracle.configs)
@@ -68,6 +72,9 @@ class Queues:
                     self._values[request.queue, each.id].add(each.value)
                     if each.keep < tasks.DAY:
                         self._recurring.add((request.queue, each.id))
+            case TryTransaction():
+                for name, each in request.transaction.tasks:
+                    self._values[name, each.id].add(each.value)
             case TakeTask():
                 self._asked_at[task] = self._oracle.cluster.now
             case FinishTask() if request.ending.how == "done":
@@ -75,6 +82,8 @@ class Queues:
 
     def answered(self, task, request, result):
         match request:
+            case PutTasks() | TakeTask() | FinishTask() if request.queue in pipelines.QUEUES:
+                pass
             case PutTasks() if result.outcome.committed:
                 for each in request.tasks:
                     since = -math.inf if each.keep else self._asked_at[task]

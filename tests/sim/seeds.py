@@ -56,7 +56,7 @@ def draw(seed):
             lag=random.choice((0, 0.2)),
         ),
         seconds=random.choice((1, 2, 2, 2, 3, 3, 4, 4, 12))
-        + 3 * {"claim", "atomic", "sharded", "queue", "exact", "transactions"}.issuperset(activities),
+        + 3 * {"claim", "atomic", "sharded", "queue", "pipeline", "exact", "transactions"}.issuperset(activities),
     )
     if "queue" in activities and seed % 2:
         drawn = replace(drawn, config=replace(drawn.config, schedules=(TICKS,)))
@@ -69,7 +69,12 @@ def draw(seed):
         # Or few runs would last until a collection, and past it.
         knobs, faults = sorted({*drawn.knobs, "eager collection"}), [*drawn.faults, "fall_behind"]
         return replace(drawn, knobs=knobs, faults=faults, seconds=max(drawn.seconds, 5))
-    if seed % 3 == 1 and seed % LARGE_EVERY and {"claim", "queue"}.isdisjoint(activities) and len(activities) < 3:
+    if (
+        seed % 3 == 1
+        and seed % LARGE_EVERY
+        and {"claim", "queue", "pipeline"}.isdisjoint(activities)
+        and len(activities) < 3
+    ):
         knobs = sorted({*drawn.knobs, "eager collection", "eager retirement"} - {"small pages" * (seed % 8 > 1)})
         faults = [*drawn.faults, "reboot", "outlive"]
         return replace(drawn, knobs=knobs, faults=faults, seconds=max(drawn.seconds, 3), has_past=True)
@@ -88,6 +93,7 @@ def run_seed(seed, trace=None):
             _settle(cluster, random)
             _judge(cluster, random, workload)
             _check_deciding(cluster, random)
+            cluster.oracle.pipelines.drain(cluster.client(next(iter(cluster.replicas))))
             cluster.oracle.queues.drain(cluster.client(random.choice(list(cluster.replicas))))
             check_ticks(cluster)
         finally:

@@ -25,6 +25,7 @@ from swarmctl.protocol.wire.queues import ChangeTasks
 from swarmctl.protocol.wire.requests import Revoke, RollUp
 from tests.sim.exact import Exact
 from tests.sim.invocations import launch
+from tests.sim.pipelines import PipelineWork
 from tests.sim.queues import QUEUE, use_queue
 from tests.sim.replica import EPOCH
 from tests.sim.schedules import drop_ticks
@@ -41,6 +42,8 @@ ACTIVITIES = (
     "atomic",
     *("exact", "transactions") * 3,
     "bulk",
+    "pipeline",
+    "pipeline",
 )
 BULK = 60
 """Members of a key. With small pages and small steps, that is more than a step may touch."""
@@ -67,6 +70,7 @@ class Workload:
         self._sharded_kinds = random.sample(list(SHARDED), random.choice((1, 1, 2)))
         self._exact = Exact(cluster, random)
         self.transactions = Transactions(cluster, random)
+        self._pipeline = PipelineWork(random) if "pipeline" in activities else None
         self._repeats_values = random.random() < 0.5
         self._made = Counter()
         self._contexts = defaultdict(list)
@@ -92,7 +96,7 @@ class Workload:
                     client.run(self._sharded(client, self._sharded_kinds[0]))
                 elif activity == "atomic":
                     client.run(self._update(client, activity, None))
-                elif activity not in ("exact", "transactions", "bulk"):
+                elif activity not in ("pipeline", "exact", "transactions", "bulk"):
                     client.run(self._write(client, self._new_write(ROLLED_UP if activity == "rolled-up" else activity)))
 
     def stop(self):
@@ -125,6 +129,8 @@ class Workload:
             return (yield from self._claim(client))
         if activity in ("tasks", "cache"):
             return (yield from self._come_and_go(client, activity))
+        if activity == "pipeline":
+            return (yield from self._pipeline.act(client))
         if activity == "queue":
             return (yield from use_queue(client, random, self._next))
         if activity == "atomic":

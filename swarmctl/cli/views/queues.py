@@ -14,7 +14,12 @@ if TYPE_CHECKING:
 
 def counts_table(queues: Iterable[Counts]) -> Table:
     rows = [
-        (each.name, each.ready, each.delayed, each.running, output.styled(f"{each.dead:,}", "red" if each.dead else ""))
+        (
+            each.name + " (paused)" * each.paused,
+            *(each.ready, each.delayed, each.blocked, each.running),
+            output.styled(f"{each.dead:,}", "red" if each.dead else ""),
+            each.cancelled,
+        )
         for each in queues
     ]
-    return output.table(["queue", ">ready", ">delayed", ">running", ">dead"], rows)
+    return output.table(["queue", ">ready", ">delayed", ">blocked", ">running", ">dead", ">cancelled"], rows)

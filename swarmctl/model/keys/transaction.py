@@ -9,7 +9,7 @@ from swarmctl.model import limits
 from swarmctl.model.encoding.values import Key
 from swarmctl.model.errors import LimitExceeded
 from swarmctl.model.keys.context import Context
-from swarmctl.model.keys.tasks import NewTask, check_name, check_new
+from swarmctl.model.keys.tasks import NewTask, check_ending, check_name, check_new
 from swarmctl.model.keys.write import OpId, Write, check_id
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.leases import Ending, Resource
@@ -40,7 +40,7 @@ class LeaseUse(NamedTuple):
 
     resource: Resource
     id: Annotated[bytes, check_id]
-    ending: Ending | None = None
+    ending: Annotated[Ending, check_ending] | None = None
     """If given, the transaction also ends the lease."""
 
 
@@ -84,7 +84,8 @@ class TransactionSpec(NamedTuple):
     def size(self) -> int:
         """The bytes of its values."""
         written = sum(len(write.value) for write in self.writes if type(write.value) is bytes)
-        return written + sum(len(put.task.value) for put in self.tasks)
+        results = sum(len(use.ending.result) for use in self.leases if use.ending)
+        return written + results + sum(put.task.size for put in self.tasks)
 
     def check_size(self) -> None:
         if (

@@ -76,6 +76,9 @@ class Ending(NamedTuple):
     error: str = ""
     delay: float | None = None
     """Before the task is offered again, in place of its backoff. If infinite, the task is dead."""
+    result: bytes = b""
+    """Encoded, or empty for None."""
+    traceback: str | None = None
 
 
 RELEASED, EXPIRED = Ending("released"), Ending("expired")

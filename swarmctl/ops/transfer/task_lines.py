@@ -3,6 +3,7 @@
 import time
 from typing import Any
 
+from swarmctl.api.queues import success
 from swarmctl.fleet.inventory.spelling import suggest
 from swarmctl.model.encoding.values import encode
 from swarmctl.model.errors import InvalidInput
@@ -11,15 +12,17 @@ from swarmctl.model.keys.tasks import NewTask, StoredTask, TaskInfo
 from swarmctl.ops.transfer.lines import Line
 from swarmctl.ops.transfer.pieces import YEAR_3000, Piece
 
-_POLICY = ("priority", "max_attempts", "backoff", "keep")
-_FIELDS = ("queue", "id", "state", "value", *_POLICY, "attempts", "error", "created", "due", "forgotten")
-_STATES = ("ready", "delayed", "running", "dead", "done")
+_POLICY = ("priority", "max_attempts", "backoff", "keep", "timeout")
+_OPTIONAL = ("timeout", "traceback", "after", "cause", "result", "forgotten")
+_FIELDS = ("queue", "id", "state", "value", *_POLICY, "attempts", "error", "created", "due", *_OPTIONAL)
+_STATES = (*tasks.LISTED_STATES, "done")
 
 
 def line_of_task(queue: str, task: TaskInfo) -> Line:
-    if task.state == "done":
-        return {"queue": queue, "id": task.id, "state": "done", "forgotten": task.forgotten}
-    return {"queue": queue} | {name: each for name, each in task.fields().items() if name in _FIELDS}
+    fields = task.fields() | {"forgotten": task.forgotten}
+    wanted = ("id", "state", "result", "forgotten") if task.state == "done" else _FIELDS
+    kept = {name: each for name, each in fields.items() if name in wanted}
+    return {"queue": queue} | {name: it for name, it in kept.items() if name not in _OPTIONAL or it not in (None, ())}
 
 
 def piece_of_task(line: Line, number: int) -> tuple[str, Piece]:
@@ -32,21 +35,35 @@ def piece_of_task(line: Line, number: int) -> tuple[str, Piece]:
     queue, slot_id = tasks.check_name(line["queue"]), tasks.slot_of(tasks.check_task_id(line.get("id")))
     if state == "done":
         forgotten = _time(line, "forgotten", time.time() + tasks.DAY)
-        return queue, Piece(slot_id, StoredTask("done").packed, expires=forgotten)
+        stub = StoredTask("done", result=success(line.get("result")).result)
+        return queue, Piece(slot_id, stub.packed, expires=forgotten)
     if "value" not in line:
         raise InvalidInput('It has no "value".')
     policy: dict[str, Any] = {name: line[name] for name in _POLICY if name in line}
-    new = tasks.check_new(NewTask(line["id"], encode(line["value"]), **policy))
+    after = tasks.check_after(queue, line.get("after", ()))
+    new = tasks.check_new(NewTask(line["id"], encode(line["value"]), after=after, **policy))
     attempts, error = line.get("attempts", 0), line.get("error")
     if type(attempts) is not int or not 0 <= attempts <= new.max_attempts or not isinstance(error, str | None):
         raise InvalidInput('"attempts" must be from 0 to "max_attempts", and "error" a string.')
-    if state != "dead":
+    if not isinstance(trace := line.get("traceback"), str | None):
+        raise InvalidInput('"traceback" must be a string.')
+    task = new.stored(_time(line, "created", time.time()), number, 0.0)._replace(due=(due := _time(line, "due", 0.0)))
+    task = task._replace(error=error and tasks.as_error(error), traceback=trace and tasks.as_traceback(trace))
+    # A line that someone wrote has no state, and waits for its `after`.
+    is_cleared = bool(after) and (attempts > 0 or line.get("state") in ("ready", "delayed", "running"))
+    task = task._replace(
+        delay=max(0.0, due - time.time()), is_cleared=is_cleared, retried=time.time() if after else None
+    )
+    if state in ("dead", "cancelled"):
+        cause = None if line.get("cause") is None else tasks.check_after(queue, [line["cause"]])[0]
+        if cause is not None and cause not in after:
+            raise InvalidInput('"cause" must be one of the tasks in "after".')
+        kept_until = _time(line, "forgotten", time.time() + new.keep) if state == "cancelled" else None
+        task = task._replace(stage=state, attempts=attempts, cause=cause, forgotten=kept_until)
+    else:
         attempts = max(0, min(attempts - (state == "running"), new.max_attempts - 1))
-    task = StoredTask("dead" if state == "dead" else "waiting", None, new.value, new.priority, new.max_attempts)
-    task = task._replace(backoff=new.backoff, keep=new.keep, number=number, attempts=attempts)
-    task = task._replace(created=_time(line, "created", time.time()), due=_time(line, "due", 0.0))
-    task = task._replace(delay=max(0.0, task.due - time.time()))
-    return queue, Piece(slot_id, task._replace(error=error and tasks.as_error(error)).packed)
+        task = task._replace(stage="waiting" if is_cleared else task.stage, attempts=attempts)
+    return queue, Piece(slot_id, task.packed)
 
 
 def _time(line: Line, name: str, default: float) -> float:

@@ -211,7 +211,7 @@ class ConsensusClient:
             result = cast(R, reply.result) if is_own else checked(command.answer_decoder(), reply.result, "result")
             return result, Sent(route, sent_at)
 
-    def send_once(self, command: Command[None], route: Route, timeout: float) -> Promise[ProposeReply]:
+    def send_once(self, command: Command[R], route: Route, timeout: float) -> Promise[ProposeReply]:
         """For a command that decides nothing, and is slow to answer."""
         return self._env.network.ask(route.ballot.proposer, Propose(route.ballot, command, {}, {}), timeout)
 

@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
-from swarmctl.protocol.runtime.scheduler import Scheduler, Timer
+from swarmctl.protocol.runtime.scheduler import Promise, Scheduler, Timer
 
 _LONGEST_CHUNK = 1000
+_DUE_AT_ONCE = 1000
 
 E = TypeVar("E", bound=tuple[Any, ...])
 
@@ -80,3 +81,37 @@ class Alarm:
     def _ring(self) -> None:
         self._timer, self._rings_at = None, math.inf
         self._action()
+
+
+class Deadlines(Generic[E]):
+    """At most one for each thing. `action` gets the thing when its time has come, unless `ended` is by then."""
+
+    def __init__(self, scheduler: Scheduler, action: Callable[[E], object], ended: Promise[None]) -> None:
+        self._scheduler = scheduler
+        self._action = action
+        self._ended = ended
+        self._times: dict[E, float] = {}
+        self._in_order: SortedEntries[tuple[float, E]] = SortedEntries()
+        self._alarm = Alarm(scheduler, self._ring)
+        ended.then(lambda _: self._alarm.ring_within(0.0))  # a timer that is days off would hold all this in memory
+
+    def set(self, thing: E, seconds: float) -> None:
+        self.clear(thing)
+        at = self._times[thing] = self._scheduler.now + seconds
+        self._in_order.add((at, thing))
+        self._alarm.ring_within(seconds)
+
+    def clear(self, thing: E) -> None:
+        if (at := self._times.pop(thing, None)) is not None:
+            self._in_order.remove((at, thing))
+
+    def _ring(self) -> None:
+        if self._ended.done:
+            self._times, self._in_order = {}, SortedEntries()
+        for _ in range(_DUE_AT_ONCE):
+            if not (first := self._in_order.first) or first[0] > self._scheduler.now:
+                break
+            self.clear(first[1])
+            self._action(first[1])
+        if first := self._in_order.first:
+            self._alarm.ring_within(first[0] - self._scheduler.now)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from swarmctl.model.encoding.frozen import frozen
-from swarmctl.model.keys.tasks import Counts, UnfinishedState
+from swarmctl.model.keys.tasks import Counts, ListedState, TaskInfo
 from swarmctl.protocol.wire.consensus import Command
 from swarmctl.protocol.wire.durability import Durability
 from swarmctl.protocol.wire.lease_commands import BACKLOG_LOADS_WITHIN
-from swarmctl.protocol.wire.queues import Mended, Rank, RankedPage
+from swarmctl.protocol.wire.queues import Action, Mended, Rank, RankedPage
 
 R = TypeVar("R", covariant=True)
 
@@ -23,9 +23,44 @@ class _OnWholeQueue(Command[R]):
 
 @frozen
 class CallWhenReady(Command[None]):
+    agent: str
     waits_for = Durability.OWN_WRITES
     queue: str
     wait: float
+
+
+@frozen
+class CallWhenEnded(Command[TaskInfo | None]):
+    """Once it is done, dead or cancelled."""
+
+    queue: str
+    id: str
+    wait: float
+
+
+@frozen
+class CallWhenRevoked(Command[None]):
+    """Or once the lease has ended."""
+
+    queue: str
+    id: str
+    lease_id: bytes
+    wait: float
+
+
+@frozen
+class LookUpTask(Command[TaskInfo | None]):
+    queue: str
+    id: str
+
+
+@frozen
+class SetPaused(Command[bool]):
+    agent: str
+    queue: str
+    is_paused: bool
+
+    is_harmless_unseen = False
 
 
 @frozen
@@ -36,15 +71,16 @@ class TallyQueues(_OnWholeQueue[list[Counts]]):
 @frozen
 class RankTasks(_OnWholeQueue[RankedPage]):
     queue: str
-    state: UnfinishedState
+    state: ListedState
     after: Rank | None
     limit: int
 
 
 @frozen
 class MendTasks(_OnWholeQueue[Mended]):
+    agent: str
     queue: str
-    action: Literal["retry", "drop"]
+    action: Action
     ids: Sequence[str]
 
     is_harmless_unseen = False

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Annotated, Literal, NamedTuple
 
 from swarmctl.model.encoding.frozen import frozen
-from swarmctl.model.errors import InvalidInput
 from swarmctl.model.keys import tasks
-from swarmctl.model.keys.tasks import Counts, NewTask, QueueName, TaskId, TaskInfo, UnfinishedState
+from swarmctl.model.keys.tasks import Counts, ListedState, Named, NewTask, QueueName, TaskId, TaskInfo
 from swarmctl.model.keys.write import Outcome, check_ttl, check_wait
 from swarmctl.model.slots.leases import Ending
 from swarmctl.model.swarm.config import QuorumSize
@@ -21,6 +19,8 @@ LONGEST_HOLD = 20.0
 """How long a worker waits to be called before it asks again, in case the call was lost."""
 MENDED_AT_ONCE = 200
 
+Action = Literal["cancel", "retry", "drop", "release"]
+
 
 class Assigned(NamedTuple):
     token: int
@@ -31,18 +31,13 @@ class Assigned(NamedTuple):
     attempts: int
     max_attempts: int
     error: str | None
-
-
-def check_ending(ending: Ending) -> Ending:
-    if ending.how == "expired":
-        raise InvalidInput("Only the deciders expire a lease. Its holder makes a task done, failed or released.")
-    if ending.delay not in (None, math.inf):
-        tasks.check_seconds(ending.delay, "delay")
-    return ending._replace(error=ending.error[: tasks.LONGEST_ERROR])
+    after: tuple[Named, ...] = ()
 
 
 class Mended(NamedTuple):
     changed: list[str]
+    left: dict[str, str]
+    """By id, why it was left as it is: its state, or a few words more."""
     examined: int
     """How many of the first ids."""
 
@@ -64,7 +59,7 @@ class PutTasks(Request[TasksPut]):
         return len(self.tasks)
 
     def touches(self) -> Touches:
-        return Touches(writes=[self.queue])
+        return Touches(tasks.other_queues(each for task in self.tasks for each in task.after), [self.queue])
 
 
 @frozen
@@ -97,10 +92,47 @@ class FinishTask(AgentRequest[None]):
     queue: QueueName
     id: TaskId
     lease_id: LeaseId
-    ending: Annotated[Ending, check_ending]
+    ending: Annotated[Ending, tasks.check_ending]
 
     def touches(self) -> Touches:
         return Touches(writes=[self.queue])
+
+
+@frozen
+class GetTask(Request[TaskInfo | None]):
+    queue: QueueName
+    id: TaskId
+    fresh: bool
+
+    def touches(self) -> Touches:
+        return Touches(reads=[self.queue])
+
+
+@frozen
+class AwaitEnd(Request[TaskInfo | None]):
+    """The task, once it is done, dead or cancelled. None may come early, and only means "ask again"."""
+
+    weight = 1 / 16
+    queue: QueueName
+    id: TaskId
+    wait: Annotated[float, check_wait]
+
+    def touches(self) -> Touches:
+        return Touches(reads=[self.queue])
+
+
+@frozen
+class AwaitRevocation(AgentRequest[bool]):
+    """True once a renewal may be refused. So a holder learns of a cancellation without renewing all the time."""
+
+    weight = 1 / 16
+    queue: QueueName
+    id: TaskId
+    lease_id: LeaseId
+    wait: Annotated[float, check_wait]
+
+    def touches(self) -> Touches:
+        return Touches(reads=[self.queue])
 
 
 @frozen
@@ -129,6 +161,7 @@ class ListTasks(Request[TaskPage]):
     with_done: bool = False
     fresh: bool = False
     """First get what a majority holds, if one answers."""
+    prefix: str = ""
 
     def touches(self) -> Touches:
         return Touches(reads=[self.queue])
@@ -151,7 +184,7 @@ class ListTasksInOrder(OperatorRequest[RankedPage]):
 
     weight = 4.0
     queue: QueueName
-    state: UnfinishedState
+    state: ListedState
     after: Rank | None
     limit: int
     fresh: bool
@@ -159,7 +192,21 @@ class ListTasksInOrder(OperatorRequest[RankedPage]):
 
 
 @frozen
-class ChangeTasks(OperatorRequest[Mended]):
+class ChangeTasks(Request[Mended]):
     queue: QueueName
-    action: Literal["retry", "drop"]
+    action: Action
     ids: Sequence[TaskId]
+
+    def touches(self) -> Touches:
+        return Touches(reads=[self.queue], writes=[self.queue])
+
+
+@frozen
+class PauseQueue(Request[bool]):
+    """Whether that changed it."""
+
+    queue: QueueName
+    is_paused: bool
+
+    def touches(self) -> Touches:
+        return Touches(writes=[self.queue])

@@ -15,6 +15,7 @@ from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.encoding.records import Decoder, Tagged, UnknownTag, decoder
 from swarmctl.model.encoding.values import Key
 from swarmctl.model.errors import InvalidInput, ProtocolError
+from swarmctl.model.keys.tasks import other_queues
 from swarmctl.model.keys.transaction import TransactionSpec
 from swarmctl.model.keys.write import Outcome, Ticket, Write, check_id, check_ttl, check_wait
 from swarmctl.model.recording.contention import Ranking, RankingQuestion, Tallies, TalliesQuestion
@@ -126,7 +127,8 @@ class TryTransaction(AgentRequest[Attempted]):
         if (touches := touched_by(writes)) is None:
             return None
         others = [*(put.queue for put in tasks), *(use.resource.name for use in leases)]
-        return Touches([*touches.reads, *(check.key for check in checks)], [*touches.writes, *others])
+        awaited = other_queues(each for put in tasks for each in put.task.after)
+        return Touches([*touches.reads, *(check.key for check in checks), *awaited], [*touches.writes, *others])
 
 
 class BatchOutcome(NamedTuple):

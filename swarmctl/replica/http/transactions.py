@@ -36,8 +36,8 @@ class _Parts:
     def require(self, key: str, lease: str) -> None:
         self._opened.require(opened_lease(self._opened._client, key, lease, self._lineage()))
 
-    def done(self, queue: str, lease: str) -> None:
-        self._opened.done(HttpQueues(self._opened._client.agent, self._lineage).opened(queue, lease))
+    def done(self, queue: str, lease: str, result: object = None) -> None:
+        self._opened.done(HttpQueues(self._opened._client.agent, self._lineage).opened(queue, lease), result)
 
     def queue(self, queue: str) -> TasksToPut:
         return self._opened.queue(queue)

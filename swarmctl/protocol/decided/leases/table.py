@@ -96,7 +96,8 @@ class LeaseTable:
         if grant is None or not grant.remaining(self._term.clock):
             raise lost(resource)
         if grant.revoked and not even_if_revoked:
-            raise LeaseLost(f"The operator has taken the lease on {resource} away. Stop the work that it guarded.")
+            why = "a cancellation, its timeout or the operator" if resource.kind == "task" else "the operator"
+            raise LeaseLost(f"The lease on {resource} was taken away by {why}. Stop the work that it guarded.")
         return grant
 
     def grant(

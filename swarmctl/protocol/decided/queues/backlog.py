@@ -11,50 +11,74 @@ Invariants, and why they hold:
 
 from __future__ import annotations
 
+import heapq
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import islice, takewhile
+from typing import Literal, get_args
 
 from swarmctl.model.keys import tasks
-from swarmctl.model.keys.tasks import Counts, StoredTask, UnfinishedState
+from swarmctl.model.keys.tasks import Counts, ListedState, StoredTask, TaskInfo, TaskRef
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.leases import Grant
 from swarmctl.model.slots.slot import Slot
 from swarmctl.protocol.decided.ordering import SortedEntries
+from swarmctl.protocol.decided.queues.links import Links
 from swarmctl.protocol.keyspace import key_view
 from swarmctl.protocol.keyspace.changes import ChangeFeed
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
+from swarmctl.protocol.runtime.storage import Storage
 from swarmctl.protocol.wire.queues import Rank, RankedPage
 
 AT_ONCE = 500
+_SEARCHED_AT_ONCE = 50
 _UNUSED_AFTER = 300.0
 """A replica that is no decider then frees the memory."""
 
+Filed = Literal[ListedState, "suspect", "done", "dropped"]
+"""A suspect is ready, but not for every agent. Of the done and the dropped, only those that are pinned are filed."""
+
+
+def look_up(store: Storage, queue: str, task_id: str) -> TaskInfo | None:
+    found = tasks.current(store.get(tasks.key_of(queue), tasks.slot_of(task_id)), store.now)
+    return tasks.describe(task_id, found, store.now) if found and found.task.stage != "dropped" else None
+
 
 class Backlog:
-    def __init__(self, env: Environment, name: str) -> None:
+    def __init__(self, env: Environment, name: str, links: Links) -> None:
         self._env = env
+        self._links = links
+        self.is_paused = False
         self.name, self.key = name, tasks.key_of(name)
         self.loaded: Promise[None] = env.scheduler.promise()
         self._loaded_to = b""
         self._ranks: dict[str, Rank] = {}
         """Plain tuples, which Python's garbage collector stops tracking. A million objects would make it pause."""
-        self._in_state: dict[UnfinishedState, SortedEntries[Rank]] = {
-            state: SortedEntries() for state in tasks.UNFINISHED_STATES
-        }
-        self._dead: set[str] = set()
+        self._in_state: dict[Filed, SortedEntries[Rank]] = {state: SortedEntries() for state in get_args(Filed)}
+        self._states: dict[str, Filed] = {}
+        """Of those that are not simply waiting."""
+        self._suspects: set[str] = set()
+        self._forgotten_at: dict[str, float] = {}
+        """Of those that are cancelled, on the monotonic clock."""
         self.leases: dict[str, Grant] = {}
-        """Of the tasks that are running."""
+        """Of the tasks that are held."""
+        self.timeouts: dict[str, float] = {}
+        self.suspects_held: dict[str, str] = {}
+        """Each with its holder."""
         self.by_lease_id: dict[bytes, str] = {}
 
     def __len__(self) -> int:
-        return len(self._ranks)
+        return len(self._ranks) + self.is_paused
 
     @property
     def ready(self) -> int:
-        return len(self._in_state["ready"])
+        """For any agent to take."""
+        return 0 if self.is_paused else len(self._in_state["ready"])
+
+    def has_suspect_for(self, agent: str) -> bool:
+        return bool(self._in_state["suspect"]) and not self.is_paused and agent not in self.suspects_held.values()
 
     @property
     def next_due(self) -> float:
@@ -62,13 +86,26 @@ class Backlog:
         return rank[0] if (rank := self._in_state["delayed"].first) else math.inf
 
     def counts(self) -> Counts:
-        sizes = {state: len(ranks) for state, ranks in self._in_state.items()}
-        return Counts(self.name, sizes["ready"], sizes["delayed"], sizes["running"], sizes["dead"])
+        sizes = {state: len(self._in_state[state]) for state in tasks.LISTED_STATES}
+        ready = sizes["ready"] + len(self._in_state["suspect"])
+        rest = (sizes["delayed"], sizes["running"], sizes["dead"], sizes["blocked"], sizes["cancelled"])
+        return Counts(self.name, ready, *rest, self.is_paused)
 
-    def ranked(self, state: UnfinishedState, after: Rank | None = None) -> Iterator[Rank]:
-        return self._in_state[state].after(after)
+    def ranked(self, state: ListedState, after: Rank | None = None, with_suspects: bool = True) -> Iterator[Rank]:
+        ranks, suspects = self._in_state[state].after(after), self._in_state["suspect"]
+        return heapq.merge(ranks, suspects.after(after)) if state == "ready" and suspects and with_suspects else ranks
 
-    def page(self, state: UnfinishedState, after: Rank | None, limit: int) -> RankedPage:
+    def state_of(self, task_id: str) -> Filed | None:
+        return self._state_of(rank) if (rank := self._ranks.get(task_id)) else None
+
+    def kept_for(self, task_id: str) -> float:
+        """Of a task that is cancelled."""
+        return max(0.0, self._forgotten_at[task_id] - self._env.scheduler.now)
+
+    def needing_upkeep(self) -> list[str]:
+        return list(self._states)
+
+    def page(self, state: ListedState, after: Rank | None, limit: int) -> RankedPage:
         store, limit = self._env.store, max(1, min(limit, AT_ONCE))
         ranks = islice(self.ranked(state, after), limit)
         page, is_full = key_view.page_of((rank, store.get(self.key, tasks.slot_of(rank[-1]))) for rank in ranks)
@@ -77,13 +114,21 @@ class Backlog:
         return RankedPage(listed, page[-1][0] if is_full or len(page) == limit else None)
 
     def file(self, task_id: str, slot: Slot) -> None:
+        if task_id == tasks.PAUSE_ID:
+            self.is_paused = bool(slot.live)
+            return
         if rank := self._ranks.pop(task_id, None):
             self._in_state[self._state_of(rank)].remove(rank)
-            self._dead.discard(task_id)
+            self._suspects.discard(task_id)
+            for index in (self._states, self._forgotten_at, self.timeouts, self.suspects_held):
+                index.pop(task_id, None)
             if lease := self.leases.pop(task_id, None):
                 self.by_lease_id.pop(lease.id, None)
-        if (found := tasks.current(slot, self._env.store.now)) and found.task.stage != "done":
-            self._add(task_id, found.task)
+        found = tasks.current(slot, self._env.store.now)
+        if task := found.task if found and found.version.expires is None else None:
+            self._add(task_id, task)
+        if rank or (task and task.after):
+            self._links.file((self.name, task_id), task)
 
     def promote_some(self) -> bool:
         """Make ready the delayed tasks whose time has come. Returns whether more are due."""
@@ -93,7 +138,7 @@ class Backlog:
                 return False
             delayed.remove(rank)
             rank = self._ranks[rank[-1]] = (0.0, *rank[1:])
-            self._in_state["ready"].add(rank)
+            self._in_state[self._state_of(rank)].add(rank)
         return True
 
     def load_some(self) -> list[str]:
@@ -109,20 +154,28 @@ class Backlog:
         return [kinds.name_of(slot_id) for slot_id, _ in page]
 
     def _add(self, task_id: str, task: StoredTask) -> None:
-        due = 0.0
-        if task.stage == "running" and task.lease:
+        due, now = 0.0, self._env.scheduler.now
+        if task.is_suspect:
+            self._suspects.add(task_id)
+        if task.lease and task.is_held:
             self.leases[task_id], self.by_lease_id[task.lease.id] = task.lease, task_id
-        elif task.stage == "dead":
-            self._dead.add(task_id)
+            if task.timeout and not task.lease.revoked:
+                self.timeouts[task_id] = task.timeout
+            if task.is_suspect:
+                self.suspects_held[task_id] = task.lease.holder
+        if task.stage == "cancelled":  # never more than its whole `keep`, in case a clock was ahead
+            self._forgotten_at[task_id] = now + min((task.forgotten or 0.0) - self._env.store.now, task.keep)
+        if task.stage != "waiting" and task.stage != "paused":
+            self._states[task_id] = task.stage
         elif left := task.due_in(self._env.store.now):
-            due = self._env.scheduler.now + left
+            due = now + left
         rank = self._ranks[task_id] = (due, -task.priority or 0.0, max(task.created, task.due), task.number, task_id)
         self._in_state[self._state_of(rank)].add(rank)
 
-    def _state_of(self, rank: Rank) -> UnfinishedState:
-        if rank[-1] in self.leases:
-            return "running"
-        return "dead" if rank[-1] in self._dead else "delayed" if rank[0] else "ready"
+    def _state_of(self, rank: Rank) -> Filed:
+        if state := self._states.get(rank[-1]):
+            return state
+        return "delayed" if rank[0] else "suspect" if rank[-1] in self._suspects else "ready"
 
 
 class Backlogs:
@@ -132,6 +185,7 @@ class Backlogs:
         self._env = env
         self._scheduler = env.scheduler
         self._by_name: dict[str, Backlog] = {}
+        self.links = Links()
         self._to_load: deque[Backlog] = deque()
         self._search: Promise[None] | None = None
         """On a decider, for the queues that were there when it started. Once that is done, any other is empty."""
@@ -148,6 +202,7 @@ class Backlogs:
             self._find_all()
         elif self._scheduler.now > self._used_at + _UNUSED_AFTER and not self._to_load:
             self._by_name, self._search = {}, None
+            self.links.clear()
 
     def __getitem__(self, name: str) -> Backlog:
         """It may still be loading."""
@@ -155,6 +210,13 @@ class Backlogs:
         if (backlog := self._by_name.get(name)) is not None:
             return backlog
         return self._empty(name) if self._has_all else self._open(name)
+
+    @property
+    def are_loaded(self) -> bool:
+        return self._has_all and not self._to_load
+
+    def state_of(self, ref: TaskRef) -> Filed | None:
+        return backlog.state_of(ref[1]) if (backlog := self._by_name.get(ref[0])) else None
 
     async def loaded(self, name: str | None) -> None:
         """With None, every queue."""
@@ -181,24 +243,38 @@ class Backlogs:
         """With None, of every queue, also of one that holds only the ids of finished tasks."""
         store, counts = self._env.store, list[Counts]()
         for number, each in enumerate([name] if name else await self._names(store.keys), 1):
-            if name or kinds.TASK in store.tags(tasks.key_of(each)):
+            if name or await self._holds_anything(each):
                 counts.append((await self.up_to_date(each)).counts())
             if not number % AT_ONCE:
                 await self._scheduler.sleep()
         return counts
+
+    async def _holds_anything(self, name: str) -> bool:
+        """What has expired, and tombstones, stay in the store until every replica has seen them."""
+        store, low = self._env.store, kinds.TASK
+        if self._by_name.get(name):
+            return True
+        while True:
+            slots = list(islice(store.scan(tasks.key_of(name), low, kinds.after_tag(kinds.TASK)), _SEARCHED_AT_ONCE))
+            if any(tasks.current(slot, store.now) for _, slot in slots):
+                return True
+            if len(slots) < _SEARCHED_AT_ONCE:
+                return False
+            low = key_view.just_after(slots[-1][0])
+            await self._scheduler.sleep()
 
     @property
     def _has_all(self) -> bool:
         return self._search is not None and self._search.done
 
     def _empty(self, name: str) -> Backlog:
-        (backlog := Backlog(self._env, name)).loaded.resolve(None)
+        (backlog := Backlog(self._env, name, self.links)).loaded.resolve(None)
         return backlog
 
     def _open(self, name: str) -> Backlog:
         """Its backlog, which is kept up from now on."""
         if (backlog := self._by_name.get(name)) is None:
-            backlog = self._by_name[name] = self._empty(name) if self._has_all else Backlog(self._env, name)
+            backlog = self._by_name[name] = self._empty(name) if self._has_all else Backlog(self._env, name, self.links)
             if not backlog.loaded.done:
                 self._to_load.append(backlog)
                 if len(self._to_load) == 1:

@@ -4,8 +4,8 @@ An id is one task, so a put of a known id should change nothing. But this replic
 unfinished may have been finished and forgotten, or dropped, and then the put is a new task. The invariant is that
 a put is discarded only on the strength of what can't be out of date:
 
-- the id of a finished task that is still kept, since only time ends that; or
-- an unfinished task, seen after catching up with a majority of the deciders.
+- the id of a task that is done and will expire, since only time ends that; or
+- any other task whose `keep` has not passed, seen after catching up with a majority of the deciders.
 
 In any other case the put is stored beside the task, as a sibling that ranks below it (`tasks.current`). If the task
 really is unfinished, its next decided step replaces both. If it was not, the sibling is all that is left, and runs.
@@ -64,12 +64,14 @@ class PutService:
             if number and not number % _PUT_AT_ONCE:
                 await self._scheduler.sleep()
             known = tasks.current(slot := store.get(key, slot_id := tasks.slot_of(new.id)), store.now)
-            if known and known.task.stage != "done" and is_caught_up is None:
+            if known and known.version.expires is None and is_caught_up is None:
                 is_caught_up = await self._catch_up()
                 self._env.check_storage()
                 known = tasks.current(slot := store.get(key, slot_id), store.now)
-            were_new.append(known is None)
-            if known and (known.task.stage == "done" or (is_caught_up and self._is_durable(known))):
+            were_new.append(known is None or known.task.has_outlived_keep(store.now))
+            if known and (
+                known.version.expires is not None or (is_caught_up and self._is_durable(known) and not were_new[-1])
+            ):
                 continue
             siblings = [known.version] if known else []  # earlier repeats go, so that they don't pile up
             packed = self._as_stored(new, known).packed
@@ -90,16 +92,16 @@ class PutService:
     def _is_durable(self, known: tasks.TaskVersion) -> bool:
         """Another replica's put may be pending, and lost with that replica. Our "committed" must not rest on it."""
         is_everywhere = known.version.is_covered_by(self._store.state.collected)
-        return known.task.lease is not None or is_everywhere or known.version.actor == self._author.actor()
+        return (
+            known.task.is_decided
+            or known.task.lease is not None
+            or is_everywhere
+            or known.version.actor == self._author.actor()
+        )
 
     def _as_stored(self, new: NewTask, known: tasks.TaskVersion | None) -> StoredTask:
         store = self._store
         created = max(store.now, store.state.last_time)
         if known:  # of several puts the first counts, whatever our clock says
             created = max(created, math.nextafter(known.task.created, math.inf))
-        policy = (new.priority, new.max_attempts, new.backoff, new.keep)
-        number, due = (
-            store.progress.get(self._author.actor(), 0),
-            self._env.time.latest + new.delay if new.delay else 0.0,
-        )
-        return StoredTask("waiting", None, new.value, *policy, created, number, due, new.delay)
+        return new.stored(created, store.progress.get(self._author.actor(), 0), self._env.time.latest)
