@@ -113,6 +113,8 @@ CHECKED_BY = {
     "20. A task has one holder, and runs at least once": [
         "test_a_task_is_offered_again_when_its_holder_falls_silent_and_not_before",
         "test_a_put_works_in_a_partition_and_an_id_put_on_both_sides_runs_once",
+        "test_a_join_runs_after_its_parts_and_their_results_last_as_long_as_it_needs_them",
+        "test_a_cancelled_tasks_holder_hears_at_once_and_nobody_overlaps_it",
     ],
     "21. An agent is confined to what is its own": [
         "test_an_agent_reaches_only_what_is_its_own",

@@ -37,7 +37,7 @@ async def result_of(called):
 @pytest.mark.parametrize("connect", [swarmctl.connect, swarmctl.connect_async])
 def test_every_argument_of_every_method(launched, connect, key):
     names, raw = (f"{key}/{number}" for number in count()), set()
-    usual = {"value": 1, "element": 1, "field": "f", "kind": "counter", "error": "why", "function": lambda old: 1}
+    usual = {"value": 1, "element": 1, "field": "f", "kind": "counter", "error": "why", "values": [1], "function": lambda old: 1}
 
     async def try_all(make):
         for name, _ in inspect.getmembers(type(await make()), inspect.isfunction):
@@ -48,6 +48,8 @@ def test_every_argument_of_every_method(launched, connect, key):
                     arguments = {each: usual.get(each) or next(names) for each in needed}
                     if name == "watch":
                         arguments |= {"prefix": f"{key}/written"}
+                    if name == "wait" and "id" in parameters:
+                        arguments = {"id": "ended", "timeout": 0}
                     try:
                         with suppress(swarmctl.SwarmError):
                             await result_of(getattr(await make(), name)(**{**arguments, parameter: odd}))
@@ -57,6 +59,8 @@ def test_every_argument_of_every_method(launched, connect, key):
     async def main():
         swarm = connect()
         receipt = await result_of(swarm.put(f"{key}/written", 1))
+        await result_of(swarm.queue(key).put(1, id="ended"))
+        await result_of((await result_of(swarm.queue(key).take(wait=30))).done())
 
         async def task():
             queue = swarm.queue(next(names))

@@ -208,3 +208,16 @@ def test_a_semaphore_is_bound_by_the_scope_also_over_http(replica, worker):
     renewed = replica.post("renew", key=held["key"], lease=held["lease"])[1]
     assert replica.post("release", key=held["key"], lease=renewed["lease"])[0] == 200
     assert worker.semaphore("results/pool", 1).acquire().token > held["token"]
+
+
+def test_waiting_for_another_queues_task_needs_the_scope_to_read_it(worker):
+    queue = worker.queue("drop/jobs")
+    assert queue.put(1, after=[("tasks/jobs", "a")])
+    with pytest.raises(AccessDenied, match="may not read 'plan'"):
+        queue.put(1, after=[("plan", "a")])
+    with pytest.raises(AccessDenied, match="may not read 'plan'"), worker.transaction() as tx:
+        tx.queue("drop/jobs").put(1, after=[("plan", "a")])
+    only_read = worker.queue("tasks/jobs")
+    for refused in (lambda: queue.get("a"), lambda: queue.wait("a", 0), lambda: only_read.cancel("a"), only_read.pause):
+        with pytest.raises(AccessDenied):
+            refused()

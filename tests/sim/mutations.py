@@ -26,9 +26,13 @@ from swarmctl.protocol.decided.leases.replica import LeaseService
 from swarmctl.protocol.decided.leases.semaphores import SemaphoreSlots
 from swarmctl.protocol.decided.leases.table import LeaseTable
 from swarmctl.protocol.decided.queues.backlog import Backlog
+from swarmctl.protocol.decided.queues.mending import TaskMender
 from swarmctl.protocol.decided.queues.proposer import QueueProposer
 from swarmctl.protocol.decided.queues.puts import PutService
 from swarmctl.protocol.decided.schedules import Schedules
+from swarmctl.protocol.decided.queues.replica import QueueService
+from swarmctl.protocol.decided.queues.slots import TaskSlots
+from swarmctl.protocol.decided.queues.upkeep import Upkeep
 from swarmctl.protocol.decided.transactions import bounded, conditions
 from swarmctl.protocol.decided.transactions.job import Executor
 from swarmctl.protocol.decided.transactions.proposer import TransactionProposer
@@ -527,6 +531,54 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "reading = ", "return True\n        reading = ", ("queue",)),
     ("queues: a replica that is cut off discards a put", PutService._catch_up,
      "reading.succeeded", "True", (), "test_an_id_that_is_put_again"),
+    ("pipelines: a join runs after one of its parts", Upkeep._check_link,
+     "if blocked.awaited:", "if False:", ("pipeline",)),
+    ("pipelines: a task that is needed is forgotten", TaskSlots.is_needed,
+     "ref in self._backlogs.links.needed_by or", "", ("pipeline",)),
+    ("pipelines: a task that this batch needs is forgotten", TaskSlots.is_needed,
+     "return ref in self._needed_by_draft", "return False", (), "test_a_part_that_a_transaction_finishes"),
+    ("pipelines: a part that was done earlier is not pinned", Upkeep._check_link,
+     "state is None and (stub :=", "False and (stub :=", ("pipeline",)),
+    ("pipelines: a pin stays for ever", Upkeep.note_links,
+     "if before and before.needs and", "if False and", ("pipeline",)),
+    ("pipelines: a put that waited behind a pin is lost", TaskSlots.rewrite,
+     "it.time >= forgotten", "False", (), "test_an_id_that_is_put_anew_while"),
+    ("pipelines: a task outlives one that it waits for", Upkeep._check_link,
+     'elif state == "dead":', "elif False:", ("pipeline",)),
+    ("pipelines: a task is not cancelled with one that it waits for", Upkeep._check_link,
+     'state in ("cancelled", "dropped") and', "False and", ("pipeline",)),
+    ("pipelines: a task is not retried with its cause", Upkeep.note_task,
+     "if followers :=", "if followers := () and", (), "test_a_task_ends_with_one"),
+    ("pipelines: a new task revives those of a dropped one", Upkeep._follow,
+     'state in (None, "dropped") and', 'state is None and False and', (), "test_a_dropped_task_cancels"),
+    ("pipelines: a cycle hangs", Upkeep.note_links,
+     "if ref in self._links.needed_by:", "if False:", ("pipeline",)),
+    ("pipelines: a task waits for ever for an unknown one", Upkeep._on_deadline,
+     "is_late = True", "is_late = False", (), "test_a_task_dies_if_one"),
+    ("pipelines: a new proposer overlooks the links", Upkeep._start,
+     "self.note_links(ref, None)", "pass", (), "test_a_join_runs_after_its_parts"),
+    ("pipelines: a new proposer overlooks timeouts", Upkeep._start,
+     "self.note_task((name, task_id))", "pass", (), "test_an_attempt_fails_at_its_timeout"),
+    ("pipelines: upkeep goes by what the batch has replaced", Upkeep._once_decided,
+     "while any(map(self._slots.is_drafted, refs)):", "while False:", (), "test_a_task_that_is_cancelled_as"),
+    ("pipelines: upkeep is done in one step", Upkeep._do_some,
+     "range(_AT_ONCE)", "range(10**6)", (), "test_a_large_job_is_joined"),
+    ("pipelines: a cancelled task can be renewed and done", TaskMender._cancel,
+     "task.revoked()", "task", (), "test_a_cancelled_tasks_holder"),
+    ("pipelines: a cancelled task comes back when its lease ends", QueueProposer.end,
+     'task.stage == "cancelled"', "False", (), "test_a_cancelled_tasks_holder"),
+    ("pipelines: a task is dropped from under its holder", TaskMender._drop,
+     "if task.is_held:", "if False:", (), "test_a_cancelled_tasks_holder"),
+    ("pipelines: a repeated put outranks a death", tasks._progress,
+     " each.task.is_decided,", "", (), "test_a_repeated_put_does_not_undo"),
+    ("pipelines: a join does not get what its parts wrote", QueueService._take,
+     "if found.task.after:", "if False:", (), "test_a_join_and_a_waiter_see"),
+    ("pipelines: a paused queue hands out tasks", QueueProposer.candidates,
+     "backlog.is_paused or", "", (), "test_a_paused_queue"),
+    ("pipelines: an agent holds several suspects", Backlog.has_suspect_for,
+     " and agent not in self.suspects_held.values()", "", (), "test_waiting_costs_nothing"),
+    ("pipelines: an agent gets several suspects in one batch", QueueProposer.candidates,
+     "may_take_suspect = False", "pass", (), "test_a_task_that_kills_its_worker"),
     ("queues: a repeat outlives the id that hid it", tasks.outliving,
      "[found.version] if found else []", "[v for v in slot.live if not v.expires]", (), "test_a_finished_task_leaves"),
 ]]

@@ -399,6 +399,7 @@ class TaskInfo(NamedTuple):
     error: str | None
     """Of its last attempt that failed, or why it died or was cancelled without one."""
     forgotten: float | None
+    """Of one that has finished. None while an unfinished task needs its result."""
     traceback: str | None
     timeout: float | None
     after: tuple[Named, ...]
@@ -425,7 +426,7 @@ def describe(task_id: str, found: TaskVersion, now: float) -> TaskInfo:
     task = found.task
     policy = (task.priority, task.attempts, task.max_attempts, task.backoff, task.keep)
     times, holder = (task.created, task.due or None), (task.lease.holder or None) if task.lease else None
-    forgotten = task.forgotten if found.version.expires is None else found.version.expires
+    forgotten = task.forgotten if task.stage == "cancelled" else found.version.expires
     last = (holder, task.taken, task.error, forgotten, task.traceback)
     options = (task.timeout, task.after, task.cause, task.result)
     return TaskInfo(*(task_id, task.state(now), task.value, *policy, *times, *last, *options))

@@ -47,13 +47,42 @@ def test_tasks_are_shown_retried_and_dropped(swarm):
     assert not queue.put("anew", id="dead").repeated
 
 
+def test_a_job_is_paused_released_cancelled_and_dropped_and_its_queue_then_goes(swarm):
+    queue = swarm.connect().queue("flow")
+    queue.put_many({"j1/a": 1, "j1/b": 2})
+    swarm.cli("queue", "put", "flow", "3", "--id", "sum", "--after", "j1/a", "--after", "j1/b", "--timeout", "10m")
+    with pytest.raises(KeyError), queue.take():
+        raise KeyError("choices")
+    assert 'raise KeyError("choices")' in swarm.cli("queue", "show", "flow", "j1/a").stdout
+    held = queue.take(ttl=600)
+    swarm.cli("queue", "pause", "flow")
+    shown = swarm.cli("queue", "show", "flow").stdout
+    assert "flow (paused)" in shown and "blocked, after 2 tasks" in shown
+    refused = swarm.cli("queue", "drop", "flow", "j1/*", held.id, status=1).stderr
+    assert "Not in the queue, so left alone: j1/*" in refused and f"Running, so left alone: {held.id}" in refused
+    assert swarm.json("queue", "release", "flow", held.id)["changed"] == [held.id]
+    with pytest.raises(swarmctl.LeaseLost):
+        held.done()
+    assert swarm.json("queue", "cancel", "flow", "--prefix", "j1/")["changed"] == ["j1/a", "j1/b"]
+    assert queue.wait("sum", 60).state == "cancelled"
+    assert swarm.json("queue", "resume", "flow")["changed"]
+    swarm.cli("queue", "drop", "flow", "--yes")
+    wait_for(lambda: all(each["name"] != "flow" for each in swarm.json("queue", "list")["queues"]), "it to go")
+
+
 @pytest.mark.parametrize("out, back", [("backup", "restore"), ("export", "import")])
 def test_tasks_survive_in_backups_and_exports(swarm, make_swarm, tmp_path, out, back):
     queue = swarm.connect().queue(out)
     for name in ("done", "dead", "running", "ready"):
         queue.put(name.encode(), id=name, priority=1)
     queue.put("later", id="later", delay=3600)
-    queue.take().done()
+    queue.put("join", id="join", after=["done", "ready"], timeout=600)
+    queue.put("follower", id="follower", after=["gone"])
+    queue.put("gone", id="gone")
+    assert queue.cancel("gone") and queue.wait("follower", 60).state == "cancelled"
+    queue.take().done({"n": 1})
+    results = f"select id, result ->> 'n' as n from tasks where queue = '{out}' and state = 'done'"
+    wait_for(lambda: swarm.json("query", results)["rows"] == [{"id": "done", "n": 1}], "the result")
     queue.take().fail("why", retry=False)
     held = queue.take(ttl=2)
     swarm.cli(out, path := tmp_path / "file")
@@ -65,6 +94,10 @@ def test_tasks_survive_in_backups_and_exports(swarm, make_swarm, tmp_path, out, 
     assert taken.keys() == {b"running", b"ready"}
     assert counts(other, out) == [0, 1, 2, 1]
     assert [each.error for each in copy.tasks() if each.state == "dead"] == ["why"]
+    assert (copy.get("done").result, copy.get("join").state, copy.get("join").timeout) == ({"n": 1}, "blocked", 600)
+    taken[b"ready"].done()
+    assert copy.take(wait=60).id == "join"
+    assert copy.retry("gone") and copy.get("follower").state == "blocked"
     if back == "restore":
         assert taken[b"running"].token > held.token
     else:

@@ -158,13 +158,25 @@ def test_a_cancelled_tasks_holder_hears_at_once_and_nobody_overlaps_it(cluster, 
     assert planner.cancel(prefix="a") == 1
     cluster.run(0.1)
     assert tending.done and task.lost
-    assert planner.retry("a") == 1
+    assert planner.get("a").state == "cancelled" and planner.retry("a") == 1
     task = holder.take(600)
     assert planner.cancel("a") == planner.retry("a") == 1
     assert other.take() is None and planner.drop("a") == 0
     with pytest.raises(LeaseLost, match="cancellation"):
         holder.run(task.done())
     assert other.take().attempts == 1
+
+
+def test_a_task_that_is_cancelled_as_it_is_unblocked_stays_cancelled(cluster):
+    worker = Worker(cluster, "r1")
+    for number in range(30):
+        worker.put(0, id=f"part{number}")
+        worker.put(0, id=f"join{number}", after=[f"part{number}"])
+        finishing = worker.client.spawn(worker.take().done())
+        cluster.run(number * 0.0004)
+        assert worker.cancel(f"join{number}") == 1
+        finishing.finish()
+        assert worker.get(f"join{number}").state == "cancelled"
 
 
 def test_a_repeated_put_does_not_undo_a_cancellation(cluster, workers):
