@@ -37,7 +37,15 @@ async def result_of(called):
 @pytest.mark.parametrize("connect", [swarmctl.connect, swarmctl.connect_async])
 def test_every_argument_of_every_method(launched, connect, key):
     names, raw = (f"{key}/{number}" for number in count()), set()
-    usual = {"value": 1, "element": 1, "field": "f", "kind": "counter", "error": "why", "values": [1], "function": lambda old: 1}
+    usual = {
+        "value": 1,
+        "element": 1,
+        "field": "f",
+        "kind": "counter",
+        "error": "why",
+        "values": [1],
+        "function": lambda old: 1,
+    }
 
     async def try_all(make):
         for name, _ in inspect.getmembers(type(await make()), inspect.isfunction):

@@ -29,10 +29,10 @@ from swarmctl.protocol.decided.queues.backlog import Backlog
 from swarmctl.protocol.decided.queues.mending import TaskMender
 from swarmctl.protocol.decided.queues.proposer import QueueProposer
 from swarmctl.protocol.decided.queues.puts import PutService
-from swarmctl.protocol.decided.schedules import Schedules
 from swarmctl.protocol.decided.queues.replica import QueueService
 from swarmctl.protocol.decided.queues.slots import TaskSlots
 from swarmctl.protocol.decided.queues.upkeep import Upkeep
+from swarmctl.protocol.decided.schedules import Schedules
 from swarmctl.protocol.decided.transactions import bounded, conditions
 from swarmctl.protocol.decided.transactions.job import Executor
 from swarmctl.protocol.decided.transactions.proposer import TransactionProposer

@@ -39,10 +39,10 @@ def await_nothing_left(cluster):
 
 def test_a_join_runs_after_its_parts_and_their_results_last_as_long_as_it_needs_them(cluster, workers):
     planner, worker, other = workers
-    side = other.client.plans.queue("side")
+    side = other.client.plans.queue("other")
     planner.put("early", id="early", keep=5)
     worker.run(worker.take().done(0))
-    planner.put("sum", id="join", after=["early", "a", ("side", "b")], keep=100)
+    planner.put("sum", id="join", after=["early", "a", ("other", "b")], keep=100)
     planner.put(1, id="a", keep=0)
     assert planner.counts() == Counts("jobs", ready=1, blocked=1) and planner.counts().unfinished == 2
     worker.run(worker.take().done({"n": 1}))
@@ -52,7 +52,7 @@ def test_a_join_runs_after_its_parts_and_their_results_last_as_long_as_it_needs_
     other.run(side.put(2, id="b", keep=0))
     other.run(other.run(side.take()).done(2))
     join = worker.take(wait=5)
-    assert (join.id, join.after) == ("join", ("early", "a", ("side", "b")))
+    assert (join.id, join.after) == ("join", ("early", "a", ("other", "b")))
     assert [worker.get("early").result, worker.get("a").result, other.run(side.get("b")).result] == [0, {"n": 1}, 2]
     worker.run(join.done(3))
     assert planner.wait("join", 5).result == 3
