@@ -408,6 +408,8 @@ class Store:
         if key not in self._changed:
             return stored
         changed = {slot_id: slot for slot_id, slot in self._changed[key].changed.items() if low <= slot_id < high}
+        if not changed:
+            return stored
         unchanged = (item for item in stored if item[0] not in changed)
         return heapq.merge(unchanged, sorted(changed.items(), key=_first, reverse=reverse), key=_first, reverse=reverse)
 
