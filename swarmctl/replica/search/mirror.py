@@ -169,7 +169,7 @@ class Mirror:
                 listed, rest = await self._driver.ask(ListTasks(queue, after, with_done=True))
                 listed = [task for task in listed if task.state != "done" or task.encoded_result]
                 await worker.call(jobs.CopyTasks(queue, listed, is_first=after is None))
-                if any(task.state == "delayed" for task in listed):  # it becomes ready with no write
+                if any(task.state == "delayed" or task.forgotten for task in listed):  # these change with no write
                     self._copier.stale_queues.add(queue)
                 if (after := rest) is None:
                     break

@@ -41,6 +41,15 @@ def test_a_query_sees_the_agents_own_writes(a):
     assert column(a, "select count(*) from claims") == [0]
 
 
+def test_a_task_shows_what_it_waits_for_until_that_is_done(a):
+    a.queue("first").put(1, id="one")
+    a.queue("second").put(2, id="two", after=[("first", "one")])
+    waiting = "select state, after ->> '$[0][1]' from tasks where queue = 'second'"
+    assert column(a, waiting) == ["blocked", "one"]
+    a.queue("first").take().done({"n": 1})
+    wait_for(lambda: column(a, waiting) == ["ready", "one"], "the task to be ready")
+
+
 def test_what_changes_with_time_alone_is_seen(a):
     a.put("brief", 1, ttl=0.5)
     a.queue("later").put(1, delay=0.5)
