@@ -426,6 +426,8 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "if not is_lone:", "if False:", (), "test_a_transaction_waits_for_a_plain_write_that_it_read"),
     ("transactions: an op_id leaves no record", Executor.run,
      "transaction.op_id is not None and", "False and", (), "test_a_repeat_through_another_replica"),
+    ("transactions: a resend is called a repeat", TransactionProposer._earlier_outcome,
+     "applied.call != call_of(submission)", "op_id is not None", (), "test_an_adjust_whose_answer_was_lost"),
     ("transactions: a lease is not required", Executor.run,
      "for use in transaction.leases:", "for use in ():", ("transactions",)),
     ("transactions: a task is not finished with its results", Executor.run,

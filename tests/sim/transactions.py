@@ -55,7 +55,8 @@ class Transactions:
 
         with self._history.noting(client) as operation, suppress(_TooLittle):
             if number % 5:
-                yield from client.plans.transact(move, deadline=2, op_id=op_id)
+                receipt = yield from client.plans.transact(move, deadline=2, op_id=op_id)
+                self._check(not receipt.repeated, 23, f"the first call with {op_id} is told that it is a repeat")
             else:
                 try:
                     yield from move(tx := client.plans.transaction(op_id))

@@ -4,7 +4,7 @@ The first page names the peer's progress. We take that on only after the last, s
 has yet to come. The peer goes on working meanwhile, and each thing that it might do has its rule:
 
 - It overwrites a slot. The new slot's clock covers the old one's, so it is still picked, and stands for both.
-- It restarts, perhaps from an older store. Its `life` differs, and the pull is given up.
+- It restarts, perhaps from an older store. The id of its process (`life`) differs, and the pull is given up.
 - It prunes entries or collects tombstones that we had yet to get. Another round follows, which brings what stands for
   them.
 

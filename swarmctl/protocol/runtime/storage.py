@@ -20,8 +20,8 @@ class DedupRecord(NamedTuple):
     sequence: int
     actor: str
     counter: int
-    results: bytes | None = None
-    """Packed, if the proposer worked out any for the client."""
+    first_call: bytes | None = None
+    """A packed `op_ids.FirstCall`."""
 
 
 class SlotStore(Protocol):

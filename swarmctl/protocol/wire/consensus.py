@@ -50,6 +50,8 @@ class Applied(NamedTuple):
     counter: int
     clock: float
     results: Results = ()
+    call: bytes = b""
+    """Under an `op_id`, which call made it."""
 
 
 class RegisterState(NamedTuple):

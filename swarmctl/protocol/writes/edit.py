@@ -40,6 +40,8 @@ class Edit(NamedTuple):
     expires: float | None = None
     """The value's end in swarm time, in place of a `ttl`."""
     in_transaction: bool = False
+    call: bytes = b""
+    """For the record of its `op_id`."""
 
 
 class Observer:

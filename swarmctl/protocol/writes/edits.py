@@ -81,7 +81,8 @@ class Edits:
 
     def _record(self, edit: Edit) -> None:
         if (op_id := edit.write.op_id) is not None:
-            op_ids.record(self._env, self._author, edit.writer, op_ids.name_of(edit.writer, edit.write.key, op_id))
+            name = op_ids.name_of(edit.writer, edit.write.key, op_id)
+            op_ids.record(self._env, self._author, edit.writer, name, op_ids.FirstCall(edit.call))
 
     def _put(self, edit: Edit) -> Iterator[None] | None:
         write, writer = edit.write, edit.writer

@@ -27,6 +27,11 @@ class Identity(NamedTuple):
     sequence: int
     """Under one name, the record of a later write vouches for the earlier ones."""
     has_op_id: bool
+    call: bytes = b""
+    """Under an `op_id`, it tells a resend from a repeat."""
+
+    def is_repeat_of(self, first: op_ids.FirstCall) -> bool:
+        return self.has_op_id and first.call != self.call
 
 
 class OnceOnly:
@@ -34,11 +39,12 @@ class OnceOnly:
         self._env = env
         self._store = env.store
         self.running: dict[tuple[bytes, int], Promise[Outcome]] = {}
+        self._calls: dict[tuple[bytes, int], bytes] = {}
 
     def identify(self, agent: str, ticket: Ticket, key: str, op_id: str | None) -> Identity:
         if op_id is None:
             return Identity(ticket.lane, ticket.sequence, False)
-        return Identity(op_ids.name_of(agent, key, op_id), 0, True)
+        return Identity(op_ids.name_of(agent, key, op_id), 0, True, op_ids.call_of(ticket.lane, ticket.sequence))
 
     def made(self, identity: Identity) -> DedupRecord | None:
         record = self._store.operation(identity.name)
@@ -48,13 +54,23 @@ class OnceOnly:
 
     def under_way(self, identity: Identity) -> Promise[Outcome] | None:
         outcome = self.running.get(identity[:2])
-        return outcome if outcome and not outcome.done else None
+        if outcome is None or outcome.done:
+            return None
+        if self._calls[identity[:2]] == identity.call:
+            return outcome
+        return self.start(Identity(identity.call, 0, False), _as_a_repeat(outcome))
 
     def start(self, identity: Identity, work: Coroutine[Promise[object], None, Outcome]) -> Promise[Outcome]:
-        """Until it is done, a repeat gets the same answer."""
+        """Until it is done, a resend or a repeat waits for the same answer."""
         which = identity[:2]
         outcome = self.running[which] = self._env.scheduler.spawn(work)
-        outcome.then(lambda _: self.running.pop(which) if self.running.get(which) is outcome else None)
+        self._calls[which] = identity.call
+
+        def forget(_: object) -> None:
+            if self.running.get(which) is outcome:
+                del self.running[which], self._calls[which]
+
+        outcome.then(forget)
         return outcome
 
     def check_memory(self, identity: Identity, ticket: Ticket, key: str) -> None:
@@ -81,3 +97,7 @@ class OnceOnly:
     def note_not_made(self, identity: Identity) -> None:
         if identity.has_op_id and not self._store.error:
             self._store.remember(identity.name, _NOT_MADE)
+
+
+async def _as_a_repeat(first: Promise[Outcome]) -> Outcome:
+    return (await first)._replace(repeated=True)

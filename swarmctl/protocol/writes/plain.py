@@ -8,6 +8,7 @@ from contextlib import suppress
 from swarmctl.model.errors import SwarmError
 from swarmctl.model.keys.write import Outcome, Ticket, Write
 from swarmctl.model.slots.clock import covers
+from swarmctl.protocol.keyspace import op_ids
 from swarmctl.protocol.keyspace.deletes import extent_of
 from swarmctl.protocol.keyspace.dots import Author
 from swarmctl.protocol.replication.quorum import WriteQuorum
@@ -42,14 +43,15 @@ class PlainWrites:
         self._quorum = quorum
 
     def write(self, agent: str, ticket: Ticket, write: Write) -> Promise[Outcome]:
-        once, w = self._once, self._env.config.copies_for(write.w)
+        once = self._once
         identity = once.identify(agent, ticket, write.key, write.op_id)
         if made := once.made(identity):
-            return self._env.scheduler.spawn(self._confirm(identity, made, w))
+            return self._env.scheduler.spawn(self._confirm(identity, made, self._env.config.copies_possible(write.w)))
         if under_way := once.under_way(identity):
             return under_way
         if identity.name in self._store.state.long_deletes:
             return self._resume(identity.name)
+        self._env.config.copies_for(write.w)  # refuses one that is not possible
         once.check_memory(identity, ticket, write.key)
         self._admission.check_open()
         is_blind_delete = write.op == "delete" and write.context is None
@@ -63,7 +65,7 @@ class PlainWrites:
         """For one that is admitted, and known to be new."""
         store, actor = self._store, self._author.actor()
         first = store.progress.get(actor, 0) + 1
-        steps = self._edits.apply(Edit(write, agent))
+        steps = self._edits.apply(Edit(write, agent, call=identity.call))
         if steps is None or next(steps, "finished") == "finished":
             return self._finish(identity, write, actor, first)
         if write.extent:
@@ -99,7 +101,7 @@ class PlainWrites:
     async def _confirm(self, identity: Identity, made: DedupRecord, w: int) -> Outcome:
         self._env.counters["repeats"] += 1
         outcome = await self._quorum.confirm(made.actor, made.counter, w if made.counter else 1)
-        return outcome._replace(repeated=identity.has_op_id)
+        return outcome._replace(repeated=identity.is_repeat_of(op_ids.first_call_in(made)))
 
     async def _in_steps(
         self, steps: Iterator[None], agent: str, identity: Identity, write: Write, first: int
@@ -115,7 +117,8 @@ class PlainWrites:
     def _finish(self, identity: Identity, write: Write, actor: str, first: int) -> Promise[Outcome]:
         name, last, w = identity.name, self._store.progress.get(actor, 0), self._env.config.copies_possible(write.w)
         self._env.counters["writes"] += 1
-        self._store.remember(name, DedupRecord(identity.sequence, actor, last))
+        first_call = op_ids.FirstCall(identity.call).packed() if identity.has_op_id else None
+        self._store.remember(name, DedupRecord(identity.sequence, actor, last, first_call))
         if name in (unfinished := self._store.state.long_deletes):
             self._store.state.long_deletes = {other: each for other, each in unfinished.items() if other != name}
         if last < first:  # a sharded key was given back unchanged

@@ -183,7 +183,8 @@ def test_a_repeat_through_another_replica_changes_nothing_and_gets_the_same_numb
 
 
 @pytest.mark.parametrize("dies", ["the proposer", "its replica"])
-def test_an_adjust_whose_answer_was_lost_gets_its_own_number(simulate, dies):
+@pytest.mark.parametrize("op_id", [None, "op"])
+def test_an_adjust_whose_answer_was_lost_gets_its_own_number_and_is_no_repeat(simulate, dies, op_id):
     cluster = simulate(3)
     proposer, home, other = roles(cluster)
     client = cluster.client(home)
@@ -191,13 +192,21 @@ def test_an_adjust_whose_answer_was_lost_gets_its_own_number(simulate, dies):
         cluster.intercept = lambda *sent: sent[2].tag == "answer" and "made" in repr(sent[2].body)
     else:
         cluster[home].crash_point = "while sending"
-    adjusting = client.spawn(client.plans.adjust("id", 5))
+    adjusting = client.spawn(client.plans.adjust("id", 5, op_id=op_id))
     cluster.run(0.5)
     cluster.intercept = None
     cluster[proposer if dies == "the proposer" else home].restart()
     cluster.client(other).adjust("id", 1)
 
-    assert (adjusting.finish().value, client.get("id", fresh=True).value) == (5, 6)
+    receipt = adjusting.finish()
+    assert (receipt.value, receipt.repeated, client.get("id", fresh=True).value) == (5, False, 6)
+
+
+def test_of_two_calls_with_one_op_id_that_are_under_way_together_one_is_a_repeat(simulate):
+    client = simulate(3).client("r1")
+    calls = [client.spawn(client.plans.adjust("id", 5, op_id="op")) for _ in range(2)]
+
+    assert sorted((each.finish().repeated, each.finish().value) for each in calls) == [(False, 5), (True, 5)]
 
 
 def test_adjusts_that_arrive_together_share_a_proposal_and_each_has_its_own_answer(simulate):

@@ -66,7 +66,8 @@ class Executor:
                 self._leases.table(term).end(EndLease(agent, resource, lease_id, ending), job.replica)
         if transaction.op_id is not None and transaction.has_effect:
             name = op_ids.name_of(agent, transaction.op_key, transaction.op_id)
-            op_ids.record(self._proposer.drafting, self._proposer.author, agent, name, results)
+            first = op_ids.FirstCall(call_of(job.submission), results)
+            op_ids.record(self._proposer.drafting, self._proposer.author, agent, name, first)
         return results
 
     def _check(self, job: Job) -> None:
@@ -115,6 +116,10 @@ class Executor:
                 f"{write.key!r} is sharded as a {marker.kind}, so no one place knows its value, and a transaction "
                 "can't replace it. Use `incr` or `append` in it, or undo the sharding: `swarmctl shard KEY --undo`."
             )
+
+
+def call_of(submission: Submission) -> bytes:
+    return b"" if submission.transaction.op_id is None else op_ids.call_of(*submission.ticket)
 
 
 def _edit(job: Job, write: Write) -> Edit:

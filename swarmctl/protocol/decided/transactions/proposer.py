@@ -28,7 +28,7 @@ from swarmctl.model.slots.slot import Record, Slot, as_of
 from swarmctl.protocol.consensus.client import ConsensusClient
 from swarmctl.protocol.consensus.proposer import Deposed, Proposer, Term
 from swarmctl.protocol.decided.transactions import large_keys
-from swarmctl.protocol.decided.transactions.job import CheckFailed, Executor, Job
+from swarmctl.protocol.decided.transactions.job import CheckFailed, Executor, Job, call_of
 from swarmctl.protocol.decided.transactions.turns import PlaceInLine, Turns
 from swarmctl.protocol.forgetting.clearing import Clearing
 from swarmctl.protocol.keyspace import key_view, op_ids
@@ -210,7 +210,7 @@ class TransactionProposer:
         counter = self._draft.progress.get(term.actor, 0)
         if transaction.has_effect:
             applied = term.applied[submission.name] = Applied(
-                submission.sequence, term.actor, counter, term.clock, results
+                submission.sequence, term.actor, counter, term.clock, results, call_of(submission)
             )
             state.applied.put(submission.name, applied)
         return Decision("made", Outcome(term.actor, counter * transaction.has_effect, False, 0, (), results=results))
@@ -219,12 +219,14 @@ class TransactionProposer:
         op_id, op_key = submission.transaction.op_id, submission.transaction.op_key
         applied = state.term.applied.get(submission.name) or state.applied.get(submission.name)
         if applied and applied.sequence >= submission.sequence:
-            return Outcome(applied.actor, applied.counter, False, 0, (), True, op_id is not None, applied.results)
+            is_repeat = applied.call != call_of(submission)
+            return Outcome(applied.actor, applied.counter, False, 0, (), True, is_repeat, applied.results)
         # The agent's replica may lack the record, if the first call went through another.
         if op_id is not None and (
             made := op_ids.recall(self._proposer.drafting, op_ids.name_of(submission.agent, op_key, op_id))
         ):
-            return Outcome(made.actor, made.counter, False, 0, (), True, True, op_ids.results_in(made))
+            call, results = op_ids.first_call_in(made)
+            return Outcome(made.actor, made.counter, False, 0, (), True, call != call_of(submission), results)
         return None
 
     def _lines_of(self, state: _TermTransactions, transaction: TransactionSpec) -> list[Hashable]:

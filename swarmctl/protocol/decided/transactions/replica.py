@@ -10,7 +10,6 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import NamedTuple
 
-from swarmctl.model.encoding.packing import pack
 from swarmctl.model.errors import Conflict, OutcomeUnknown, StorageFailed, SwarmError, Unavailable
 from swarmctl.model.keys import tasks
 from swarmctl.model.keys.transaction import TransactionSpec
@@ -92,10 +91,9 @@ class TransactionService:
     ) -> Promise[Outcome]:
         """It fails with Conflict if a check does not hold."""
         transaction.check_size()
-        self._env.config.copies_for(transaction.w)  # refuses one that is not possible
         identity = self._once.identify(agent, ticket, transaction.op_key, transaction.op_id)
         if made := self._once.made(identity):
-            return self._scheduler.spawn(self._confirm(transaction, made))
+            return self._scheduler.spawn(self._confirm(transaction, identity, made))
         if under_way := self._once.under_way(identity):
             return under_way
         if not transaction.has_effect:  # it uses up no `op_id`, and a repeat of it does no harm
@@ -103,6 +101,7 @@ class TransactionService:
         self._once.check_memory(identity, ticket, transaction.op_key)
         was_sent = ticket.lineage is not None or self._once.is_in_doubt(identity)
         if not was_sent:
+            self._env.config.copies_for(transaction.w)  # refuses one that is not possible
             self._admission.check_open()
             if (write := transaction.lone_write) and transaction.preview is None and becomes_plain(self._store, write):
                 return self._make_plain(agent, identity, transaction)
@@ -210,8 +209,8 @@ class TransactionService:
         if not transaction.has_effect or store.error:
             return
         self._env.counters["writes"] += not outcome.repeated
-        results = pack(outcome.results) if outcome.results else None
-        store.remember(identity.name, DedupRecord(identity.sequence, outcome.actor, outcome.counter, results))
+        first = op_ids.FirstCall(b"" if outcome.repeated else identity.call, outcome.results)
+        store.remember(identity.name, DedupRecord(identity.sequence, outcome.actor, outcome.counter, first.packed()))
         self._consensus.note_stored(identity.name, identity.sequence)
         for write in transaction.writes:
             if not store.can_read_at_once(write.key):  # or else its span came first, and is on the disk
@@ -225,14 +224,15 @@ class TransactionService:
         if last := self._store.progress.get(actor := self._store.state.actor or "", 0):
             await self._quorum.confirm(actor, last, self._env.config.copies_possible(transaction.w))
 
-    async def _confirm(self, transaction: TransactionSpec, made: DedupRecord) -> Outcome:
+    async def _confirm(self, transaction: TransactionSpec, identity: Identity, made: DedupRecord) -> Outcome:
         self._env.counters["repeats"] += 1
         if self._store.progress.get(made.actor, 0) < made.counter:
             with suppress(Unavailable):
                 await self._consensus.read()
-        w = self._env.config.copies_for(transaction.w) if made.counter else 1
+        w = self._env.config.copies_possible(transaction.w) if made.counter else 1
         outcome = await self._quorum.confirm(made.actor, made.counter, w)
-        return outcome._replace(repeated=transaction.op_id is not None, results=op_ids.results_in(made))
+        first = op_ids.first_call_in(made)
+        return outcome._replace(repeated=identity.is_repeat_of(first), results=first.results)
 
 
 def _keys_to_see(transaction: TransactionSpec) -> list[str]:
