@@ -54,6 +54,8 @@ class HeldTask(HeldLease):
         """The tasks that it waited for."""
         self._ending_in_doubt: str | None = None
         self._is_finished = False
+        self._is_about_to_end: Callable[[], bool] = lambda: False
+        """Whether a transaction that is still open has its `done`. Ending it sooner would lose that one's writes."""
 
     def __repr__(self) -> str:
         return f"Task(queue={self.queue!r}, id={self.id!r}, attempts={self.attempts}, remaining={self.remaining:.1f})"
@@ -95,7 +97,7 @@ class HeldTask(HeldLease):
     def _leaving(self, raised: BaseException | None) -> Plan[None]:
         """The end of a `with` block."""
         try:
-            if self._is_released or not self._is_ours:
+            if self._is_released or not self._is_ours or (raised is None and self._is_about_to_end()):
                 return
             if raised is None:
                 yield from self._end(success(None))

@@ -18,7 +18,7 @@ from swarmctl.model.keys import tasks
 from swarmctl.model.keys.context import Context
 from swarmctl.model.keys.read import Read, fold
 from swarmctl.model.keys.sharding import change_from
-from swarmctl.model.keys.transaction import KeyCheck, LeaseUse, TaskPut, TransactionSpec, check_of_fields
+from swarmctl.model.keys.transaction import KeyCheck, LeaseUse, TaskPut, TransactionSpec
 from swarmctl.model.keys.write import Outcome, Write, check_quorum
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.leases import Ending
@@ -88,8 +88,8 @@ def merged(key: str, siblings: list[Any], merge: Merge | None) -> Plan[Any]:
 class TasksToPut:
     """A queue, inside a transaction."""
 
-    def __init__(self, puts: list[TaskPut], client: Agent, name: str) -> None:
-        self._puts, self._client, self.name = puts, client, tasks.check_name(name)
+    def __init__(self, opened: OpenTransaction[Any], name: str) -> None:
+        self._opened, self.name = opened, tasks.check_name(name)
 
     def put(
         self,
@@ -105,9 +105,10 @@ class TasksToPut:
         timeout: float | None = None,
     ) -> str:
         """As a queue's `put`. Returns the task's id."""
+        self._opened._check_is_open()
         like = tasks.NewTask("", b"", priority, delay, max_attempts, backoff, keep, cast(Any, after), timeout)
-        (task,) = new_tasks(self._client, self.name, [(id, value)], like)
-        self._puts.append(TaskPut(self.name, task))
+        (task,) = new_tasks(self._opened._client, self.name, [(id, value)], like)
+        self._opened._tasks.append(TaskPut(self.name, task))
         return task.id
 
 
@@ -135,6 +136,8 @@ class OpenTransaction(Writes[None], Generic[W]):
         self._tasks: list[TaskPut] = []
         self._leases: dict[HeldLease, Ending | None] = {}
         self._is_over = False
+        self._is_an_attempt = False
+        """Whether `transact` made it, and so will send it."""
         self.receipt: W | None = None
         """Once it is made."""
 
@@ -167,7 +170,7 @@ class OpenTransaction(Writes[None], Generic[W]):
             if write.field == field:
                 return decode(write.value) if isinstance(write.value, bytes) else default
         read = yield from self._read(key)
-        self._check(key, read.seen_of_fields([field]), field)
+        self._check(key, read.seen() if read.sharded == "per-agent" else read.seen_of_fields([field]), field)
         siblings = read.siblings_by_field(field) or read.siblings or [None]
         return (yield from merged(key, [_field_of(replace(read, value=it), field, default) for it in siblings], merge))
 
@@ -185,15 +188,18 @@ class OpenTransaction(Writes[None], Generic[W]):
         ending = success(result)
         self.require(task)
         self._leases[task] = ending
+        task._is_about_to_end = lambda: not self._is_over
 
     def queue(self, name: str) -> TasksToPut:
         self._check_is_open()
-        return TasksToPut(self._tasks, self._client, name)
+        return TasksToPut(self, name)
 
     @operation
     def commit(self) -> Plan[W]:
         """The end of a `with` block does this. Raises Conflict if something that it read has changed."""
         self._check_is_open()
+        if self._is_an_attempt:
+            raise InvalidInput("`transact` commits when its function returns. Take out the `commit` or the `with`.")
         outcome, changed, *_ = yield from self._send(self._transaction(), None, min(10.0, self._client._timeout))
         if outcome is None:
             raise Conflict(f"{changed!r} is not as expected, so nothing was written. `transact` would try again.")
@@ -210,8 +216,13 @@ class OpenTransaction(Writes[None], Generic[W]):
         return read.again()
 
     def _check(self, key: str, context: Context, field: str | None) -> None:
-        """For a caller that did its own reading."""
-        self._checks[key, field] = KeyCheck(key, context) if field is None else check_of_fields(key, context, [field])
+        """Also for a caller that did its own reading. The fields of a key that is sharded per agent are its rows."""
+        check = KeyCheck(key, context)
+        if field is not None:
+            slot_ids = kinds.REGISTER, kinds.named(kinds.FIELD, field), kinds.named(kinds.ROW, field)
+            check = check._replace(slot_ids=slot_ids)
+        if self._checks.setdefault((key, field), check) != check:
+            raise InvalidInput(f"{key!r} is checked against two contexts, and only one can be true. Read it once.")
 
     def _write(self, write: Write) -> None:
         self._check_is_open()
@@ -293,6 +304,7 @@ def transact(
     def propose(known: Known) -> Plan[Proposal]:
         nonlocal opened, result
         opened, result = begin(known) if opened._is_over else opened, None
+        opened._is_an_attempt = True
         try:
             result = yield from run(opened)
         except Exception as error:
@@ -301,7 +313,14 @@ def transact(
             return Proposal(opened._transaction(only_checks=True), error)
         return Proposal(opened._transaction())
 
-    outcome = yield from until_unchanged(client, propose, seconds, lambda *attempt: opened._send(*attempt))
+    def send(transaction: TransactionSpec, turn: bytes, patience: float) -> Plan[Attempted]:
+        attempted = yield from opened._send(transaction, turn, patience)
+        is_final = attempted.preview is None and transaction.preview is None
+        if not attempted.outcome and is_final and attempted.changed not in opened._reads:  # a retry would do the same
+            raise Conflict(f"{attempted.changed!r} is not as its `if_match` or `if_absent` says. Nothing was written.")
+        return attempted
+
+    outcome = yield from until_unchanged(client, propose, seconds, send)
     receipt = opened._receipt_for(outcome)
     receipt.value = None if outcome.repeated else result
     return receipt

@@ -20,7 +20,7 @@ from swarmctl.client.interrupts import is_stop
 from swarmctl.client.signatures import returning
 from swarmctl.client.transport.blocking import Pool
 from swarmctl.client.transport.endpoint import Locate
-from swarmctl.model.errors import SwarmError
+from swarmctl.model.errors import InvalidInput, SwarmError
 from swarmctl.model.keys.write import Write
 from swarmctl.model.swarm.config import QuorumSize
 
@@ -183,7 +183,9 @@ class Swarm(Operations[Receipt, Lease], Writes[Receipt], Blocking):
                 elif isinstance(step, Pause):
                     time.sleep(step.seconds)
                 elif isinstance(step, Apply):
-                    result = step.function(step.argument)
+                    if isinstance(result := step.function(step.argument), Coroutine):
+                        result.close()
+                        raise InvalidInput("This client can't await a function. Use a plain one, or `connect_async`.")
                 else:
                     return step
             except BaseException as raised:  # Ctrl-C too, so that the plan can give back what it holds

@@ -138,3 +138,57 @@ def test_bad_input_is_refused_with_its_cure(a, key):
     ):
         with pytest.raises(swarmctl.InvalidInput, match=text):
             call()
+
+
+def test_a_transaction_that_is_misused_writes_nothing(a, key):
+    def commit_inside(tx):
+        tx.adjust(key, -30)
+        tx.commit()
+
+    async def write(tx):
+        tx.put(key, 1)
+
+    with a.transaction() as tx:
+        queue = tx.queue("late")
+    for cure, misuse in [
+        ("Take out the `commit`", lambda: a.transact(commit_inside)),
+        ("connect_async", lambda: a.transact(write)),
+        ("only inside", lambda: queue.put(1)),
+        ("from 0.001", lambda: a.rate_limit(key, 10, per=5e-324)),
+    ]:
+        with pytest.raises(swarmctl.InvalidInput, match=cure):
+            misuse()
+    with pytest.raises(swarmctl.LimitExceeded, match="Use integers"):
+        a.adjust(key, 1, default=2.0**53)
+    assert not a.get(key, fresh=True).exists
+
+
+def test_a_task_whose_block_ends_first_is_still_finished_with_its_results(a, key):
+    (queue := a.queue("inner-block")).put("work")
+
+    with a.transaction() as tx, queue.take(wait=10) as task:
+        tx.put(key, "result")
+        tx.done(task)
+
+    assert (a.get(key).value, queue.counts().running, queue.take()) == ("result", 0, None)
+
+
+def test_a_row_of_a_key_that_is_sharded_per_agent_is_checked_as_a_field(a, key):
+    a.put(key, {a.agent: 1})
+    a.shard(key, "per-agent")
+    a.put(key, {a.agent: 2})
+    a.transact(lambda tx: tx.put(f"{key}/copy", tx.get_field(key, a.agent)), deadline=5)
+
+    with pytest.raises(swarmctl.Conflict), a.transaction() as tx:
+        tx.put(f"{key}/copy", tx.get_field(key, a.agent))
+        a.put(key, {a.agent: 3}, w="all")
+
+
+def test_a_condition_that_no_retry_could_meet_is_not_retried(a, key):
+    a.put(key, 1)
+    calls = []
+
+    with pytest.raises(swarmctl.Conflict, match="if_absent"):
+        a.transact(lambda tx: calls.append(tx.put(key, 2, if_absent=True)))
+
+    assert len(calls) == 1

@@ -43,6 +43,12 @@ def _check_positive(number: object) -> int | float:
     return number
 
 
+def _check_period(per: object) -> int | float:
+    if not 0.001 <= (per := _check_positive(per)) <= limits.TTL_SECONDS:
+        raise InvalidInput(f"A rate's `per` is a number of seconds, from 0.001 to ten years, not {shown(per)}.")
+    return per
+
+
 def check_wait(seconds: object, what: str = "A time to wait") -> float:
     if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not seconds >= 0:
         raise InvalidInput(f"{what} is a number of seconds from 0, not {shown(seconds)}.")
@@ -61,12 +67,12 @@ class Bounds(NamedTuple):
 
 class Rate(NamedTuple):
     limit: _Positive
-    per: _Positive
+    per: Annotated[int | float, _check_period]
     wait: Annotated[float, check_wait] = 0.0
 
 
 def checked_rate(limit: object, per: object) -> Rate:
-    return Rate(_check_positive(limit), _check_positive(per))
+    return Rate(_check_positive(limit), _check_period(per))
 
 
 def check_amount(amount: object, rate: Rate) -> int | float:

@@ -60,17 +60,19 @@ class HttpTransactions:
     ) -> Plan[Response]:
         opened = _PlannedTransaction(self._client, Written, w, op_id)
         parts = _Parts(opened, self._lineage)
-        for name, given in (("checks", checks), ("require", require), ("done", done)):
-            for number, fields in _objects(name, given):
+        for name, items in (("checks", checks), ("require", require), ("done", done)):
+            for number, fields in _objects(name, items):
                 _add(getattr(parts, name), fields, name, number)
         for number, fields in _objects("writes", writes):
             opened._write(write_in(fields, f"Write {number} of the transaction"))
-        ids = []
+        ids, given = [], []
         for number, fields in _objects("tasks", tasks):
             queue = _add(parts.queue, {"queue": fields.pop("queue", None)}, "tasks", number)
             ids.append(_add(queue.put, fields, "tasks", number))
+            given.append(ids[-1] if fields.get("id") is not None else None)
         receipt = yield from opened.commit()
-        return receipted(receipt_fields("", w, receipt._outcome) | {"values": receipt.values, "task_ids": ids})
+        made = {"values": receipt.values, "task_ids": given if receipt.repeated else ids}  # a repeat made none up
+        return receipted(receipt_fields("", w, receipt._outcome) | made)
 
 
 def _objects(name: str, given: object) -> list[tuple[int, dict[str, object]]]:

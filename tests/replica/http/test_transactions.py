@@ -36,3 +36,18 @@ def test_a_bound_and_a_rate_are_refused_with_no_status_that_asks_for_a_retry_at_
     assert api("adjust", 422, key="quota", by=2, at_most=3)["error"] == "OutOfBounds"
     assert api("rate_limit", name="rpm", limit=1, per=3600)["granted"]
     assert api("rate_limit", 429, name="rpm", limit=1, per=3600)["error"] == "RateLimited"
+
+
+def test_a_stale_check_is_not_hidden_by_a_fresh_one(api):
+    stale = {"key": "twice", "context": api("get", key="twice")["context"]}
+    api("put", (200, 202), key="twice", value=1)
+    fresh = {"key": "twice", "context": api("get", key="twice")["context"]}
+
+    assert "two contexts" in api("transaction", 400, checks=[stale, fresh])["message"]
+
+
+def test_a_repeat_names_no_task_that_does_not_exist(api):
+    tasks = [{"queue": "repeats", "value": 1}, {"queue": "repeats", "value": 2, "id": "named"}]
+    first, again = (api("transaction", (200, 202), tasks=tasks, op_id="once")["task_ids"] for _ in range(2))
+
+    assert all(first) and again == [None, "named"]

@@ -37,6 +37,8 @@ def adjusted(draft: SlotStore, write: Write) -> WorkedOut:
         raise WrongKind(f"{key!r} holds {shown(before)}, and `adjust` needs a number. Use `update` or another key.")
     if not is_countable(after := before + step):
         raise LimitExceeded(f"{key!r} would pass 64 bits, or 1e300. Count a larger unit.")
+    if step and after == before:
+        raise LimitExceeded(f"{key!r} is {before}, a float to which adding {step} makes no difference. Use integers.")
     if (at_least is not None and after < at_least) or (at_most is not None and after > at_most):
         bound = f"at least {at_least}" if at_least is not None and after < at_least else f"at most {at_most}"
         raise OutOfBounds(f"{key!r} is {before}, so it would become {after}, and must be {bound}. Nothing was written.")
