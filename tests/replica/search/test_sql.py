@@ -18,6 +18,11 @@ def column(client, sql, parameters=()):
     return [cell for row in client.query(sql, parameters) for cell in row.values()]
 
 
+def busy_from_now(replica):
+    before = {each.pid: each.cpu_times().user for each in replica.workers()}
+    return lambda: [each for each in replica.workers() if each.cpu_times().user > before.get(each.pid, 0) + 0.5]
+
+
 def test_a_swarm_that_never_asks_has_no_file_and_no_process(replica, a):
     a.put("first", 1)
     assert [read.value for read in a.scan()] == [1]
@@ -118,10 +123,7 @@ def test_an_endless_query_is_stopped_and_holds_up_no_write_lease_or_query(replic
     with pytest.raises(LimitExceeded, match=r"stopped after 0\.1 s"):
         a.query(ENDLESS, timeout=0.1)
 
-    def busy():
-        return [each for each in replica.workers() if each.cpu_times().user > before.get(each.pid, 0) + 0.5]
-
-    before = {each.pid: each.cpu_times().user for each in replica.workers()}
+    busy = busy_from_now(replica)
     with ThreadPoolExecutor() as threads, a.claim("held", ttl=600) as lease:
         endless = threads.submit(replica.connect("a2").query, ENDLESS, timeout=100)
         running = wait_for(busy, "the query to run")[0]
@@ -165,6 +167,18 @@ def test_the_derived_files_can_be_lost_at_any_time(replica, a, harm):
             path.write_bytes(b"garbage" * 1000)
     assert a.query("select * from keys order by key") == before
     wait_for(lambda: not any(map(is_alive, workers)), "the old workers to end")
+
+
+def test_a_worker_ends_with_its_replica_in_the_middle_of_a_query(replica):
+    busy = busy_from_now(replica)
+    with ThreadPoolExecutor() as threads:
+        threads.submit(replica.connect("a2", timeout=1).query, ENDLESS, timeout=60)
+        running = wait_for(busy, "the query to run")[0]
+        replica.stop("a")
+    try:
+        wait_for(lambda: not is_alive(running), "the worker to end", timeout=20)
+    finally:
+        replica.start("a")
 
 
 def is_alive(process):

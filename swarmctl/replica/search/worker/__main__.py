@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import select
 import signal
 import sys
+import threading
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -67,6 +69,14 @@ class _Jobs:
             return Failure.of(Unavailable(f"{self._path} can't be used: {error}.")), None
 
 
+def _end_with_the_replica() -> None:
+    """Or a statement would run on to its timeout after the replica was killed."""
+    hanging_up = select.poll()
+    hanging_up.register(sys.stdin, select.POLLHUP)
+    hanging_up.poll()
+    os._exit(0)
+
+
 def main() -> None:
     # When the server is short of CPU or of memory, its replica comes first.
     os.nice(5)
@@ -74,6 +84,7 @@ def main() -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
     for number in (signal.SIGINT, signal.SIGPIPE, signal.SIGALRM):
         signal.signal(number, signal.SIG_DFL)
+    threading.Thread(target=_end_with_the_replica, daemon=True).start()
     worker, source, sink = _Jobs(Path(sys.argv[1])), sys.stdin.buffer, sys.stdout.buffer
     while (size := int.from_bytes(source.read(4), "big")) and len(packed := source.read(size)) == size:
         sink.write(frame(worker.answer(jobs.WorkerJob.decoded(unpack(packed)))))
