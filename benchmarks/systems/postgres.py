@@ -132,6 +132,9 @@ class Postgres:
         await self._nodes[0].copy_records_to_table("tasks", records=[(each,) for each in values], columns=["value"])
         await self._nodes[0].execute("ANALYZE tasks")
 
+    async def put_tasks(self, values: Sequence[bytes]) -> None:
+        await self._nodes[0].executemany("INSERT INTO tasks (value) VALUES ($1)", [(each,) for each in values])
+
     async def take_and_finish(self, worker: int) -> object:
         """Two commits, so that the lease is durable before the work starts."""
         if task := await self._writers[worker].fetchrow(_TAKE):

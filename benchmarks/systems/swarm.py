@@ -105,6 +105,10 @@ class Swarm:
         new = [NewTask(f"{random.getrandbits(80):020x}", encode(value)) for value in values]
         await queues.fill(self.access, QUEUE, new, lambda _: None)
 
+    async def put_tasks(self, values: Sequence[bytes]) -> None:
+        receipts = await self.clients[0].queue(QUEUE).put_many(values)
+        await receipts[-1].wait()
+
     async def take_and_finish(self, worker: int) -> object:
         if (task := await self.clients[worker].queue(QUEUE).take()) is None:
             return None
