@@ -189,6 +189,7 @@ def test_any_arguments_get_an_answer_that_blames_no_server(api):
         "writes": [],
         "lease": "",
         "receipt": "",
+        "timeout": 0,
     }
 
     def arguments_of(op):

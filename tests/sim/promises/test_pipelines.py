@@ -111,7 +111,8 @@ def test_a_task_ends_with_one_that_it_waits_for_and_is_retried_with_it(cluster, 
     assert planner.wait("d", 5).state == state
     assert planner.get("b").cause == "a" and "'a'" in planner.get("b").error
     assert planner.retry("b") == 0
-    depose(cluster)
+    if state == "dead":
+        depose(cluster)
     assert planner.retry("a") == 1
     assert states(planner, *"abcd") == ["ready", "blocked", "blocked", "blocked"]
     assert [worker.run(worker.take(wait=1).done()) for _ in range(4)] and planner.get("d").state == "done"
