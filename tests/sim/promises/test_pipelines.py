@@ -4,6 +4,9 @@ import pytest
 
 from swarmctl.model.errors import LeaseLost
 from swarmctl.model.keys.tasks import Counts
+from swarmctl.protocol.decided.queues.mending import TaskMender
+from swarmctl.protocol.decided.queues.upkeep import Upkeep
+from swarmctl.protocol.wire.queue_commands import MendTasks
 from swarmctl.protocol.wire.queues import CountTasks
 from tests.sim.cluster import kind_of
 from tests.sim.knobs import turned
@@ -168,16 +171,21 @@ def test_a_cancelled_tasks_holder_hears_at_once_and_nobody_overlaps_it(cluster, 
     assert other.take().attempts == 1
 
 
-def test_a_task_that_is_cancelled_as_it_is_unblocked_stays_cancelled(cluster):
-    worker = Worker(cluster, "r1")
-    for number in range(30):
-        worker.put(0, id=f"part{number}")
-        worker.put(0, id=f"join{number}", after=[f"part{number}"])
-        finishing = worker.client.spawn(worker.take().done())
-        cluster.run(number * 0.0004)
-        assert worker.cancel(f"join{number}") == 1
-        finishing.finish()
-        assert worker.get(f"join{number}").state == "cancelled"
+def test_a_task_that_is_cancelled_as_it_is_unblocked_stays_cancelled(cluster, workers, monkeypatch):
+    def cancel_first(upkeep):
+        """As a cancellation's job does if it comes just before, in the same batch."""
+        mender = TaskMender(upkeep._env, upkeep._slots, upkeep._proposer)
+        mender.mend(MendTasks("planner", "jobs", "cancel", ["join"]))
+        do_some(upkeep)
+
+    workers[0].put(0, id="part")
+    workers[0].put(0, id="join", after=["part"])
+    task, do_some = workers[0].take(), Upkeep._do_some
+    cluster.run(1)
+    monkeypatch.setattr(Upkeep, "_do_some", lambda upkeep: (monkeypatch.undo(), cancel_first(upkeep)))
+    workers[0].run(task.done())
+    cluster.run(1)
+    assert workers[0].get("join").state == "cancelled"
 
 
 def test_a_repeated_put_does_not_undo_a_cancellation(cluster, workers):
@@ -196,7 +204,7 @@ def test_an_attempt_fails_at_its_timeout_also_across_a_failover(cluster, workers
     workers[0].put(0, id="a", timeout=20, max_attempts=1)
     task = workers[1].take(60)
     depose(cluster)
-    workers[1].run(task.renew())
+    assert workers[2].counts().running == 1
     cluster.run(30)
     assert workers[2].take() is None and workers[2].get("a").state == "running"
     with pytest.raises(LeaseLost, match="timeout"):
