@@ -580,7 +580,7 @@ MUTATIONS = [Mutation(*fields) for fields in [
     ("pipelines: an agent holds several suspects", Backlog.has_suspect_for,
      " and agent not in self.suspects_held.values()", "", (), "test_waiting_costs_nothing"),
     ("pipelines: an agent gets several suspects in one batch", QueueProposer.candidates,
-     "may_take_suspect = False", "pass", (), "test_a_task_that_kills_its_worker"),
+     "may_take_suspect = False", "pass", (), "test_takes_that_share_a_batch"),
     ("queues: a repeat outlives the id that hid it", tasks.outliving,
      "[found.version] if found else []", "[v for v in slot.live if not v.expires]", (), "test_a_finished_task_leaves"),
 ]]

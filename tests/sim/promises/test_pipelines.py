@@ -88,17 +88,17 @@ def test_an_id_that_is_put_anew_while_its_result_is_needed_runs_afterwards(clust
 
 def test_a_join_and_a_waiter_see_what_the_parts_workers_committed(simulate):
     cluster = simulate(9, write=2)
-    cluster.intercept = lambda sender, receiver, message: (
-        receiver in ("r8", "r9") and message.tag in ("span", "progress")
-    )
+    deaf = ["r8", "r9"]
+    cluster.intercept = lambda sender, receiver, message: receiver in deaf and message.tag in ("span", "progress")
     part, join, waiter = (Worker(cluster, name) for name in ("r7", "r8", "r9"))
     join.put(0, id="join", after=["a"])
     part.put(1, id="a")
     task = part.take()
+    deaf.append(proposer_of(cluster).name)  # or the join's replica would get the page along with its task
     assert part.client.put("page", 1).majority
     part.run(task.done())
-    assert waiter.wait("a", 1) and waiter.client.get("page").value == 1
     assert join.take(wait=1) and join.client.get("page").value == 1
+    assert waiter.wait("a", 1) and waiter.client.get("page").value == 1
 
 
 @pytest.mark.parametrize("state", ["dead", "cancelled"])
@@ -247,6 +247,18 @@ def test_a_task_that_kills_its_worker_takes_no_other_with_it(cluster, workers, a
             for task in held:
                 worker.run(task.done())
     assert [(each.id, each.state) for each in planner.listed()] == [("poison", "dead")]
+
+
+def test_takes_that_share_a_batch_give_an_agent_one_suspect(cluster, workers):
+    workers[0].put_many({"a": 0, "b": 0}, max_attempts=2)
+    assert workers[0].take(1) and workers[0].take(1)
+    cluster.run(3)
+    worker = Worker(cluster, proposer_of(cluster).name)
+    others = worker.client.plans.queue("others")
+    worker.run(others.put(0))
+    busy = worker.client.spawn(others.take())  # they both wait behind its batch
+    threads = [worker.client.spawn(worker.plans.take()) for _ in range(2)]
+    assert busy.finish() and sum(bool(each.finish()) for each in threads) == 1
 
 
 def test_waiting_costs_nothing_while_nothing_changes(cluster, workers):
