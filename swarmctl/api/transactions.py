@@ -53,7 +53,9 @@ def until_unchanged(
     while True:
         transaction, error = yield from propose(known)
         patience = max(0.0, ends_at - client._now())
-        outcome, changed, slots, preview = yield from send(transaction._replace(preview=known.preview), turn, patience)
+        if known.preview is not None:
+            transaction = transaction._replace(preview=known.preview)
+        outcome, changed, slots, preview = yield from send(transaction, turn, patience)
         if outcome and error and not outcome.repeated:  # in a repeat it may have refused the first call's own result
             raise error
         if outcome:

@@ -93,16 +93,16 @@ def _is_of_a_map(slot: Slot) -> bool:
 
 def _write_of(request: Write, read: Read, value: bytes, change: Change) -> Write:
     """Of a map or a sharded log, which may be of any size, it carries only what changed."""
-    write = request._replace(conditional=True, change=change)
     if read.kind == "map" and change.shape in ("fields", "same"):
         whole = decode(value)
         patch: Any = {name: whole[name] for name in change.fields if name in whole}
     elif read.kind == read.sharded == "log" and change.shape in ("append", "same"):
         patch = decode(value)[int(change.number) :] if change.shape == "append" else []
-        write = write._replace(change=change._replace(number=0))
+        change = change._replace(number=0)
     else:
-        return write._replace(value=check_size(value), context=read.seen_in_short())
-    return write._replace(value=encode(patch), context=read.seen_of_fields(change.fields), is_patch=True)
+        return request._replace(conditional=True, change=change, value=check_size(value), context=read.seen_in_short())
+    context = read.seen_of_fields(change.fields)
+    return request._replace(conditional=True, change=change, value=encode(patch), context=context, is_patch=True)
 
 
 def _next_value(

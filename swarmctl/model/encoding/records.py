@@ -130,6 +130,8 @@ def decode(raw):
     return {record}
 """
 _FIELD = "f{0} if type(f{0}) in plain{0} else part{0}(f{0}),"
+_SEQUENCE = "() if f{0} == () else part{0}(f{0}),"
+"""Most are empty, and are spared a call."""
 
 
 def _in_order(kind: Any, fields: abc.Sequence[Any], least: int) -> Decoder[Any]:
@@ -145,7 +147,7 @@ def _in_order(kind: Any, fields: abc.Sequence[Any], least: int) -> Decoder[Any]:
     scope = {"uneven": uneven, "kind": kind, "new": tuple.__new__}
     for number in numbers:
         scope |= {f"plain{number}": _plain_types(fields[number]), f"part{number}": parts[number]}
-    checked = " ".join(map(_FIELD.format, numbers))
+    checked = " ".join((_SEQUENCE if _may_be_empty(fields[n]) else _FIELD).format(n) for n in numbers)
     record = (
         f"({checked})"
         if kind is tuple
@@ -155,6 +157,10 @@ def _in_order(kind: Any, fields: abc.Sequence[Any], least: int) -> Decoder[Any]:
     )
     exec(_IN_ORDER.format(count=len(fields), names=", ".join(f"f{n}" for n in numbers), record=record), scope)
     return cast(Decoder[Any], scope["decode"])
+
+
+def _may_be_empty(kind: Any) -> bool:
+    return get_origin(kind) is abc.Sequence or (get_origin(kind) is tuple and get_args(kind)[-1] is ...)
 
 
 def _plain_types(kind: Any) -> set[type]:

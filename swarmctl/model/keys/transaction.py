@@ -59,7 +59,9 @@ class TransactionSpec(NamedTuple):
 
     @classmethod
     def of(cls, write: Write) -> TransactionSpec:
-        return cls((), (write._replace(op_id=None),), (), (), write.w, write.op_id, write.key)
+        return cls(
+            (), (write if write.op_id is None else write._replace(op_id=None),), (), (), write.w, write.op_id, write.key
+        )
 
     @property
     def has_effect(self) -> bool:
@@ -67,12 +69,15 @@ class TransactionSpec(NamedTuple):
 
     @property
     def keys(self) -> list[str]:
-        return [check.key for check in self.checks] + [write.key for write in self.writes]
+        keys = [write.key for write in self.writes]
+        return [check.key for check in self.checks] + keys if self.checks else keys
 
     @property
     def checked_keys(self) -> list[str]:
-        keys = [check.key for check in self.checks] + [write.key for write in self.writes if write.conditional]
-        return list(dict.fromkeys(keys))
+        keys = [write.key for write in self.writes if write.conditional]
+        if self.checks or len(keys) > 1:
+            return list(dict.fromkeys([check.key for check in self.checks] + keys))
+        return keys
 
     @property
     def lone_write(self) -> Write | None:
@@ -83,9 +88,14 @@ class TransactionSpec(NamedTuple):
     @property
     def size(self) -> int:
         """The bytes of its values."""
-        written = sum(len(write.value) for write in self.writes if type(write.value) is bytes)
-        results = sum(len(use.ending.result) for use in self.leases if use.ending)
-        return written + results + sum(put.task.size for put in self.tasks)
+        size = 0  # in plain loops, since this is asked several times of every `update`
+        for write in self.writes:
+            size += len(write.value) if type(write.value) is bytes else 0
+        for use in self.leases:
+            size += len(use.ending.result) if use.ending else 0
+        for put in self.tasks:
+            size += put.task.size
+        return size
 
     def check_size(self) -> None:
         if (

@@ -244,7 +244,7 @@ class ConsensusClient:
         return stored
 
     def _forget(self, stored: dict[bytes, int]) -> None:
-        if term := self._proposer.term:
+        if stored and (term := self._proposer.term):
             for name, sequence in stored.items():
                 if name in term.applied and term.applied[name].sequence <= sequence:
                     del term.applied[name]

@@ -198,7 +198,9 @@ class ProposerFinder:
         return False
 
     def dots_of(self, keys: Keys) -> Clock:
-        return {} if self._env.store.state.mending else reduce(join, map(self._dots_of_key, _as_tuple(keys)), {})
+        if self._env.store.state.mending or not (keys := _as_tuple(keys)):
+            return {}
+        return reduce(join, map(self._dots_of_key, keys))
 
     def _dots_of_key(self, key: str) -> Clock:
         store, reporter = self._env.store, self._dot_reporters.get(key)

@@ -11,7 +11,7 @@ from swarmctl.model.limits import KIB
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.bookkeeping import Marker, deleted_tally, floor_in, marker_in, shard_tally
 from swarmctl.model.slots.cleared import cleared_in, masked
-from swarmctl.model.slots.clock import Clock, join
+from swarmctl.model.slots.clock import Clock
 from swarmctl.model.slots.slot import Slot, as_of
 from swarmctl.protocol.runtime.storage import SlotStore
 
@@ -195,5 +195,6 @@ def dots_of(store: SlotStore, key: str) -> Clock:
         return store.progress
     dots: Clock = {}
     for tag in sorted(tags):
-        dots = join(dots, {each.actor: each.counter for each in store.get(key, tag).versions})
+        for each in store.get(key, tag).versions:
+            dots[each.actor] = max(each.counter, dots.get(each.actor, 0))
     return dots

@@ -50,15 +50,17 @@ class Executor:
 
     def run(self, term: Term, job: Job) -> Results:
         agent, transaction = job.submission.agent, job.submission.transaction
-        if len({use.resource for use in transaction.leases}) < len(transaction.leases):
+        if transaction.leases and len({use.resource for use in transaction.leases}) < len(transaction.leases):
             raise InvalidInput("The transaction names one lease twice. Name it once.")
         for use in transaction.leases:
             self._leases.table(term).held(agent, use.resource, use.id)
         self._check(job)
         # A deposed proposer may hold part of a later batch. Only a vote shows that several keys were so at one instant.
         term.must_send |= not transaction.op_key
+        results: Results = ()
         with self._proposer.all_or_nothing():
-            results = tuple(result for write in transaction.writes for result in self._write(term, job, write))
+            for write in transaction.writes:
+                results += self._write(term, job, write)
         for queue, task in transaction.tasks:
             self._queues.put(agent, queue, task)
         for resource, lease_id, ending in transaction.leases:

@@ -15,7 +15,6 @@ term ends with any batch that fails. So it is decided together with what it went
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from swarmctl.model import limits
@@ -121,22 +120,24 @@ class TransactionProposer:
         for promise, decision in zip(promises, decisions, strict=True):
             if decision.registers:  # they are whole values, and a late copy of the request can do without
                 promise.value = decision._replace(registers=None, preview=None)
-        decisions = await self._with_copies(command.submissions, decisions)
+        if len(decisions) > 1 or decisions[0].outcome:
+            decisions = await self._with_copies(command.submissions, decisions)
         return Decisions(decisions, () if decisions[0].registers else self._records_of(command.submissions))
 
     async def _decide(self, state: _TermTransactions, arrival: _Arrival) -> Decision:
         keys = arrival.submission.transaction.keys
         try:
             while True:
-                if lock := next(filter(None, map(state.locks.get, keys)), None):
+                if state.locks and (lock := next(filter(None, map(state.locks.get, keys)), None)):
                     await lock
                 elif cleared := next(filter(self._clearing.is_due, keys), None):
                     await self._clearing.finish(cleared)
                 else:
-                    with suppress(_MustWait):
+                    try:
                         return await self._decide_in_turn(state, arrival, None)
-                    if keys[0] not in state.locks and large_keys.needs_lock(self._env.store, arrival.submission):
-                        return await self._decide_under_lock(state, arrival, keys[0])
+                    except _MustWait:
+                        if keys[0] not in state.locks and large_keys.needs_lock(self._env.store, arrival.submission):
+                            return await self._decide_under_lock(state, arrival, keys[0])
         except Deposed:
             raise
         except SwarmError as error:

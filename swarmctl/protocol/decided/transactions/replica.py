@@ -164,10 +164,7 @@ class TransactionService:
 
     async def _ask(self, submission: Submission, was_sent: bool) -> _Reply:
         """Small ones that can't be refused, and so seldom wait, go together with the others of this step."""
-        transaction = submission.transaction
-        is_simple = all(not write.conditional and write.op not in ("shard", "unshard") for write in transaction.writes)
-        is_small = len(transaction.writes) + len(transaction.tasks) <= 10 and transaction.size <= _LARGEST_TOGETHER
-        if was_sent or transaction.checks or not (is_simple and is_small) or len(self._gathered) >= _MOST_TOGETHER:
+        if was_sent or not _goes_with_others(submission.transaction) or len(self._gathered) >= _MOST_TOGETHER:
             return (await self._send([submission], was_sent))[0]
         if not (number := len(self._gathered)):
             self._scheduler.soon(self._send_gathered)
@@ -181,7 +178,7 @@ class TransactionService:
         sending.then(lambda _: answers.fail(sending.error) if sending.error else answers.resolve(sending.value))
 
     async def _send(self, submissions: list[Submission], was_sent: bool) -> list[_Reply]:
-        keys = tuple(dict.fromkeys(key for each in submissions for key in _keys_to_see(each.transaction)))
+        keys = tuple({key: None for each in submissions for key in _keys_to_see(each.transaction)})
         turn, route = submissions[0].turn or b"", None
         # An attempt in its turn needs no quorum check: the first one's came after the call began, which is all it
         # takes.
@@ -235,9 +232,19 @@ class TransactionService:
         return outcome._replace(repeated=identity.is_repeat_of(first), results=first.results)
 
 
+def _goes_with_others(transaction: TransactionSpec) -> bool:
+    for write in transaction.writes:
+        if write.conditional or write.op in ("shard", "unshard"):
+            return False
+    is_small = len(transaction.writes) + len(transaction.tasks) <= 10 and transaction.size <= _LARGEST_TOGETHER
+    return is_small and not transaction.checks
+
+
 def _keys_to_see(transaction: TransactionSpec) -> list[str]:
     """Those whose plain writes the proposer must pull first. A write that only adds depends on none."""
-    keys = [check.key for check in transaction.checks]
-    keys += [write.key for write in transaction.writes if write.op not in _ONLY_ADD]
+    keys = [write.key for write in transaction.writes if write.op not in _ONLY_ADD]
+    if not (transaction.checks or transaction.tasks or transaction.leases):
+        return keys
+    keys += [check.key for check in transaction.checks]
     has_tasks = transaction.tasks or any(use.ending for use in transaction.leases)
     return [*keys, tasks.KEY_PREFIX] if has_tasks else keys
