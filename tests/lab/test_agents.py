@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from swarmctl.fleet.remote.helper.agent_units import SHORTEST_GRACE
+from tests.examples.pipeline import run_pipeline
 from tests.examples.workload import EXAMPLES, LEASE_LINES, assert_done, inventory_fields, put_tasks
 from tests.lab.desk import SWARMCTL, Operator
 from tests.lab.hosts import wait_for
@@ -131,3 +132,10 @@ def test_a_crash_frees_a_task_and_a_reboot_gives_it_back_uncharged(lab, swarmctl
     running = "systemctl list-units --no-legend --state=running 'swarmctl-lab.agent@*'"
     wait_for(lambda: len(host.sh(running).splitlines()) == 2, "its two agents")
     swarmctl.wait_until_healthy()
+
+
+def test_a_pipeline_goes_through_deploys_kills_and_a_partition(lab, swarmctl):
+    def kill_workers():
+        lab.hosts["node-2"].sh("systemctl kill --signal KILL 'swarmctl-lab.agent@*' || :")
+
+    run_pipeline(swarmctl.folder, "python3", swarmctl.edit, swarmctl, kill_workers, lab.hosts["node-3"].cut_off)
