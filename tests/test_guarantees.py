@@ -148,6 +148,7 @@ CHECKED_BY = {
         "test_a_task_that_outlasts_the_drain_is_given_back_whatever_the_language",
         "test_a_stop_gives_back_what_is_left_although_every_replica_has_restarted",
         "test_a_crash_frees_a_task_and_a_reboot_gives_it_back_uncharged",
+        "test_a_pipeline_goes_through_deploys_kills_and_a_partition",
     ],
     "27. A query sees the agent's own writes, and nothing outside its scope": [
         "test_a_query_sees_the_agents_own_writes",

@@ -16,8 +16,10 @@ def note(event, task):
     os.write(1, f"lease {event} tasks/{task.id} {task.token} {process} {now} {now + task.remaining}\n".encode())
 
 
-enter, renew, end = Task.__enter__, Task.renew, Task._end
+enter, renew, end, leave = Task.__enter__, Task.renew, Task._end, Task.__exit__
 Task.__enter__ = lambda task: (note("held", task), enter(task))[1]
 Task.renew = lambda task: (renew(task), note("held", task))[0]
 Task._end = lambda task, *how, **more: (note("released", task), end(task, *how, **more))[1]
+# A task that a transaction finishes has no `_end`, and no next holder either.
+Task.__exit__ = lambda task, *raised: (note("released", task), leave(task, *raised))[1]
 worker.main()

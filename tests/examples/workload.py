@@ -40,7 +40,7 @@ def leases_in(log, killed):
     for event, key, token, pid, now, until in re.findall(r"lease (\w+) (\S+) (\d+) (\S+) (\S+) ([\d.]+)", log):
         lease = (key, int(token), pid)
         if event == "released":
-            releases[lease] = float(now)
+            releases.setdefault(lease, float(now))
         elif float(until) > float(now):
             starts[lease] = min(float(now), starts.get(lease, float(now)))
             ends[lease] = max(min(float(until), killed.get(pid, math.inf)), ends.get(lease, 0))

@@ -7,10 +7,10 @@ import pytest
 import yaml
 
 from swarmctl.fleet.remote.helper.agent_units import SHORTEST_GRACE
-from tests.examples.pipeline import run_pipeline
 from tests.examples.workload import EXAMPLES, LEASE_LINES, assert_done, inventory_fields, put_tasks
 from tests.lab.desk import SWARMCTL, Operator
 from tests.lab.hosts import wait_for
+from tests.lab.pipeline import run_pipeline
 
 pytestmark = pytest.mark.lab
 
@@ -138,4 +138,4 @@ def test_a_pipeline_goes_through_deploys_kills_and_a_partition(lab, swarmctl):
     def kill_workers():
         lab.hosts["node-2"].sh("systemctl kill --signal KILL 'swarmctl-lab.agent@*' || :")
 
-    run_pipeline(swarmctl.folder, "python3", swarmctl.edit, swarmctl, kill_workers, lab.hosts["node-3"].cut_off)
+    run_pipeline(swarmctl, kill_workers, lab.hosts["node-3"].cut_off)

@@ -8,6 +8,7 @@ from contextlib import suppress
 import swarmctl
 
 PARTS = 10
+NO_MAJORITY = (swarmctl.Unavailable, swarmctl.OutcomeUnknown)
 
 swarm = swarmctl.connect()
 queue = swarm.queue("pipeline")
@@ -36,8 +37,12 @@ def work():
     while True:
         try:
             with suppress(swarmctl.LeaseLost), queue.take(ttl=30, wait=3600) as task:
-                run(task)
-        except (swarmctl.Unavailable, swarmctl.OutcomeUnknown):
+                try:
+                    run(task)
+                except NO_MAJORITY:  # which is not the task's fault
+                    task.release()
+                    raise
+        except NO_MAJORITY:
             time.sleep(0.2)
 
 

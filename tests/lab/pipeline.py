@@ -1,9 +1,5 @@
-"""200 jobs, each a fan-out of 10 with a join, through five deploys, killed workers and a partition, beside a schedule.
+"""200 jobs, each a fan-out of 10 with a join, through five deploys, kills and a partition, beside a schedule."""
 
-It runs on a local swarm and in the lab, which each say how to run a command, kill workers and cut a server off.
-"""
-
-import json
 import shutil
 from collections import Counter
 from datetime import datetime
@@ -15,22 +11,23 @@ JOBS = 200
 TICK = 5
 
 
-def run_pipeline(folder, python, edit, swarmctl, kill_workers, cut_off):
+def run_pipeline(swarmctl, kill_workers, cut_off):
     def value(key):
-        return json.loads(swarmctl("get", key, "--json", status=None).stdout).get("value")
+        return swarmctl.json("get", key, status=None).get("value")
 
     def shown(queue):
-        return json.loads(swarmctl("queue", "show", queue, "--limit", "1000", "--json").stdout)
+        return swarmctl.json("queue", "show", queue, "--limit", "1000")
 
     def goes_on():
         before = value("parts") or 0
         wait_for(lambda: (value("parts") or 0) > before or before >= 10 * JOBS, "more parts", 120)
 
     def deploy(version, **fields):
-        agents = {"count": 6, "source": "pipeline", "command": [python, "pipeline_worker.py"], "probation": "100ms"}
-        edit(agents=agents | {"env": {"VERSION": version}}, **fields)
+        agents = {"count": 6, "source": "pipeline", "command": ["python3", "pipeline_worker.py"], "probation": "100ms"}
+        swarmctl.edit(agents=agents | {"env": {"VERSION": version}}, **fields)
         swarmctl("up", "--yes")
 
+    folder = swarmctl.folder
     (folder / "pipeline").mkdir()
     shutil.copy(Path(__file__).with_name("pipeline_worker.py"), folder / "pipeline")
     deploy(0, schedules=[{"queue": "ticks", "every": f"{TICK}s"}])
@@ -58,4 +55,4 @@ def run_pipeline(folder, python, edit, swarmctl, kill_workers, cut_off):
     # The simulator shows that no time is left out. Here a stall of this machine would count as an outage.
     times = Counter(datetime.fromisoformat(task["id"].partition("/")[0]) for task in shown("ticks")["tasks"])
     assert set(times.values()) == {1} and not any(time.timestamp() % TICK for time in times)
-    print(f"{len(times)} of {(max(times) - min(times)).total_seconds() / TICK + 1:.0f} times; {value('retries')}")
+    print(f"{len(times)} of {(max(times) - min(times)).total_seconds() / TICK + 1:.0f} times")
