@@ -28,6 +28,8 @@ def run(task):
             tx.append("joins", [job, sum(each.result for each in found if each.state == "done")])
             tx.done(task)
     else:
+        while swarm.get("hold").value:
+            time.sleep(0.2)
         time.sleep(0 if swarm.get("hurry").value else 0.5)
         swarm.incr("parts")
         task.done(1 << task.value)
