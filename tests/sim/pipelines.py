@@ -165,8 +165,6 @@ class Pipelines:
         if not self._is_used or self._is_void:
             return
         cluster, queues = self._oracle.cluster, [client.plans.queue(name) for name in QUEUES]
-        for queue in queues:
-            client.run(queue.resume())
         deadline, calm = cluster.now + 60, 0
         while calm < 3:
             counts = [client.run(queue.counts()) for queue in queues]
@@ -174,6 +172,7 @@ class Pipelines:
             if cluster.now > deadline:
                 raise Violation(20, f"a minute after the last fault, the queues stand at {counts}")
             for queue in queues:
+                client.run(queue.resume())  # each time, as a pause may still have been on its way
                 while task := client.run(queue.take()):
                     client.run(task.done(task.token))
             cluster.run(0.7)

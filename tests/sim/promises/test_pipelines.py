@@ -188,6 +188,24 @@ def test_a_task_that_is_cancelled_as_it_is_unblocked_stays_cancelled(cluster, wo
     assert workers[0].get("join").state == "cancelled"
 
 
+def test_a_part_is_let_go_in_a_batch_that_drops_a_task_which_once_named_it(cluster, workers, monkeypatch):
+    def drop_first(upkeep):
+        monkeypatch.undo()
+        TaskMender(upkeep._env, upkeep._slots, upkeep._proposer).mend(MendTasks("planner", "jobs", "drop", ["join"]))
+        upkeep._do_some()
+
+    worker = workers[0]
+    worker.put(0, id="part", keep=0)
+    worker.put(0, id="join", after=["part", "never"])
+    assert worker.cancel("join") == worker.retry("join") == 1
+    assert worker.drain() == ["part"]
+    cluster.run(1)
+    monkeypatch.setattr(Upkeep, "_do_some", drop_first)
+    worker.cancel("join")
+    cluster.run(1)
+    assert states(worker, "part", "join") == [None, None]
+
+
 def test_a_repeated_put_does_not_undo_a_cancellation(cluster, workers):
     cluster.partition("r1")
     workers[0].put(0, id="a")

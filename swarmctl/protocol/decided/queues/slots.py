@@ -45,6 +45,10 @@ class TaskSlots:
     def is_needed(self, ref: TaskRef) -> bool:
         if ref in self._backlogs.links.needed_by or not self._backlogs.are_loaded:
             return True
+        return self.may_be_needed_by_draft(ref)
+
+    def may_be_needed_by_draft(self, ref: TaskRef) -> bool:
+        """It errs if the task that named it in an earlier batch is written again in this one."""
         return ref in self._needed_by_draft and self.is_drafted(self._needed_by_draft[ref])
 
     def write(self, ref: TaskRef, task: StoredTask, writer: str, siblings: Sequence[Version] = ()) -> None:

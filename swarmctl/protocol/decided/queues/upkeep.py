@@ -236,9 +236,9 @@ class Upkeep:
     def _let_go(self, refs: Iterable[TaskRef]) -> Work:
         for ref in refs:
             yield False
-            if self._backlogs.state_of(ref) not in _OVER:
+            if self._backlogs.state_of(ref) not in _OVER or ref in self._links.needed_by:
                 continue
-            while self._slots.is_drafted(ref):
+            while self._slots.is_drafted(ref) or self._slots.may_be_needed_by_draft(ref):
                 yield True
             backlog = self._backlogs[ref[0]]
             if (
