@@ -133,11 +133,18 @@ class ConsensusClient:
         the second case we need the proposer's store, which has all that it has decided.
         """
 
+        under_way: dict[str, Promise[QuorumCheckReply]] = {}
+
         def pull(name: str) -> Promise[QuorumCheckReply]:
             async def pulled() -> QuorumCheckReply:
                 return QuorumCheckReply((await self._pulls.pull(name)).sync_state.voter, {})
 
-            return self._finder.check_quorum(name, None) if name == self._env.name else self._scheduler.spawn(pulled())
+            if name == self._env.name:
+                return self._finder.check_quorum(name, None)
+            # One that is slow for its many pages is not lost, and asking again would only add to the work.
+            if name not in under_way or under_way[name].done or not self._pulls.is_long_pull_under_way:
+                under_way[name] = self._scheduler.spawn(pulled())
+            return under_way[name]
 
         def is_enough(voters: dict[str, Voter]) -> bool:
             are_decided = all(covers(self._env.store.progress, each.undecided) for each in voters.values())
