@@ -9,6 +9,7 @@ from swarmctl.api.receipts import send_batch
 from swarmctl.model.encoding.values import encode
 from swarmctl.model.keys.write import plain
 from swarmctl.model.slots import kinds
+from swarmctl.protocol.forgetting import expiry
 from swarmctl.protocol.keyspace import key_view
 from swarmctl.protocol.replication import pull
 from tests.sim import knobs
@@ -89,3 +90,10 @@ def test_a_fresh_read_waits_for_a_replica_that_is_catching_up(cluster):
     cluster.run_until(lambda: cluster["r3"].slots("new"), "the first page")
 
     assert len(cluster.client("r3").get("new", fresh=True).value) == MEMBERS
+
+
+def test_no_other_replica_joins_in_an_erasure_that_is_slow_and_goes_on(cluster):
+    with patch.object(expiry, "GRACE", 2.0):
+        assert len(waits_during_a_delete(cluster, ["r1", "r2", "r3"], lambda: None)) > 3 * expiry.GRACE
+
+    assert [cluster[name].node.describe().issued for name in ("r2", "r3")] == [0, 0]
