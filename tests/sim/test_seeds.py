@@ -16,29 +16,19 @@ from tests.sim.seeds import draw, run_seed
 
 
 def test_the_promises_hold_for_three_hundred_seeds():
+    """And for as many more as it takes to reach each fault and each check twenty times."""
+    judged = ("committed", "pending", "survived", "quorum read", "delete", "sync", "pruned", "counted", "lease")
+    judged += ("decided", "fresh read", "seen by a condition", "consensus held", "task", "task ended")
+    judged += ("shard", "unshard", "collected", "retired", "expired", "wrong clock", "power cut")
     checks = Counter()
-    for seed in range(300):
+    for seed in range(600):
         try:
             checks += run_seed(seed).oracle.checks
         except Exception as failure:
             raise AssertionError(f"Seed {seed} fails. Replay it: make soak ARGS='--seed {seed}'") from failure
-    judged = ("committed", "pending", "survived", "quorum read", "delete", "sync", "pruned", "counted", "lease")
-    judged += ("decided", "fresh read", "seen by a condition", "consensus held", "task", "task ended")
-    assert [
-        name
-        for name in (
-            *FAULTS,
-            *judged,
-            "shard",
-            "unshard",
-            "collected",
-            "retired",
-            "expired",
-            "wrong clock",
-            "power cut",
-        )
-        if checks[name] < 20
-    ] == []
+        if not (rare := [name for name in (*FAULTS, *judged) if checks[name] < 20]) and seed >= 299:
+            break
+    assert rare == []
 
 
 @pytest.mark.parametrize(

@@ -169,9 +169,12 @@ def test_a_server_whose_clock_is_off_is_named(swarm):
 
     def restart(name, offset):
         faked = {"LD_PRELOAD": str(library), "FAKETIME": offset}
-        swarm.cli(
-            "restart", name, env=faked | {"FAKETIME_DONT_FAKE_MONOTONIC": "1", "FAKETIME_FORCE_MONOTONIC_FIX": "0"}
-        )
+        faked |= {"FAKETIME_DONT_FAKE_MONOTONIC": "1", "FAKETIME_FORCE_MONOTONIC_FIX": "0"}
+        # Only for the processes that the command starts, since `time.sleep` fails under this library.
+        program = f"import os, runpy; os.environ.update({faked}); runpy.run_module('swarmctl', run_name='__main__')"
+        command = swarm.cli.spawn("restart", name, program=("-c", program))
+        _, errors = command.communicate(timeout=120)
+        assert command.returncode == 0, errors
 
     restart("s2", "+30d")
     [problem] = status_once(swarm, lambda status: list(cures(status)) == ["clock-off"], "s2 to be named")["problems"]
