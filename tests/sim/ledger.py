@@ -265,7 +265,9 @@ class Ledger:
         if intent is None:
             return set()  # a rollup's floor only prunes
         if written.slot_id[:1] == kinds.FLOOR:
-            entries = self.entries[written.key, actor]
+            seen = [self.by_dot[slot.versions[0][:2]] for at, slot in intent.saw.items() if at[:1] == kinds.ENTRY]
+            drafted = [each for each in seen if each.dot[0] == actor and each.batch and not each.is_decided]
+            entries = self.entries[written.key, actor] + drafted  # those are listed only once their batch is decided
             last = max([each.dot[1] for each in entries if each.slot_id in intent.saw], default=0)
             return {each.dot for each in entries if each.dot[1] <= last}
         shard = kinds.named(kinds.SHARD, actor)
