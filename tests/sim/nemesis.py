@@ -367,8 +367,11 @@ class Nemesis:
             if losses == len(oracle.losses) and replica.node is node is not None:
                 # Until it stops it counts as a copy, of writes that the others were never handed.
                 oracle.lost(replica, is_drained=True)
+                stayers = [each for each in self._cluster if each is not replica]
                 for intent in oracle.intents[:writes]:
-                    intent.losses_before += intent.losses_before == losses and intent.is_committed
+                    if intent.losses_before == losses and intent.is_committed:
+                        # A successor starts empty, so where too few stay the leaver is one of promise 1's W-1.
+                        intent.losses_before += not successors or oracle.is_quorum(stayers, intent)
                 return (yield from self._publishing([replica], successors))
         with suppress(SwarmError):
             yield from client.asking(replica.name, Drain(False))

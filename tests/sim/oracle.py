@@ -387,6 +387,10 @@ class Oracle:
         w = min(_size(intent.write.w or config.quorum.write, config) for config in configs)
         return w, w > 1 and all(len(config.by_server) > 1 for config in configs)
 
+    def is_quorum(self, replicas, intent):
+        w, spans_servers = self._quorum_of(intent)
+        return len(replicas) >= w and not (spans_servers and len({each.server for each in replicas}) == 1)
+
     def must_survive(self, intent):
         lost, (w, spans_servers) = set(self.losses[intent.losses_before :]), self._quorum_of(intent)
         is_bearable = len(lost) < w or (spans_servers and len({server for _, server in lost}) == 1)

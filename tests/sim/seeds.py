@@ -4,10 +4,11 @@ import math
 from dataclasses import dataclass, replace
 from random import Random
 
-from swarmctl.model.errors import SwarmError
+from swarmctl.model.errors import SwarmError, WrongKind
 from swarmctl.model.keys.rollup import summary_rows
 from swarmctl.model.slots import kinds
 from swarmctl.model.swarm.config import RollupRule, ShardRule, SwarmConfig
+from swarmctl.protocol.keyspace import key_view
 from swarmctl.protocol.wire.requests import RollUp
 from tests.sim import meaning
 from tests.sim.clocks import DRIFT, JITTER
@@ -180,7 +181,10 @@ def _settle(cluster, random):
     replica = random.choice(list(cluster))
     if logs := [key for key in (ROLLED_UP, SHARDED["log"]) if key in replica.store.logs()]:
         for key in logs:
-            cluster.operator().ask(replica.name, RollUp(key))
+            try:
+                cluster.operator().ask(replica.name, RollUp(key))
+            except WrongKind:  # which is right once its sharding is undone
+                assert key_view.kind_of(replica.store, key) == "register"
         _await(cluster, is_settled)
     replica = random.choice(list(cluster))
     for dot in sorted(held & oracle.ledger.by_dot.keys()):
