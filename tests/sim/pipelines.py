@@ -1,12 +1,14 @@
 """Promise 20, for tasks that wait for others, leave results, time out, and are cancelled, retried and dropped."""
 
 from collections import defaultdict
+from contextlib import suppress
 from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from random import Random
 
 from swarmctl.api.plan import Pause
 from swarmctl.model.encoding.values import decode
+from swarmctl.model.errors import LeaseLost
 from swarmctl.model.keys import tasks
 from swarmctl.protocol.wire.queues import AwaitEnd, ChangeTasks, FinishTask, GetTask, TakeTask
 from swarmctl.protocol.wire.requests import TryTransaction
@@ -174,7 +176,8 @@ class Pipelines:
             for queue in queues:
                 client.run(queue.resume())  # each time, as a pause may still have been on its way
                 while task := client.run(queue.take()):
-                    client.run(task.done(task.token))
+                    with suppress(LeaseLost):  # so may a cancellation
+                        client.run(task.done(task.token))
             cluster.run(0.7)
         self._check_left(client, queues)
         cluster.run(3)  # for the leases of cancelled tasks

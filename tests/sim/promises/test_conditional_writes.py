@@ -185,7 +185,7 @@ def test_a_resend_after_a_failover_finds_its_write(simulate, op_id):
     cluster[first].power_off()
     cluster.client(second).update("k", lambda n: n + 10)
     cluster[home].restart()
-    assert task.finish().value == (None if op_id else 1)
+    assert (task.finish().value, task.result.repeated) == (1, False)
     assert client.get("k", fresh=True).value == 11
 
 
@@ -206,7 +206,7 @@ def test_a_write_in_doubt_is_not_made_again_as_a_plain_one_after_sharding(simula
     cluster.partition("r5")
     client.home = "r5"
     cluster.run_until(lambda: task.done, "the resend")
-    assert task.result.repeated if op_id else isinstance(task.error, OutcomeUnknown)
+    assert task.result.committed and not task.result.repeated if op_id else isinstance(task.error, OutcomeUnknown)
     cluster.heal()
     assert client.get("k", fresh=True).value == 1
 
