@@ -151,7 +151,7 @@ class SwarmConfig:
     def copies_possible(self, w: QuorumSize | None) -> int:
         """For a write that was admitted earlier, since when the swarm may have shrunk."""
         w = self.quorum.write if w is None else w
-        return min(w, len(self.members)) if isinstance(w, int) else self.replicas_for(w)
+        return self.replicas_for(min(w, len(self.members)) if isinstance(w, int) else w)
 
     def rules_for(self, key: str) -> list[RollupRule]:
         return [rule for rule in self.rollups if rule.log == key or fnmatchcase(key, rule.log)]
