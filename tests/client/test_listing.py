@@ -105,7 +105,10 @@ def test_bulk_reads_agree_with_get_on_keys_that_are_more_than_a_register(replica
             reads = [a.get(name) for name in names]
             live = [read for read in reads if read]
             assert len(live) == 7 + number
-            assert a.get_many([*names, plain]) == [*reads, a.get(plain)]
+            # A key that is gone is compared by name, since its tombstone may come or go between two reads.
+            assert [it or it.key for it in a.get_many([*names, plain])] == [
+                it or it.key for it in (*reads, a.get(plain))
+            ]
             assert list(a.scan(f"{key}/")) == live == list(a.scan(f"{key}/", reverse=True))[::-1]
             assert [(info.key, info.kind) for info in a.keys(f"{key}/")] == [(read.key, read.kind) for read in live]
     assert a.get_many([]) == []

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from swarmctl.model.encoding.records import Tagged
 from swarmctl.model.keys.context import Context, Seen
+from swarmctl.model.keys.tasks import NewTask
 from swarmctl.model.slots.slot import Slot, Version
 
 EDGES = [None, True, 0, -1, 2**63 - 1, 2**63, 2**64 - 1, -(2**63), 0.5, float("nan"), float("inf"), "", "x", "\0"]
@@ -58,7 +59,8 @@ def example(kind):
         return example(kinds_of(kind)[0])
     names = [each.name for each in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else kind._fields
     hints = get_type_hints(kind, include_extras=True)
-    return kind(**{name: example(hints[name]) for name in names})
+    made = kind(**{name: example(hints[name]) for name in names})
+    return made._replace(id="b") if kind is NewTask else made  # a task may not wait for itself
 
 
 def places(message, path=()):

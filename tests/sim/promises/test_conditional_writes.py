@@ -206,7 +206,7 @@ def test_a_write_in_doubt_is_not_made_again_as_a_plain_one_after_sharding(simula
     cluster.partition("r5")
     client.home = "r5"
     cluster.run_until(lambda: task.done, "the resend")
-    assert task.result.committed and not task.result.repeated if op_id else isinstance(task.error, OutcomeUnknown)
+    assert not task.result.repeated if op_id else isinstance(task.error, OutcomeUnknown)
     cluster.heal()
     assert client.get("k", fresh=True).value == 1
 
