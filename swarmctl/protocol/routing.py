@@ -40,7 +40,7 @@ class WriteRouter:
     def _single(self, agent: str, request: MakeWrite) -> Promise[Outcome]:
         if request.write.needs_deciders:
             return self._transactions.make(agent, request.ticket, TransactionSpec.of(request.write))
-        return self._plain.write(agent, request.ticket, request.write)
+        return self._plain.single(agent, request.ticket, request.write)
 
     async def _batch(self, agent: str, ticket: Ticket, writes: Sequence[Write]) -> BatchOutcome:
         """Makes them in order, up to the first that is refused, and returns its error too."""

@@ -67,6 +67,7 @@ from swarmctl.protocol.swarm_time import Timekeeper
 from swarmctl.protocol.wire.consensus import Propose
 from swarmctl.protocol.writes.admission import WriteAdmission
 from swarmctl.protocol.writes.edits import Edits
+from swarmctl.protocol.writes.increments import Increments
 from swarmctl.protocol.writes.once import OnceOnly
 from swarmctl.protocol.writes.plain import PlainWrites
 from swarmctl.protocol.writes.sharded import becomes_plain
@@ -154,6 +155,12 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "not in kinds.DATA", "in ()", (), "test_a_power_cut_before_the_fsync"),
     ("consensus: a lone decider's batch leaves before its fsync", Outbox.commit,
      "not has_promise and ", "", (), "test_a_lone_deciders_batch"),
+    ("increments: a resend joins the group of its first copy", Increments.takes,
+     " and ticket.lane not in self._lanes", "", (), "test_increments_that_arrive_together"),
+    ("increments: only the last of a group is remembered", Increments._make,
+     "in group.tickets:", "in group.tickets[-1:]:", (), "test_increments_that_arrive_together"),
+    ("increments: a later write overtakes them", PlainWrites.write,
+     "self._increments.make()", "pass", (), "test_a_delete_does_not_overtake"),
     ("consensus: the deciders forget a write before its answer is on the disk", Propose.waits_for.fget,
      "if self.stored", "if False", (), "test_the_deciders_keep_a_write_until"),
     ("sharding: two who find the key absent each count the default", becomes_plain,

@@ -76,6 +76,8 @@ class Oracle:
         for edits in (replica.node._services.edits, executor._edits):
             edits.apply = partial(self._applying, replica, edits._store, edits.apply)
         executor.run = partial(self._running, replica, executor._draft, executor.run)
+        own = replica.node._services.edits
+        own.add_up = partial(self._adding_up, replica, own.add_up)
         draft, batch = replica.node._consensus.proposer.draft, []
         start, issue, roll_back = draft.start, draft.issue, draft.roll_back
 
@@ -235,6 +237,22 @@ class Oracle:
         if is_sharding and write.key not in self.damaged:
             self._check_same_value(intent, before, fold(write.key, visible(replica, write.key, store)))
         return steps and self._stepping(intent, steps)
+
+    def _adding_up(self, replica, add_up, increments):
+        """They share one dot, which the ledger puts down to an intent that is their sum."""
+        intents = [self._intent_of(write) for write, _ in increments]
+        if any(each.written for each in intents) or len(set(intents)) < len(intents):
+            raise Violation(5, f"one of {intents} takes effect a second time")
+        total = replace(intents[0], write=intents[0].write._replace(value=sum(it.write.value for it in intents)))
+        total.written, configs_before = [], self.configs.index(replica.node._env.config)
+        for intent in intents:
+            intent.written, intent.configs_before, intent.losses_before = (
+                total.written,
+                configs_before,
+                len(self.losses),
+            )
+        self.checks["added up"] += len(intents) - 1
+        self._making(total, add_up, increments)
 
     def _making(self, intent, function, *arguments):
         self.ledger.making = intent

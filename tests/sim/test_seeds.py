@@ -19,7 +19,7 @@ def test_the_promises_hold_for_three_hundred_seeds():
     """And for as many more as it takes to reach each fault and each check twenty times."""
     judged = ("committed", "pending", "survived", "quorum read", "delete", "sync", "pruned", "counted", "lease")
     judged += ("decided", "fresh read", "seen by a condition", "consensus held", "task", "task ended")
-    judged += ("shard", "unshard", "collected", "retired", "expired", "wrong clock", "power cut")
+    judged += ("shard", "unshard", "collected", "retired", "expired", "wrong clock", "power cut", "added up")
     checks = Counter()
     for seed in range(600):
         try:

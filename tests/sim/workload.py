@@ -163,7 +163,7 @@ class Workload:
             yield from self._write(client, self._new_write(key))
 
     def _burst(self, client, key):
-        """Increments at once, which may share a commit and a span."""
+        """Increments at once, which a replica may add up."""
 
         def incr(by):
             with _ordinary_errors():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import cast
 
 from swarmctl.model import limits
@@ -199,6 +199,14 @@ class Edits:
         self._start(write.key, "counter", writer)
         self._add_to_shard(write.key, step, writer)
         self.observer.write(edit, "counter")
+
+    def add_up(self, increments: Sequence[tuple[Write, str]]) -> None:
+        """Whole steps of one counter, each with its writer, as one write."""
+        (first, _), (_, last_writer) = increments[0], increments[-1]
+        self._start(first.key, "counter", last_writer)
+        self._add_to_shard(first.key, sum([cast(int, write.value) for write, _ in increments]), last_writer)
+        for write, writer in increments:
+            self.observer.increment(write.key, writer)
 
     def _add_to_shard(self, key: str, step: float, writer: str) -> None:
         slot_id = kinds.named(kinds.SHARD, self._author.actor())

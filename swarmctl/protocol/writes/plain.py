@@ -19,6 +19,7 @@ from swarmctl.protocol.runtime.storage import DedupRecord
 from swarmctl.protocol.writes.admission import WriteAdmission
 from swarmctl.protocol.writes.edit import Edit
 from swarmctl.protocol.writes.edits import Edits
+from swarmctl.protocol.writes.increments import Increments
 from swarmctl.protocol.writes.once import Identity, OnceOnly
 
 _CATCHING_UP = 3.0
@@ -41,8 +42,23 @@ class PlainWrites:
         self._author = author
         self._edits = edits
         self._quorum = quorum
+        self._increments = Increments(env, author, edits, quorum)
+
+    def single(self, agent: str, ticket: Ticket, write: Write) -> Promise[Outcome]:
+        """As `write`, for one that no other must follow in order."""
+        if ticket.lineage is None and self._increments.takes(ticket, write):
+            done = self._store.operation(ticket.lane)
+            if done is None or done.sequence < ticket.sequence:
+                self._admission.check_open()
+                return self._increments.add(agent, ticket, write, self._env.config.copies_for(write.w))
+        return self.write(agent, ticket, write)
+
+    def make_gathered(self) -> None:
+        """Before any other write, so that writes keep their order."""
+        self._increments.make()
 
     def write(self, agent: str, ticket: Ticket, write: Write) -> Promise[Outcome]:
+        self._increments.make()
         once = self._once
         identity = once.identify(agent, ticket, write.key, write.op_id)
         if made := once.made(identity):

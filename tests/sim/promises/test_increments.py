@@ -1,4 +1,4 @@
-"""Increments that reach a replica together each count once and in its order."""
+"""Increments that reach a replica together share a dot, and each still counts once and in its order."""
 
 import pytest
 
@@ -30,7 +30,7 @@ def test_increments_that_arrive_together_count_once_each_however_often_they_are_
         return ask(request)
 
     outcomes = [task.finish() for task in at_once(client, incr(1), incr(10), incr(100), incr(10))]
-    assert {(each.counter, each.committed) for each in outcomes} == {(2, True), (3, True), (4, True)}
+    assert {(each.counter, each.committed) for each in outcomes} == {(2, True)}
     client.cluster["r1"].restart()
     assert client.run(incr(1)).committed
     assert client.cluster.client("r2").get("k").value == 111

@@ -90,6 +90,7 @@ class TransactionService:
         wait: float = _PATIENCE,
     ) -> Promise[Outcome]:
         """It fails with Conflict if a check does not hold."""
+        self._plain.make_gathered()
         transaction.check_size()
         identity = self._once.identify(agent, ticket, transaction.op_key, transaction.op_id)
         if made := self._once.made(identity):
