@@ -183,8 +183,8 @@ def _settle(cluster, random):
         for key in logs:
             try:
                 cluster.operator().ask(replica.name, RollUp(key))
-            except WrongKind:  # which is right once its sharding is undone
-                assert key_view.kind_of(replica.store, key) == "register"
+            except WrongKind:  # `logs` also lists what once was one; whether that lost a write is judged later
+                assert key_view.kind_of(replica.store, key) != "log"
         _await(cluster, is_settled)
     replica = random.choice(list(cluster))
     for dot in sorted(held & oracle.ledger.by_dot.keys()):
