@@ -36,6 +36,9 @@ NO_KEY = ""
 CHAINED = (REGISTER, FIELD)
 """The slots whose writes can conflict. There, conflicts = writes - depth gained."""
 
+PLAIN_REGISTER = frozenset({REGISTER, LEASE})
+"""A key with no other tags is at most one value, which may be claimed."""
+
 KINDS = ("register", "counter", "map", "set", "per-agent", "log")
 """If replicas made a key as several kinds, a read gives the first of them, and the others beside it."""
 SHARDED_KINDS = ("counter", "log", "map", "per-agent")

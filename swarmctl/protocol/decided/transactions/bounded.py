@@ -19,8 +19,6 @@ from swarmctl.protocol.consensus.proposer import Term
 from swarmctl.protocol.keyspace import key_view
 from swarmctl.protocol.runtime.storage import SlotStore
 
-_PLAIN_REGISTER = {kinds.REGISTER, kinds.LEASE}
-
 
 class WorkedOut(NamedTuple):
     put: Write | None
@@ -62,7 +60,7 @@ def granted(draft: SlotStore, write: Write, term: Term) -> WorkedOut:
 
 
 def _register(draft: SlotStore, key: str, user: str) -> Read:
-    if not draft.tags(key) <= _PLAIN_REGISTER:
+    if not draft.tags(key) <= kinds.PLAIN_REGISTER:
         if (marker := key_view.marker_of(draft, key)) and marker.active:
             raise NotShardable(
                 f"{key!r} is sharded, so no one place knows its value. {user} needs a register: "

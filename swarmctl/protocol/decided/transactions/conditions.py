@@ -21,8 +21,6 @@ from swarmctl.protocol.keyspace.deletes import spelt_out
 from swarmctl.protocol.keyspace.generations import with_retired
 from swarmctl.protocol.runtime.storage import SlotStore
 
-_PLAIN_REGISTER = {kinds.REGISTER, kinds.LEASE}
-
 
 def checks_of(store: SlotStore, transaction: TransactionSpec, agent: str) -> list[tuple[KeyCheck, Write | None]]:
     """All of them, each with the conditional write that brings it, if one does."""
@@ -66,7 +64,11 @@ def holds(store: SlotStore, check: KeyCheck, *, is_lone: bool) -> Iterator[bool]
 
 
 def _is_as_read(store: SlotStore, key: str, context: Context) -> Iterator[bool]:
-    if store.tags(key) <= _PLAIN_REGISTER and context.slots.keys() <= _PLAIN_REGISTER and not any(context[1:]):
+    if (
+        store.tags(key) <= kinds.PLAIN_REGISTER
+        and context.slots.keys() <= kinds.PLAIN_REGISTER
+        and not any(context[1:])
+    ):
         yield _is_unchanged(store, key, kinds.REGISTER, context)
         return
     context, are_retired_same = spelt_out(store, key, context)

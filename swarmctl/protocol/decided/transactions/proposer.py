@@ -44,7 +44,6 @@ from swarmctl.protocol.writes.sharded import becomes_plain
 _SHORTEST_TURN, _LONGEST_TURN = 0.1, 2.0
 _MOST_KEPT = 5
 """One that plain writes keep turning back goes to the end of the line, so that it holds up nobody for long."""
-_PLAIN_REGISTER = {kinds.REGISTER, kinds.LEASE}
 _SHARDED = Decision("sharded")
 
 
@@ -263,7 +262,7 @@ class TransactionProposer:
         self, state: _TermTransactions, transaction: TransactionSpec, refusal: Decision
     ) -> Decision | None:
         draft, keys = self._proposer.draft, transaction.checked_keys
-        if not all(draft.tags(key) <= _PLAIN_REGISTER for key in keys):
+        if not all(draft.tags(key) <= kinds.PLAIN_REGISTER for key in keys):
             return None
         slots = {key: as_of(draft.get(key, kinds.REGISTER), draft.now) for key in keys}
         if sum(slot.size for slot in slots.values()) > limits.SIBLING_BYTES:
