@@ -32,7 +32,7 @@ class Operator:
 
     def __call__(self, *arguments, status=0, **variables):
         began = time.monotonic()
-        done = self.run(*SWARMCTL, *arguments, check=False, **variables)
+        done = self.lab.python(*SWARMCTL[1:], *arguments, cwd=self.folder, **self.variables | variables)
         print(f"{time.monotonic() - began:5.1f} s  swarmctl", *arguments)  # pytest shows this with a failure
         report = f"swarmctl {' '.join(map(str, arguments))} exited {done.returncode}:\n{done.stdout}{done.stderr}"
         assert status is None or done.returncode == status, report
@@ -42,8 +42,14 @@ class Operator:
     def json(self, *arguments, **options):
         return json.loads(self(*arguments, "--json", **options).stdout)
 
-    def run(self, *command, check=True, **variables):
-        return run(*self.lab.as_operator(*command, **self.variables | variables), check=check, cwd=self.folder)
+    def run(self, *command, **variables):
+        return run(*self.lab.as_operator(*command, **self.variables | variables), cwd=self.folder)
+
+    def python(self, program, *arguments, **variables):
+        """What it prints."""
+        done = self.lab.python("-c", program, *arguments, cwd=self.folder, **self.variables | variables)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
 
     def spawn(self, *command, stderr=subprocess.PIPE, **variables):
         pipe = subprocess.PIPE

@@ -10,12 +10,14 @@ import uuid
 from pathlib import Path
 
 from tests.lab.image import DEBIAN_12, DEBIAN_13, base_image, operator_cache
+from tests.support.forks import LIBRARIES, Forks
 
 TOOLS = ("mmdebstrap", "systemd-nspawn", "ip", "nft", "tcpdump", "ssh", "ssh-keygen", "unshare", "nsenter")
 UNDERLAY = "198.18.0"  # set aside for test networks by RFC 2544
 OPERATOR_ADDRESS = f"{UNDERLAY}.2"
 REPOSITORY = Path(__file__).parents[2]
 NO_IPV6 = "for f in /proc/sys/net/ipv6/conf/*/disable_ipv6; do [ ! -e $f ] || echo 1 > $f; done"
+NOT_THE_OPERATORS = ("SSH_AUTH_SOCK", "SWARMCTL_INVENTORY")
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
@@ -178,6 +180,8 @@ class Lab:
         self.ssh = self.home / ".ssh"
         self.cgroup = _cgroup_root() / self.id
         self.hosts = {}
+        self._enter = ["nsenter", f"--net=/run/netns/{self.operator}"]
+        self._forks = Forks([*LIBRARIES, "asyncssh"], self._enter)
 
     def start(self, numbers=(1, 2, 3)):
         self.ssh.mkdir(parents=True)
@@ -217,18 +221,26 @@ class Lab:
 
     def as_operator(self, *command, **variables):
         """The command line that runs a command on the operator's machine."""
-        variables = {
+        unset = [f"--unset={name}" for name in NOT_THE_OPERATORS]
+        settings = [f"{name}={value}" for name, value in self._variables(variables).items()]
+        return [*self._enter, "env", *unset, *settings, *map(str, command)]
+
+    def python(self, *arguments, cwd, **variables):
+        """Run Python, with `-m` or `-c`, on the operator's machine."""
+        env = {name: value for name, value in os.environ.items() if name not in NOT_THE_OPERATORS}
+        return self._forks.run(map(str, arguments), env=env | self._variables(variables), cwd=cwd, timeout=300)
+
+    def _variables(self, own):
+        usual = {
             "HOME": self.home,
             "SWARMCTL_HOME": self.home / "state",
             "SWARMCTL_SSH_CONFIG": self.ssh / "config",
             "XDG_CACHE_HOME": operator_cache(),
-            **variables,
         }
-        settings = [f"{name}={value}" for name, value in variables.items()]
-        enter = ["nsenter", f"--net=/run/netns/{self.operator}"]
-        return [*enter, "env", "-u", "SSH_AUTH_SOCK", "-u", "SWARMCTL_INVENTORY", *settings, *map(str, command)]
+        return {name: str(value) for name, value in (usual | own).items()}
 
     def destroy(self):
+        self._forks.close()
         for host in self.hosts.values():
             host.destroy()
         _remove_cgroup(self.cgroup)

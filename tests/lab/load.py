@@ -15,7 +15,7 @@ with swarmctl.connect(agent=sys.argv[1], inventory="swarm.yaml") as swarm:
 
 
 def content(operator, agent, prefix=""):
-    return json.loads(operator.run(sys.executable, "-c", READER, agent, prefix).stdout)
+    return json.loads(operator.python(READER, agent, prefix))
 
 
 class Load:

@@ -69,7 +69,7 @@ def workers(host):
 
 
 def claim(swarmctl, agent, key, **variables):
-    return int(swarmctl.run(sys.executable, "-c", CLAIM, agent, key, **variables).stdout)
+    return int(swarmctl.python(CLAIM, agent, key, **variables))
 
 
 def test_the_first_releases_replicas_are_rolled_back_to_and_then_upgraded(lab, swarmctl, tmp_path):

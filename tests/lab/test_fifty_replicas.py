@@ -4,7 +4,6 @@ import json
 import re
 import signal
 import subprocess
-import sys
 
 import pytest
 
@@ -52,7 +51,7 @@ def test_up_returns_with_every_replica_alive_and_seen(swarmctl):
 
 
 def test_the_four_headline_commands_work(swarmctl):
-    swarmctl.run(sys.executable, "-c", CONTEND)
+    swarmctl.python(CONTEND)
     assert swarmctl.json("sync")["converged"]
     key = swarmctl.json("inspect", "key", "hot")
     assert key["converged"] and {sibling["writer"] for sibling in key["siblings"]} == {"agent-1", "agent-50"}

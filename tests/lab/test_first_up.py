@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import sys
 
 import pytest
 
@@ -201,7 +200,7 @@ def test_a_large_value_passes_through_the_relay(lab, swarmctl):
         "import os, swarmctl\nwith swarmctl.connect(agent='agent-1', inventory='swarm.yaml') as swarm:\n"
         "    swarm.put('large', value := os.urandom(1_000_000))\n    print(swarm.get('large').value == value)"
     )
-    assert swarmctl.run(sys.executable, "-c", script).stdout == "True\n"
+    assert swarmctl.python(script) == "True\n"
 
 
 def test_down_keeps_data_and_purge_removes_only_what_is_ours(lab, swarmctl):

@@ -84,8 +84,8 @@ def test_an_unmounted_volume_and_a_closed_home_are_refused(first_up):
 def test_up_names_the_server_with_pure_python_msgpack_and_mixed_pythons_agree(lab, swarmctl, first_up):
     assert "On node-3, replicas use the much slower pure-Python msgpack" in first_up[1].stdout + first_up[1].stderr
     assert [host.sh("python3 -V").split(".")[1] for host in lab.hosts.values()] == ["11", "11", "13"]
-    swarmctl.run(sys.executable, "-c", WRITE_EVERYWHERE)
-    swarmctl.run(sys.executable, "-c", READ_EVERYWHERE)
+    swarmctl.python(WRITE_EVERYWHERE)
+    swarmctl.python(READ_EVERYWHERE)
     assert swarmctl.json("inspect", "key", "mixed/map")["converged"]
 
     mended = swarmctl("up")

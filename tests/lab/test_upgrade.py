@@ -1,6 +1,5 @@
 """A server of each release moves over with one `up`, under load, also after a `setup` that failed."""
 
-import sys
 
 import pytest
 
@@ -46,7 +45,7 @@ def test_agents_become_confined_and_the_secret_that_they_read_is_replaced(lab, t
     swarmctl = Operator(lab, agents={"count": 1, "command": COMMAND, "probation": "200ms"})
     old = released_swarmctl(tmp_path / "old", "0.1")
     swarmctl.up(**old)
-    stored = swarmctl.run(sys.executable, "-c", upgrading.STORE, **old).stdout
+    stored = swarmctl.python(upgrading.STORE, **old)
     seen = f"swarmctl-lab {host.sh('cat /etc/swarmctl/lab/secret')}"
     assert wait_for(lambda: host.sh(f"cat {agents}/home/seen || :"), "the agent's first line") == seen
 
@@ -61,7 +60,7 @@ def test_agents_become_confined_and_the_secret_that_they_read_is_replaced(lab, t
         swarmctl.up("--yes")
     load.assert_kept("agent-1")
     assert swarmctl("exec", "agent-1", "--", "sh", "-c", "ls $(cat built-in)").stdout == "built-in\n"
-    swarmctl.run(sys.executable, "-c", upgrading.CHECK, stored)
+    swarmctl.python(upgrading.CHECK, stored)
     confined = wait_for(lambda: host.sh(f"cat {agents}/folders/agent-1/home/seen || :"), "the confined agent's line")
     assert confined.endswith("-agent-1 refused")
     assert seen.split()[1] not in host.sh("cat /etc/swarmctl/lab/secret")
@@ -80,7 +79,7 @@ def test_confined_agents_are_rolled_back_to_and_then_get_the_new_client(lab, tmp
     swarmctl = Operator(lab, "second", name="second", agents=agents, mesh={"network": "10.78.0.0/24", "port": 51821})
     old = released_swarmctl(tmp_path / "old", "0.2")
     swarmctl.up(**old)
-    stored = swarmctl.run(sys.executable, "-c", upgrading.STORE, **old).stdout
+    stored = swarmctl.python(upgrading.STORE, **old)
 
     with Load(swarmctl, "upgrade", ["agent-1"], **old) as load:
         upgrade_with_a_failing_setup(swarmctl, old)
@@ -92,7 +91,7 @@ def test_confined_agents_are_rolled_back_to_and_then_get_the_new_client(lab, tmp
         load.wait_for_writes()
         swarmctl.up("--yes")
     load.assert_kept("agent-1")
-    swarmctl.run(sys.executable, "-c", upgrading.CHECK, stored)
+    swarmctl.python(upgrading.CHECK, stored)
     wait_for(lambda: swarmctl.json("get", "runs")["value"] == VERSION, "the agent to import the new client")
     assert swarmctl.up() == []
     assert "(rolled back)" in swarmctl("audit").stdout

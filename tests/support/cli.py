@@ -7,8 +7,10 @@ import subprocess
 import sys
 from dataclasses import dataclass
 
+from tests.support.forks import Forks
 from tests.support.waiting import wait_for
 
+_FORKS = Forks()
 _PENDING = re.compile(r'^(Pending|The change is pending)|"committed": false', re.MULTILINE)
 
 
@@ -33,8 +35,9 @@ class Cli:
 
         On a busy machine any write may be pending at its timeout. It passes for 0 once it has committed.
         """
-        process = self.spawn(*arguments, env=env, stdin=subprocess.DEVNULL if input is None else subprocess.PIPE)
-        stdout, stderr = process.communicate(input, timeout)
+        command = ["-m", "swarmctl", *map(str, arguments)]
+        process = _FORKS.run(command, env=self._environment(env), cwd=self.folder, input=input, timeout=timeout)
+        stdout, stderr = process.stdout, process.stderr
         story = (
             f"swarmctl {' '.join(map(str, arguments))} exited {process.returncode}\n{stdout[-3000:]}\n{stderr[-3000:]}"
         )
@@ -49,11 +52,14 @@ class Cli:
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         process = subprocess.Popen(
             [sys.executable, *program, *map(str, arguments)],
-            env={**os.environ, **self.env, **(env or {})},
+            env=self._environment(env),
             **{"cwd": self.folder, "text": True, **pipes, **options},
         )
         self._spawned.append(process)
         return process
+
+    def _environment(self, env):
+        return {name: os.fsdecode(value) for name, value in {**os.environ, **self.env, **(env or {})}.items()}
 
     def close(self):
         while self._spawned:
