@@ -22,7 +22,7 @@ from swarmctl.ops.sync import Step, filled_pivot, sync_swarm
 from swarmctl.ops.targets import any_client
 from swarmctl.ops.transfer.lines import Line, Slots, line_of
 from swarmctl.ops.transfer.pieces import Head, Mint
-from swarmctl.ops.transfer.recounting import has_dated_entries, heads_for
+from swarmctl.ops.transfer.recounting import has_dated_entries, has_entries, heads_for
 from swarmctl.ops.transfer.spool import Chunk, Spool
 from swarmctl.protocol.keyspace.key_view import PAGE_BYTES
 
@@ -76,14 +76,17 @@ async def _minted(
     mint = Mint()
     for chunk in spool.chunks():
         if chunk := {key: pieces for key, pieces in chunk.items() if key not in left_out} if left_out else chunk:
-            heads = await _heads(swarm, admin, chunk)
             replaced = await _make_way(swarm, admin, {key: chunk[key] for key in chunk if key in known}, clashing)
+            heads = await _heads(swarm, admin, chunk)
             yield _Minted(len(chunk), list(_bundles(mint, chunk, replaced, heads)), dict(mint.progress))
 
 
 async def _heads(swarm: SwarmAccess, admin: ReplicaAdmin, chunk: Chunk) -> dict[str, list[Head]]:
     async def of(key: str) -> list[Head]:
-        return heads_for(chunk[key], await admin.slots(key), swarm.config.rules_for(key))
+        heads = heads_for(chunk[key], stored := await admin.slots(key), swarm.config.rules_for(key))
+        if heads and has_entries(stored):
+            await admin.rollup(key)
+        return heads
 
     logs, heads = [key for key, pieces in chunk.items() if has_dated_entries(pieces)], dict[str, list[Head]]()
     for start in range(0, len(logs), _LOGS_AT_ONCE):

@@ -5,6 +5,9 @@ their summaries itself, and leaves out those that the swarm has had. Rollups go 
 
 An entry that is still stored, deleted or not, is known by its time and writer. Of pruned ones only the summaries are
 left, so as many entries as were pruned from a window are taken for them, if the summaries could have counted them.
+
+Rules change. One that has gone may come back, so it gets its summaries too. A new one would count both a deleted entry
+and its copy, so the import has the deleted ones rolled up, which prunes them, before it writes the copies.
 """
 
 from collections import Counter, defaultdict
@@ -24,28 +27,35 @@ def has_dated_entries(pieces: Sequence[Piece]) -> bool:
     return any(piece.slot_id == kinds.ENTRY and piece.time is not None for piece in pieces)
 
 
+def has_entries(stored: Slots) -> bool:
+    """Also deleted ones that wait to be counted."""
+    return any(True for _ in _unpruned(stored))
+
+
 def heads_for(pieces: Sequence[Piece], stored: Slots, rules: Sequence[RollupRule]) -> list[Head]:
-    """`stored` is all that a replica has of the key, and `rules` are those that match it."""
-    summaries = {slot_id: slot for slot_id, slot in stored.items() if slot_id[:1] == kinds.SUMMARY}
-    if not stored or not (rules or summaries):
+    """`stored` is all that a replica has of the key once the import has made way, and `rules` are those that match it."""
+    held = list(_unpruned(stored))
+    counted = list(summaries_in(each for each in stored.items() if each[0][:1] == kinds.SUMMARY))
+    if not (held or counted):
         return []
     offered = [piece for piece in pieces if piece.slot_id == kinds.ENTRY]
     entries = [Version("", n, piece.time or 0.0, piece.writer, 0, piece.value) for n, piece in enumerate(offered)]
-    held, counted = list(_unpruned(stored)), list(summaries_in(summaries.items()))
+    current = {rule.id: rule for rule in rules or [HOURLY_COUNT]}
+    former = {rule_id: RollupRule("", window=it.seconds, by=it.by, measure=it.measure) for rule_id, it in counted}
     heads = []
-    for rule in {rule.id: rule for rule in rules or [HOURLY_COUNT]}.values():
+    for rule_id, rule in (former | current).items():
         earlier = defaultdict(list)
-        for rule_id, summary in counted:
-            if rule_id == rule.id:
-                earlier[summary.window].append(summary)
+        for summary in (summary for its_rule, summary in counted if its_rule == rule_id):
+            earlier[summary.window].append(summary)
         held_by_window = _by_window(rule, held)
         for number, coming in _by_window(rule, entries).items():
             summary, present = Summary.empty(rule, number), held_by_window.get(number, [])
-            uncounted = _count_waiting(rule, number, present, stored)
-            for entry in _new(coming, present, earlier[summary.window], uncounted):
+            done = _counted(rule_id, number, present, stored)
+            present = present if rule_id in current else done  # a former rule will never see the others
+            for entry in _new(coming, present, earlier[summary.window], len(present) - len(done)):
                 summary.add(entry)
             if summary.count < len(coming):
-                heads.append(Head(rule.id, number, summary, coming[-1].counter))
+                heads.append(Head(rule_id, number, summary, coming[-1].counter))
     return heads
 
 
@@ -69,13 +79,13 @@ def _new(
             yield entry
 
 
-def _count_waiting(rule: RollupRule, number: int, present: Sequence[Version], stored: Slots) -> int:
-    """How many of a window's stored entries the next rollup will count."""
+def _counted(rule_id: str, number: int, present: Sequence[Version], stored: Slots) -> list[Version]:
+    """Those of a window's stored entries that are in the rule's summaries."""
     through = {}
     for actor in {entry.actor for entry in present}:
-        summary = Summary.best_in(stored.get(kinds.summary_id(rule.id, actor, number), EMPTY))
+        summary = Summary.best_in(stored.get(kinds.summary_id(rule_id, actor, number), EMPTY))
         through[actor] = summary.through if summary else 0
-    return sum(entry.counter > through[entry.actor] for entry in present)
+    return [entry for entry in present if entry.counter <= through[entry.actor]]
 
 
 def _unpruned(stored: Slots) -> Iterator[Version]:

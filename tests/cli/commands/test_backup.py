@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections import Counter
 from datetime import datetime, timedelta, timezone
 from itertools import count
 from pathlib import Path
@@ -359,6 +360,40 @@ def test_entries_that_come_back_are_not_counted_again(make_swarm, tmp_path):
     swarm.cli("import", "-", input=json.dumps(log))
     client.append("u/x", {"tokens": 7})
     assert totals("u/x") == (5, 1312) and len(client.get("u/x").value) == 4
+
+
+def test_no_rule_counts_an_entry_twice_whenever_the_rules_change(make_swarm, tmp_path):
+    def set_rules(**windows):
+        swarm.edit(rollups=[{"log": log, "window": window, "every": "1h"} for log, window in windows.items()])
+        swarm.up()
+
+    def counts():
+        totals = Counter()
+        for log in swarm.json("rollup", "--all")["logs"]:
+            for row in log["rows"]:
+                totals[log["key"], row["seconds"] // 3600] += row["count"]
+        return totals
+
+    swarm, logs = make_swarm(1, servers=1), ("dropped", "pruned", "half-counted", "changed-later")
+    set_rules(**dict.fromkeys(logs, "2h"))
+    client = swarm.connect()
+    for key in logs:
+        client.append(key, 1)
+    swarm.cli("rollup", "half-counted")
+    for key in logs:
+        client.append(key, 2)
+    swarm.cli("backup", path := tmp_path / "earlier.backup")
+    for key in logs:
+        client.delete(key)
+    swarm.cli("rollup", "pruned")
+
+    set_rules(**{"pruned": "3h", "half-counted": "3h", "changed-later": "2h"})
+    swarm.cli("restore", path, "--prefix", "")
+    set_rules(**{"pruned": "3h", "half-counted": "3h", "changed-later": "3h"})
+    assert set(counts().values()) == {2}, counts()
+    set_rules(**dict.fromkeys(logs, "2h"))
+    assert set(counts().values()) == {2} and all(counts()[key, 2] for key in logs), counts()
+    assert [client.get(key).value for key in logs] == [[1, 2]] * 4
 
 
 def test_every_kind_of_key_comes_back_by_prefix_also_from_the_first_releases_backup(source, backup, make_swarm):
