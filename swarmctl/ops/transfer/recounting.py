@@ -33,7 +33,7 @@ def has_entries(stored: Slots) -> bool:
 
 
 def heads_for(pieces: Sequence[Piece], stored: Slots, rules: Sequence[RollupRule]) -> list[Head]:
-    """`stored` is all that a replica has of the key once the import has made way, and `rules` are those that match it."""
+    """`stored` is all that a replica has of the key once the import has made way; `rules` are those that match it."""
     held = list(_unpruned(stored))
     counted = list(summaries_in(each for each in stored.items() if each[0][:1] == kinds.SUMMARY))
     if not (held or counted):
