@@ -20,7 +20,7 @@ from swarmctl.fleet.hosts.change import Progress
 from swarmctl.fleet.hosts.concurrency import attempt_each, on_each
 from swarmctl.fleet.hosts.host import Host
 from swarmctl.fleet.hosts.site import Site
-from swarmctl.fleet.machine import alerting, builds, stores
+from swarmctl.fleet.machine import alerting, builds, moved_agents, stores
 from swarmctl.fleet.machine.machine import Machine
 from swarmctl.fleet.observe.deployment import ROSTER_FILE
 from swarmctl.fleet.observe.survey import FleetSurvey
@@ -151,10 +151,12 @@ async def _run_step(
             for server, name in sorted(undrained):
                 await hosts[server].call(stores.keep_stray, name)
             await on_each(replicas, lambda name: hosts[name].call(Machine.erase_replicas, replicas[name]))
+        case steps.SetAside(agents):
+            await on_each(agents, lambda name: hosts[name].call(moved_agents.set_aside, agents[name]))
         case steps.PurgeServers(servers, roster):
             for server in servers:
                 progress(server, "removing the swarm's files")
-            await on_each(servers, lambda name: hosts.pop(name).purge())
+            await on_each(servers, lambda name: hosts.pop(name).purge(keep_moved=True))
             await on_each(hosts, lambda name: hosts[name].call(Machine.write_files, {ROSTER_FILE: roster}))
         case steps.BackUp(expected):
             if back_up:

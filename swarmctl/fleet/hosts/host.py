@@ -72,6 +72,6 @@ class Host(ABC):
             return await self.call(Machine.read_files)
         return {}
 
-    async def purge(self) -> None:
+    async def purge(self, keep_moved: bool = False) -> None:
         with suppress(NoPython):
-            await self.call(Machine.purge, self.server.name)
+            await self.call(Machine.purge, self.server.name, keep_moved)

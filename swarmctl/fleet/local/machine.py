@@ -175,12 +175,17 @@ class LocalMachine(Machine):
             with runner, ours:
                 yield ours
 
-    def purge(self, server: str) -> None:
+    def purge(self, server: str, keep_moved: bool) -> None:
         self.stop_alerter()
+        folders = self.folders
         # The configuration goes last, so that a purge cut short can still be understood, and finished.
-        for folder in (self.folders.data, self.folders.runtime, self._folder):
+        doomed = [folders.data, folders.runtime, self._folder]
+        if keep_moved and folders.moved.exists():
+            others = [path for parent in (folders.data, self._folder) for path in parent.iterdir()]
+            doomed = [folders.runtime, *(path for path in others if path not in (folders.moved, folders.data))]
+        for path in doomed:
             with suppress(FileNotFoundError):
-                shutil.rmtree(folder)
+                (shutil.rmtree if path.is_dir() and not path.is_symlink() else os.unlink)(path)
 
     def as_swarm_user(self) -> AbstractContextManager[None]:
         return nullcontext()

@@ -136,8 +136,11 @@ class Machine(ABC):
         """
 
     @abstractmethod
-    def purge(self, server: str) -> None:
-        """Remove all that the swarm put here, if this machine is that server. Its processes have been stopped."""
+    def purge(self, server: str, keep_moved: bool) -> None:
+        """Remove all that the swarm put here, if this machine is that server. Its processes have been stopped.
+
+        `keep_moved` leaves the folders that agents left behind.
+        """
 
     @abstractmethod
     def as_swarm_user(self) -> AbstractContextManager[None]:

@@ -12,6 +12,7 @@ from swarmctl.fleet.inventory.records import Group
 from swarmctl.fleet.observe.releases import AgentRelease
 from swarmctl.fleet.plan.builder import PlanBuilder
 from swarmctl.fleet.plan.launches import SECOND_COPY, Launches
+from swarmctl.fleet.plan.moved_agents import moved_from, plan_setting_aside
 from swarmctl.fleet.plan.steps import Build, PruneBuilds, SendSource, Step
 from swarmctl.fleet.programs.source import Program
 from swarmctl.fleet.supervisor.launch import AgentLaunch, BuildRequest, GroupLaunch, Launch
@@ -65,10 +66,11 @@ def plan_build_pruning(builder: PlanBuilder, launches: Launches, formers: Mappin
     servers = {}
     for server in launches.servers:
         former, launch = formers[server], builder.launches[server]
-        if former != launch or before != launches.histories:
+        if former != launch or before != launches.histories or moved_from(builder, server):
             builds = {*near, *(name + SECOND_COPY for name in near), *(launch.builds if launch else ())}
             servers[server] = frozenset(builds), frozenset(launches.agents_on(server))
     if servers:
+        plan_setting_aside(builder, servers)
         builder.steps.append(PruneBuilds(sources, servers))
 
 

@@ -168,6 +168,14 @@ class Erase:
 
 
 @frozen
+class SetAside:
+    """The folders of agents that have moved, before a step that would delete them."""
+
+    agents: Mapping[str, frozenset[str]]
+    """By server: all that are placed on another, since an `up` that was cut short may have moved any."""
+
+
+@frozen
 class PurgeServers:
     """Servers leave the swarm and its mesh. The others then strike them from the roster."""
 
@@ -289,6 +297,7 @@ Step = (
     | Handover
     | MoveAgents
     | Erase
+    | SetAside
     | PurgeServers
     | SendSource
     | Build

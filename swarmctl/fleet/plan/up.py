@@ -34,6 +34,7 @@ from swarmctl.fleet.plan.builds import plan_build_pruning, plan_builds
 from swarmctl.fleet.plan.deciders import force_if_no_majority, note_lost_stores, note_weakening
 from swarmctl.fleet.plan.launches import Launches
 from swarmctl.fleet.plan.membership import plan_arrivals, plan_departures
+from swarmctl.fleet.plan.moved_agents import note_moves, plan_setting_aside
 from swarmctl.fleet.plan.placement import Ports, config_for, place_agents, place_replicas
 from swarmctl.fleet.plan.processes import plan_processes, strays_on
 from swarmctl.fleet.plan.releases import note_steps_back
@@ -131,7 +132,9 @@ def plan_up(inventory: Inventory, survey: FleetSurvey, inputs: PlanInputs) -> Pl
     if not any(builder.launches.values()) and any(map(migrations.agents_could_read_the_secret, launch_files)):
         replace_exposed_secret(builder, inputs.secret)
     AgentPlanner(builder, launches).plan_agents(inputs.release)
+    note_moves(builder)
     if leaving:
+        plan_setting_aside(builder, [server for server in leaving if survey.facts[server].release])
         builder.steps += [PurgeServers(leaving, roster_text(inventory.servers)), Reprovision()]
     _plan_pruning(builder, survey, reached, inputs.release)
     plan_build_pruning(builder, launches, former_launches)

@@ -8,6 +8,7 @@ from swarmctl.replica.fsync import full_fsync
 from swarmctl.replica.server_files import ALERTER_LOCK, REPORT_FILE, SUPERVISOR_LOCK
 
 MODULE = "swarmctl.fleet.supervisor"
+MOVED = "_moved"
 
 
 @frozen
@@ -50,6 +51,11 @@ class ServerFolders:
     def private_folders(self) -> Path:
         """One for each agent: all that it can write to."""
         return self.agents / "folders"
+
+    @property
+    def moved(self) -> Path:
+        """The private folders of agents that have gone to another server."""
+        return self.data / MOVED
 
     @property
     def specs(self) -> Path:

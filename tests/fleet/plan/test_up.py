@@ -177,7 +177,10 @@ def test_a_switch_of_formats_cut_short_twice_is_finished_by_the_next_up(first_cu
     ("outdated", "expected"),
     [
         (inventory(count=5, agents=WORKER, more=RULE), ["remove agent agent-6"]),
-        (inventory("a b", agents=WORKER, more=RULE), ["remove server c", LOWER]),
+        (
+            inventory("a b", agents=WORKER, more=RULE),
+            ["remove server c", LOWER, "set aside the folders of agent-3, agent-6"],
+        ),
         (inventory(agents=WORKER), ["remove rollup of events"]),
         (inventory(agents=WORKER, more=RULE.replace("7d", "1d")), ["change rollup of events"]),
         (inventory(agents=WORKER, more=RULE.replace("7d", "9d")), []),

@@ -151,11 +151,34 @@ def test_agents_follow_their_swarm_through_a_restart_a_rotation_and_a_move(proje
     assert swarm.up().changes == ()
 
     before = agent_pids(swarm)
+    swarm.cli("exec", "agent-2", "--", "sh", "-c", "echo mine > notes")
     swarm.edit(servers=["s1", "s4"], agents=2)
+    assert "set aside the folder of agent-2" in swarm.cli("up", status=2).stderr
     swarm.up()
+    assert kept_notes(swarm, "s2") == ["mine\n"] and not swarm.server_dir("s3").exists()
     after = agent_pids(swarm)
     assert sorted(after) == ["agent-1", "agent-2"] and after["agent-1"] == before["agent-1"]
     assert not is_running(before["agent-2"]) and not is_running(before["agent-3"])
+
+
+def kept_notes(swarm, server):
+    return [path.read_text() for path in swarm.server_dir(server).glob("data/_moved/*/work/notes")]
+
+
+@pytest.mark.parametrize(("replicas", "is_stopped"), [("per-agent", False), ("per-server", True)])
+def test_an_agent_is_moved_only_with_a_yes_and_its_folder_is_kept(project, replicas, is_stopped):
+    swarm = project(servers=1, replicas=replicas)
+    swarm.up()
+    swarm.cli("exec", "agent-2", "--", "sh", "-c", "echo mine > notes")
+    swarm.edit(servers=2)
+    swarm.up()
+    if is_stopped:
+        swarm.cli("stop", "agent")
+    question = swarm.cli("up", "--rebalance", status=2).stderr
+    assert "set aside the folder of agent-2" in question and "_moved" in question
+    assert swarm.config.by_agent["agent-2"].server == "s1"
+    swarm.cli("up", "--rebalance", "--yes")
+    assert kept_notes(swarm, "s1") == ["mine\n"] and swarm.up().changes == ()
 
 
 def test_groups_are_named_in_commands_and_the_operator_is_outside_their_scopes(make_swarm):

@@ -103,7 +103,7 @@ def open_workshop(layout: Layout) -> None:
 
 def prepare_build(layout: Layout, request: BuildRequest) -> None:
     _stop(layout, [request.setup.name])
-    _delete(staged(layout).folders.private_folders / request.setup.name)
+    delete_folder(staged(layout).folders.private_folders / request.setup.name)
 
 
 def remove_former(layout: Layout, keep: frozenset[str]) -> None:
@@ -118,7 +118,7 @@ def remove_all_but(layout: Layout, keep: Collection[str]) -> None:
     _stop(layout, sorted(leaving))
     for name in leaving:
         _uninstall(layout, name)
-        _delete(layout.folders.private_folders / name)
+        delete_folder(layout.folders.private_folders / name)
         if name in users:
             run("userdel", "--force", layout.agent_user(name))
 
@@ -170,7 +170,7 @@ def _has_folder(layout: Layout, name: str) -> bool:
         return False
 
 
-def _delete(folder: Path) -> None:
+def delete_folder(folder: Path) -> None:
     """An agent may have nested folders deeper than Python can recurse."""
     run("rm", "-rf", "--one-file-system", str(folder))
 

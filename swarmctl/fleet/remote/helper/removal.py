@@ -10,7 +10,7 @@ from swarmctl.fleet.remote.helper.layout import UNITS, Layout
 from swarmctl.fleet.remote.helper.system import remove, run
 
 
-def purge(layout: Layout, server: str) -> None:
+def purge(layout: Layout, server: str, keep_moved: bool) -> None:
     owner = wireguard.owner(layout)
     if owner not in (None, server):
         raise CallFailed(f"This machine is {owner}, so nothing was removed from it. Check the inventory's addresses.")
@@ -42,6 +42,8 @@ def purge(layout: Layout, server: str) -> None:
         remove(path)
     shared = (layout.data, layout.runtime, layout.code, layout.config, layout.mesh_drop_in, layout.needrestart_rule)
     remove(layout.data / "_backups")
+    if not keep_moved:
+        agents.delete_folder(layout.folders.moved)
     for folder in (layout.data, *(path.parent for path in shared), layout.needrestart_rule.parent.parent):
         with contextlib.suppress(OSError):
             folder.rmdir()
