@@ -9,6 +9,7 @@ from swarmctl.fleet.supervisor.launch import AgentLaunch, Launch
 from swarmctl.model.swarm.removal import REMOVED_MARK
 
 _HOOKS = "swarmctl.fleet.supervisor.confined"
+_CHOSEN, _MOUNTED = "current", "build"
 SHORTEST_GRACE = 5.0
 """The same timeout applies to the hook that records an agent's end."""
 
@@ -85,7 +86,7 @@ LogRateLimitIntervalSec=30
 LogRateLimitBurst=200000
 Environment=SWARMCTL_SOCKET={socket}
 EnvironmentFile=-{history}/environment
-ExecStart={python} {hooks}.start {build} {folder}/work
+ExecStart={python} {hooks}.start {builds}/{chosen} {folder}/work
 ExecStartPost=+/bin/sh -c 'mkdir -p {history} && echo $$MAINPID > {history}/pid'
 # A release that is gone back to may lack this hook.
 ExecStop=-+{python} {hooks}.stop {spec} {agent.group.drain:g}
@@ -100,7 +101,7 @@ TimeoutStopSec={grace:g}
 IgnoreSIGPIPE=no
 UMask=0077
 # If one is missing, the hooks must still run, to say so.
-BindReadOnlyPaths=-{build}
+BindReadOnlyPaths=-{folder}/builds:{builds} -{folder}/builds/{chosen}:{layout.folders.agents}/{mounted}
 BindPaths=-{folder}/work -{folder}/home
 # While a replica restarts, its port is free.
 SocketBindDeny=tcp:{ports}
@@ -123,7 +124,9 @@ def render_agent_units(layout: Layout, launch: Launch) -> dict[str, str]:
             python=" ".join(RUN_MODULE),
             hooks=_HOOKS,
             spec=layout.folders.specs / name,
-            build=layout.folders.builds / agent.group.build,
+            builds=layout.folders.builds,
+            chosen=_CHOSEN,
+            mounted=_MOUNTED,
             folder=layout.folders.private_folders / name,
             history=layout.folders.histories / name,
             grace=max(agent.group.grace, SHORTEST_GRACE),
@@ -131,6 +134,15 @@ def render_agent_units(layout: Layout, launch: Launch) -> dict[str, str]:
             confinement="\n".join(confinement(layout, agent)),
         )
     return units
+
+
+def build_links(layout: Layout, agent: AgentLaunch) -> dict[str, str]:
+    """What the agent has in place of the folder of all builds. With these, a new build changes no unit.
+
+    On the server, the first leads to its build, which the unit mounts at a fixed place. For the agent, the second leads
+    there from the build's own path, which `setup` may have written into its files.
+    """
+    return {_CHOSEN: str(layout.folders.builds / agent.group.build), agent.group.build: f"../{_MOUNTED}"}
 
 
 def confinement(layout: Layout, agent: AgentLaunch) -> list[str]:

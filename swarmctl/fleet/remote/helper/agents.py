@@ -6,6 +6,7 @@ So the fingerprint in that file is always that of the process, and a call that w
 
 import copy
 import grp
+import os
 import pwd
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -14,11 +15,11 @@ from pathlib import Path
 from swarmctl.fleet import migrations
 from swarmctl.fleet.machine.calls import CallFailed
 from swarmctl.fleet.remote.helper import services
-from swarmctl.fleet.remote.helper.agent_units import render_agent_units
+from swarmctl.fleet.remote.helper.agent_units import build_links, render_agent_units
 from swarmctl.fleet.remote.helper.layout import UNITS, Layout, replica_of
 from swarmctl.fleet.remote.helper.system import flush, names_in, read, remove, run, write
 from swarmctl.fleet.supervisor.confined.history import AgentHistory
-from swarmctl.fleet.supervisor.launch import BuildRequest, Launch
+from swarmctl.fleet.supervisor.launch import AgentLaunch, BuildRequest, Launch
 from swarmctl.fleet.supervisor.process_spec import ProcessSpec
 from swarmctl.model.swarm.groups import group_of
 from swarmctl.replica.server_files import LAUNCH_FILE
@@ -43,6 +44,7 @@ def start(layout: Layout) -> None:
     establish(layout, list(wanted))
     specs.mkdir(0o700, exist_ok=True)
     for name, text in render_agent_units(layout, launch).items():
+        _link_build(layout, wanted[name])
         if read(specs / name) != (spec := wanted[name].spec.to_json()):
             write(specs / name, spec.encode(), (0, 0, 0o600))
         if read(UNITS / layout.agent_unit(name)) != text:
@@ -75,6 +77,7 @@ def drifted(layout: Layout) -> list[str]:
             and read(layout.folders.specs / name) == launch.agents[name].spec.to_json()
             and services.is_enabled(unit)
             and _has_folder(layout, name)
+            and _links(layout, name) == build_links(layout, launch.agents[name])
             and (is_active or _has_finished(layout, name))
         )
 
@@ -160,6 +163,21 @@ def establish(layout: Layout, names: Sequence[str]) -> None:
     for name in names:
         for part in _PARTS:  # an agent may have locked itself out
             (layout.folders.private_folders / name / part).chmod(0o700)
+
+
+def _link_build(layout: Layout, agent: AgentLaunch) -> None:
+    if _links(layout, agent.name) != (wanted := build_links(layout, agent)):
+        remove(folder := layout.folders.private_folders / agent.name / "builds")
+        folder.mkdir(0o755)
+        for name, target in wanted.items():
+            (folder / name).symlink_to(target)
+        flush(folder)
+        flush(folder.parent)
+
+
+def _links(layout: Layout, name: str) -> dict[str, str]:
+    paths = (layout.folders.private_folders / name).glob("builds/*")
+    return {path.name: os.readlink(path) for path in paths if path.is_symlink()}
 
 
 def _has_folder(layout: Layout, name: str) -> bool:

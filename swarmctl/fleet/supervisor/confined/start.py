@@ -25,7 +25,7 @@ def start(build: str, folder: str) -> NoReturn:
     try:
         spec = spec.invoked(invocation())
         _wait_for_turn(spec)
-        link_build(build, folder)
+        link_build(os.readlink(build) if os.path.islink(build) else build, folder)  # a unit of 0.2 names the build
         os.write(log, f"<{INFO}>started, pid {os.getpid()}\n".encode())
         _guard_the_disk(log)
         _mask_output(spec)
