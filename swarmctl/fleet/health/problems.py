@@ -194,7 +194,8 @@ class Judgement:
         for state, cure in cures.items():
             yield from self._some(state, (each.name for each in replicas if each.state == state), cure)
         if self.tolerates >= 0 and not seen.cut:
-            alive = {each.server for each in replicas if each.name in seen.config.deciders and each.state == "alive"}
+            able = (each for each in replicas if each.state == "alive" and not each.storage_error)
+            alive = {each.server for each in able if each.name in seen.config.deciders}
             yield from self._some(
                 "not-voting", (s.name for s in self.servers if s.name in alive and not s.decides), self.up
             )

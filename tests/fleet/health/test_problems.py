@@ -42,10 +42,8 @@ TROUBLES = {
     "a hung replica": (silent(HEALTHY, "agent-3"), {"replica-hung": "swarmctl restart agent-3 --only replicas"}),
     "a drill": (replace(HEALTHY, cut=["s3"]), {"drill": "swarmctl drill heal"}),
     "a broken link": (replica(HEALTHY, "agent-3", members=DEAF), {"cut-off": DOCTOR}),
-    "a failing disk": (
-        replica(HEALTHY, "agent-3", storage_error="I/O error"),
-        {"cannot-store": LOGS, "not-voting": UP},
-    ),
+    "a failing disk": (replica(HEALTHY, "agent-3", storage_error="I/O error"), {"cannot-store": LOGS}),
+    "a decider in another epoch": (replica(HEALTHY, "agent-3", votes=False), {"not-voting": UP}),
     "a crashing replica": (replica(HEALTHY, "agent-3", recent_restarts=3), {"replica-crash-loop": LOGS}),
     "a replica that crashed": (replica(HEALTHY, "agent-3", recent_restarts=1), {"restarted": LOGS}),
     "a stuck replica": (replace(HEALTHY, stuck=["agent-3"]), {"stuck": "swarmctl restart agent-3"}),
@@ -97,7 +95,7 @@ def test_a_few_dead_tasks_in_a_queue_that_works_are_only_a_warning():
 
 
 def test_every_kind_is_tried_and_a_real_swarm_accepts_its_cure(swarm):
-    """The tests of `status` and of the lab go on to see that a cure ends its trouble."""
+    """`test_cures.py` sees that some test also follows each, in real trouble."""
     problems = [problem for seen, _ in TROUBLES.values() for problem in found(seen)]
     assert {each.kind for each in problems} | {"agent-refused", "several-kinds", "not-added"} == SENTENCES.keys()
     swarm.connect().queue("jobs").put("work", w="all")
