@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import json
+import logging
 import time
 from contextlib import suppress
 from pathlib import Path
 
 RECENT_SECONDS = 600.0
 _REMEMBERED = 20
+
+_logger = logging.getLogger(__name__)
 
 
 class Restarts:
@@ -23,6 +26,7 @@ class Restarts:
             self.count, self._times = int(count), list(map(float, times))
         with suppress(OSError):
             if self._running.exists():
+                _logger.warning("its last run did not stop cleanly: it crashed, was killed, or lost power")
                 self.count, self._times = self.count + 1, [*self._times[-_REMEMBERED:], time.time()]
                 record.write_text(json.dumps([self.count, self._times]))
             self._running.touch()
