@@ -1,6 +1,7 @@
 """Versions of the code: a folder each, and a link to the one that the next start will use."""
 
 import io
+import os
 import shutil
 import subprocess
 
@@ -13,13 +14,16 @@ def install(layout: Layout, release: str, archive: bytes) -> None:
     """A new release appears whole. One that is already there gains the files that it lacks."""
     import compileall
     import zipfile
+    from importlib.util import cache_from_source
 
     folder, draft = layout.releases / release, layout.releases / ".new"
     shutil.rmtree(draft, ignore_errors=True)
     try:
         zipfile.ZipFile(io.BytesIO(archive)).extractall(draft)
         # Replicas can't write here, and would otherwise compile everything at each start.
-        compileall.compile_dir(draft, ddir=str(folder), quiet=2)
+        for source in list(draft.rglob("*.py")):
+            if not os.path.exists(cache_from_source(str(source))):
+                compileall.compile_file(source, ddir=str(folder / source.parent.relative_to(draft)), quiet=2)
         run("sync", "--file-system", str(draft))
         if not folder.exists():
             draft.rename(folder)

@@ -2,9 +2,14 @@
 
 import asyncio
 import io
+import marshal
+import struct
+import sys
 import zipfile
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from importlib.machinery import SourceFileLoader
+from importlib.util import MAGIC_NUMBER, source_hash
+from pathlib import Path, PurePosixPath
 
 from swarmctl.fleet.hosts.code import LIBRARIES, server_side_files
 from swarmctl.fleet.machine.facts import EXTENSIONS, Platform
@@ -12,6 +17,8 @@ from swarmctl.fleet.remote.release.extensions import compiled_files, python_file
 
 COMPILED = ("uvloop", *EXTENSIONS)
 """Replicas run without their compiled parts: only slower, and with no queries."""
+_CHECKED_PYC = MAGIC_NUMBER + struct.pack("<I", 3)
+"""How PEP 552 begins bytecode that is good for as long as its source has the hash that follows."""
 
 
 class Bundles:
@@ -24,7 +31,7 @@ class Bundles:
     async def archive(self, platform: Platform) -> bytes:
         async with self._building:
             if platform not in self._archives:
-                self._archives[platform] = await asyncio.to_thread(_zipped, await release_files(platform))
+                self._archives[platform] = await asyncio.to_thread(_zipped, await release_files(platform), platform)
         return self._archives[platform]
 
     async def obtainable(self, libraries: Sequence[str], platform: Platform) -> list[str]:
@@ -42,8 +49,14 @@ async def release_files(platform: Platform) -> dict[str, Path]:
     return files
 
 
-def _zipped(files: Mapping[str, Path]) -> bytes:
+def _zipped(files: Mapping[str, Path], platform: Platform) -> bytes:
+    """For a Python like ours it has our bytecode too. Compiling that is half of what an install costs a server."""
+    is_like_ours = platform.python == "{}.{}".format(*sys.version_info) and not sys.flags.optimize
     with zipfile.ZipFile(archive := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as bundle:
         for name, path in sorted(files.items()):
-            bundle.writestr(name, path.read_bytes())
+            bundle.writestr(name, content := path.read_bytes())
+            if is_like_ours and path.suffix == ".py":
+                cached = PurePosixPath(name).parent / "__pycache__" / f"{path.stem}.{sys.implementation.cache_tag}.pyc"
+                code = SourceFileLoader(path.stem, str(path)).get_code(path.stem)
+                bundle.writestr(str(cached), _CHECKED_PYC + source_hash(content) + marshal.dumps(code))
     return archive.getvalue()

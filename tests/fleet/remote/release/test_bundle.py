@@ -4,9 +4,11 @@ import asyncio
 import io
 import os
 import platform
+import re
 import subprocess
 import sys
 import zipfile
+from dataclasses import replace
 from importlib.machinery import EXTENSION_SUFFIXES
 from importlib.metadata import version
 
@@ -99,3 +101,15 @@ def test_another_kind_of_server_gets_the_wheel_built_for_it(index):
     files = bundle(ARM)
     assert [name for name in files.namelist() if name.endswith(".so")] == [f"msgpack/_cmsgpack{ARM.extension_suffix}"]
     assert "msgpack/fallback.py" in files.namelist()
+
+
+def test_a_python_like_ours_gets_bytecode_that_it_uses_until_the_source_is_edited(tmp_path):
+    def run():
+        command = [sys.executable, "-E", "-S", "-B", "-v", "-c", "import h11"]
+        return subprocess.run(command, cwd=tmp_path / "release", capture_output=True, text=True)
+
+    bundle(HERE).extractall(tmp_path / "release")
+    assert re.search(r"code object from .*release/h11/__pycache__/__init__\..*\.pyc", run().stderr)
+    (tmp_path / "release/h11/__init__.py").write_text("print('edited')")
+    assert run().stdout == "edited\n"
+    assert not any(name.endswith(".pyc") for name in bundle(replace(ARM, python="3.10")).namelist())
