@@ -2,6 +2,7 @@
 server-side code also run where that is not installed."""
 
 import compileall
+import gc
 import os
 import shutil
 import signal
@@ -23,6 +24,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if any(item.path.is_relative_to(folder) for folder in _COMPUTING):
             item.add_marker(pytest.mark.computing)
+
+
+def pytest_collection_finish():
+    """The simulator makes many objects and little garbage, and what was imported is no garbage at all."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -5,12 +5,12 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 import uuid
 from pathlib import Path
 
 from tests.lab.image import DEBIAN_12, DEBIAN_13, base_image, operator_cache
-from tests.support.forks import LIBRARIES, Forks
+from tests.support import waiting
+from tests.support.forks import LOADING, Forks
 
 TOOLS = ("mmdebstrap", "systemd-nspawn", "ip", "nft", "tcpdump", "ssh", "ssh-keygen", "unshare", "nsenter")
 UNDERLAY = "198.18.0"  # set aside for test networks by RFC 2544
@@ -19,6 +19,11 @@ REPOSITORY = Path(__file__).parents[2]
 NO_IPV6 = "for f in /proc/sys/net/ipv6/conf/*/disable_ipv6; do [ ! -e $f ] || echo 1 > $f; done"
 NOT_THE_OPERATORS = ("SSH_AUTH_SOCK", "SWARMCTL_INVENTORY")
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+LOADING_SSH = """
+import swarmctl.fleet.remote.site, swarmctl.ops.doctor.server_checks
+from swarmctl.fleet.remote.connection.helper_start import helper_code
+helper_code(compiled=True), helper_code(compiled=False)
+"""
 
 
 def why_no_lab():
@@ -30,14 +35,7 @@ def why_no_lab():
 
 
 def wait_for(condition, what, seconds=90):
-    deadline = time.monotonic() + seconds
-    while True:
-        asked = time.monotonic()
-        if result := condition():
-            return result
-        now = time.monotonic()
-        assert now < deadline, f"gave up waiting for {what}"
-        time.sleep(0.1 + min((now - asked) / 2, 1))  # a costly look must leave some CPU for what it waits for
+    return waiting.wait_for(condition, what, seconds)
 
 
 def run(*command, check=True, input="", timeout=300, **options):
@@ -178,10 +176,12 @@ class Lab:
         self.operator = f"{self.id}-operator"
         self.home = self.folder / "home"
         self.ssh = self.home / ".ssh"
+        self.ssh_options = ["-F", self.ssh / "config", "-oStrictHostKeyChecking=no", "-oUserKnownHostsFile=/dev/null"]
+        """For a plain `ssh`, which must not teach swarmctl the hosts' keys."""
         self.cgroup = _cgroup_root() / self.id
         self.hosts = {}
         self._enter = ["nsenter", f"--net=/run/netns/{self.operator}"]
-        self._forks = Forks([*LIBRARIES, "asyncssh"], self._enter)
+        self._forks = Forks(LOADING + LOADING_SSH, self._enter)
 
     def start(self, numbers=(1, 2, 3)):
         self.ssh.mkdir(parents=True)

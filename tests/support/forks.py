@@ -1,12 +1,12 @@
-"""Runs `python -m` or `python -c` in a fork of an interpreter that has loaded swarmctl's libraries, and none of swarmctl.
+"""Runs `python -m` or `python -c` in a fork of an interpreter that has loaded swarmctl's commands.
 
-Loading those is half of what a short command costs, and the tests run thousands. The fork is a process like any other: it
-has its own arguments, environment, folder and pipes, imports swarmctl itself, and ends as Python does.
+Loading them is most of what a short command costs, and the tests run thousands. The fork is a process like any other:
+it has its own arguments, environment, folder and pipes, and ends as Python does. Each command's first run is in a new
+interpreter, since a fork would hide an import that works only after another.
 """
 
 import atexit
 import gc
-import importlib
 import json
 import os
 import runpy
@@ -18,17 +18,24 @@ import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 
-LIBRARIES = ("asyncio", "difflib", "msgpack", "rich.console", "rich.live", "rich.table", "sqlite3", "typer", "yaml")
+LOADING = """
+import importlib, pkgutil, rich.console, rich.live, rich.table
+import swarmctl.cli.commands as commands, swarmctl.cli.main, swarmctl.cli.terminal.tables, swarmctl.client.blocking
+import swarmctl.fleet.inventory.reader, swarmctl.fleet.local.site, swarmctl.ops.inspect.contention
+for module in pkgutil.iter_modules(commands.__path__, f"{commands.__name__}."):
+    importlib.import_module(module.name)
+"""
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "LD_")
 _PARENTS = 3
 """They take turns. Each has a hash seed of its own, so a command that depends on the order of a set still shows it."""
 _MOST_BYTES = 1 << 20
+_begun = set()
 
 
 class Forks:
-    def __init__(self, libraries=LIBRARIES, enter=()):
+    def __init__(self, loading=LOADING, enter=()):
         """`enter` is a command to run Python under, such as `nsenter`."""
-        self._python, self._libraries = [*enter, sys.executable], libraries
+        self._python, self._loading = [*enter, sys.executable], loading
         self._env = dict(os.environ)
         self._idle, self._lock = [], threading.Lock()
         atexit.register(self.close)
@@ -36,13 +43,13 @@ class Forks:
     def run(self, arguments, *, env, cwd, input=None, timeout):
         """As `subprocess.run` of Python with these arguments, with its output captured as text."""
         arguments = list(map(os.fsdecode, arguments))
-        if _settings(env) != _settings(self._env):
+        if _settings(env) != _settings(self._env) or self._is_first(arguments):
             stdin = {"stdin": subprocess.DEVNULL} if input is None else {"input": input}
             command = [*self._python, *arguments]
             return subprocess.run(command, env=env, cwd=cwd, capture_output=True, text=True, timeout=timeout, **stdin)
         with self._lock:
             parent = self._idle.pop(0) if len(self._idle) >= _PARENTS else None
-        parent = parent or _Parent(self._python, self._libraries, self._env)
+        parent = parent or _Parent(self._python, self._loading, self._env)
         try:
             done = parent.run(arguments, env, os.fsdecode(cwd), input, timeout)
         except BaseException:
@@ -50,6 +57,12 @@ class Forks:
             raise
         self._idle.append(parent)
         return done
+
+    def _is_first(self, arguments):
+        command = self._loading, *arguments[: 3 if arguments[0] == "-m" else 2]
+        is_first = command not in _begun
+        _begun.add(command)
+        return is_first
 
     def close(self):
         while self._idle:
@@ -63,10 +76,10 @@ def _settings(env):
 class _Parent:
     """It has one fork at a time, and ends when its line is closed."""
 
-    def __init__(self, python, libraries, env):
+    def __init__(self, python, loading, env):
         self._line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
-            command = [*python, "-P", __file__, *libraries]
+            command = [*python, "-P", __file__, loading]
             self._process = subprocess.Popen(command, env=env, stdin=theirs, stdout=theirs, stderr=theirs, cwd="/")
 
     def run(self, arguments, env, cwd, input, timeout):
@@ -130,8 +143,7 @@ def _await_a_fork():
 
 
 def _serve():
-    for library in sys.argv[1:]:
-        importlib.import_module(library)
+    exec(sys.argv[1], {})
     gc.freeze()  # or a fork's collector would copy every page
     (option, program, *arguments), env, folder = _await_a_fork()
     os.chdir(folder)

@@ -9,12 +9,16 @@ QUORUM_TIMEOUT = "3s"
 
 
 def wait_for(condition, what="the condition", timeout=30):
-    """Returns the first true value of `condition()`."""
-    deadline, pause = time.monotonic() + timeout, 0.01
+    """Returns the first true value of `condition()`.
+
+    The pauses grow, and further after a costly look such as a command, which would take the CPU from what it waits for.
+    """
+    began = asked = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"Waited {timeout} s for {what}; last got {value!r}"
-        time.sleep(pause)
-        pause = min(pause * 1.5, 0.25)
+        now = time.monotonic()
+        assert now < began + timeout, f"Waited {timeout} s for {what}; last got {value!r}"
+        time.sleep(min(0.01 + (now - began) / 2, max(0.25, 4 * (now - asked)), 3))
+        asked = time.monotonic()
     return value
 
 
