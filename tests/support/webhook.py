@@ -42,7 +42,7 @@ def mock_webhook(notes, host="127.0.0.1"):
     class Handler(BaseHTTPRequestHandler):
         def answer(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
-            status = mock.status if self.command == "POST" else 200 if SECRET in self.path else 404
+            status = 404 if SECRET not in self.path else mock.status if self.command == "POST" else 200
             note = {"method": self.command, "status": status, "body": body, "headers": dict(self.headers)}
             with mock.notes.open("a") as file:
                 file.write(json.dumps(note | {"path": self.path, "time": time.time()}) + "\n")

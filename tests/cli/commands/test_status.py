@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from swarmctl.fleet.local.daemons import holder_of
+from tests.support.cures import await_health, cure_for, follow
 from tests.support.waiting import wait_for
 
 BUSY_CHILD = """
@@ -42,23 +43,20 @@ def cures(status):
     return {problem["kind"]: problem["cure"] for problem in status["problems"]}
 
 
-def follow(swarm, cure):
-    swarm.cli(*shlex.split(cure)[1:])
-    status_once(swarm, lambda status: status["healthy"], "the cure to work")
-
-
 def test_the_cure_for_a_hung_replica_works(swarm):
     swarm.kill("agent-3", signal=signal.SIGSTOP)
     # It is given up on when its peers do, and not at a timeout.
-    status = status_once(swarm, lambda status: "its peers hear nothing" in status["causes"]["agent-3"], "a verdict")
-    follow(swarm, cures(status)["replica-hung"])
+    status_once(swarm, lambda status: "its peers hear nothing" in status["causes"]["agent-3"], "a verdict")
+    follow(swarm.cli, "replica-hung")
+    await_health(swarm.cli)
 
 
 def test_the_cure_for_two_hung_replicas_works(swarm):
     swarm.kill("agent-2", "agent-3", signal=signal.SIGSTOP)
     printed = cures(status_once(swarm, lambda status: "no-majority" in cures(status), "the majority to go"))
     assert printed["no-majority"] == printed["replica-hung"]
-    follow(swarm, printed["no-majority"])
+    follow(swarm.cli, "no-majority")
+    await_health(swarm.cli)
 
 
 def test_the_cures_for_a_dead_supervisor_and_a_new_server_work(make_swarm):
@@ -66,8 +64,9 @@ def test_the_cures_for_a_dead_supervisor_and_a_new_server_work(make_swarm):
     os.kill(holder_of(swarm.runtime_dir("s1") / "_supervisor.lock"), signal.SIGKILL)
     swarm.edit(servers=2)
     status = status_once(swarm, lambda status: "agent-stopped" in cures(status), "the agent to be missed")
-    assert {each["kind"]: each["cure"] for each in status["warnings"]}["not-added"] == cures(status)["agent-stopped"]
-    follow(swarm, cures(status)["agent-stopped"] + " --yes")
+    assert cure_for(swarm.cli, "not-added") == cures(status)["agent-stopped"]
+    follow(swarm.cli, "agent-stopped", "--yes")
+    await_health(swarm.cli)
     assert "not-added" not in str(swarm.json("status", status=(0, 3))["warnings"])
 
 
@@ -85,9 +84,11 @@ def test_a_queue_of_dead_tasks_is_a_problem_which_either_cure_ends(swarm):
     problem = kill_a_task()
     show, drop = re.findall("`(.*?)`", problem["text"])
     assert "no such model" in swarm.cli(*shlex.split(show)[1:]).stdout
-    follow(swarm, problem["cure"])
+    follow(swarm.cli, "dead-tasks")
+    await_health(swarm.cli)
     kill_a_task()
-    follow(swarm, f"{drop} --yes")
+    swarm.cli(*shlex.split(drop)[1:], "--yes")
+    await_health(swarm.cli)
 
     client.delete("gone", w="all")
     assert "tombstone" not in swarm.cli("status", status=(0, 3)).stdout
@@ -231,8 +232,8 @@ def test_a_server_that_up_skipped_is_behind_until_the_next(swarm):
     status = swarm.json("status", status=3)
     assert [server["behind"] for server in status["servers"]] == [[], [], ["skipped"]]
     assert (status["tolerates"], cures(status)["behind"]) == (0, "swarmctl up")
-    swarm.up()
-    status_once(swarm, lambda status: status["healthy"], "the cure to work")
+    follow(swarm.cli, "behind")
+    await_health(swarm.cli)
 
 
 def test_a_server_whose_clock_is_off_is_named(swarm):

@@ -16,6 +16,7 @@ from swarmctl.fleet.local.daemons import holder_of
 from swarmctl.fleet.supervisor.folders import ServerFolders
 from swarmctl.model.swarm.reports import AlerterReport
 from swarmctl.replica.server_report import last_alerter_report
+from tests.support.cures import cure_for
 from tests.support.waiting import wait_for
 from tests.support.webhook import SECRET, mock_webhook
 
@@ -61,7 +62,7 @@ def test_the_death_of_the_server_that_sends_is_told_once_and_its_cure_works(swar
     [message] = hears(mock, "PROBLEM replica-down")
     [problem] = [each for each in swarm.json("status", status=3)["problems"] if each["kind"] == "replica-down"]
     assert message == f"[{swarm.name}] PROBLEM replica-down: {problem['text']}\nRun `{problem['cure']}`"
-    assert warnings(swarm)["alerter-down"]["cure"] == problem["cure"]
+    assert cure_for(swarm.cli, "alerter-down") == problem["cure"]
     swarm.cli(*shlex.split(problem["cure"])[1:])
     hears(mock, "OVER replica-down: agent-1")
     beats(mock)
