@@ -9,7 +9,8 @@ from contextlib import contextmanager, suppress
 
 import yaml
 
-from tests.lab.hosts import run, wait_for
+from tests.lab.hosts import OPERATOR_ADDRESS, run, wait_for
+from tests.support import webhook as mocks
 from tests.support.waiting import QUORUM_TIMEOUT
 
 SWARMCTL = (sys.executable, "-m", "swarmctl")
@@ -35,7 +36,7 @@ class Operator:
         done = self.lab.python(*SWARMCTL[1:], *arguments, cwd=self.folder, **self.variables | variables)
         print(f"{time.monotonic() - began:5.1f} s  swarmctl", *arguments)  # pytest shows this with a failure
         report = f"swarmctl {' '.join(map(str, arguments))} exited {done.returncode}:\n{done.stdout}{done.stderr}"
-        assert status is None or done.returncode == status, report
+        assert status is None or done.returncode in (status if isinstance(status, tuple) else (status,)), report
         assert "Traceback" not in done.stderr and "Warning" not in done.stderr, report
         return done
 
@@ -81,6 +82,15 @@ class Operator:
 
     def wait_until_healthy(self):
         wait_for(lambda: self("status", status=None).returncode == 0, "a healthy swarm")
+
+    @contextmanager
+    def webhook(self, after):
+        """A mock on the operator's machine, which the inventory's `alerts` then name."""
+        notes = self.folder / "webhook.jsonl"
+        with self.spawn(sys.executable, "-I", mocks.__file__, OPERATOR_ADDRESS, notes) as process:
+            mock = mocks.Mock(notes, process.stdout.readline().strip())
+            self.edit(alerts=mock.write_urls(self.folder) | {"after": after})
+            yield mock
 
     def failed_checks(self, **options):
         checks = self.json("doctor", "--accept-host-keys", status=3, **options)["checks"]

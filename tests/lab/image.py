@@ -17,8 +17,8 @@ from swarmctl.fleet.remote.release.bundle import Bundles
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "swarmctl-lab"
 DEBIAN_12, DEBIAN_13 = "bookworm", "trixie"
 INSTALLED = "systemd systemd-sysv dbus libpam-systemd openssh-server sudo python3 iproute2 iputils-ping procps nftables"
-# Ubuntu has needrestart by default.
-ALSO_INSTALLED = {DEBIAN_12: "", DEBIAN_13: " needrestart"}
+# Ubuntu has needrestart by default. With libfaketime, a host has a wrong clock while this machine's stays right.
+ALSO_INSTALLED = {DEBIAN_12: " libfaketime", DEBIAN_13: " needrestart"}
 # Left in a repository inside the image, so that `up` has something to install and needs no network for it.
 INSTALLABLE = (
     "wireguard-tools wireguard-go python3 python3-minimal "

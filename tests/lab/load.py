@@ -3,9 +3,13 @@
 import json
 import sys
 from collections import Counter
+from contextlib import contextmanager
 from pathlib import Path
 
 from tests.lab.hosts import wait_for
+
+PAUSE_SECONDS = 0.15
+"""Between an agent's writes. On fifty replicas, more would take a core from the command that is under test."""
 
 READER = """
 import json, sys, swarmctl
@@ -19,15 +23,15 @@ def content(operator, agent, prefix=""):
 
 
 class Load:
-    def __init__(self, operator, name, agents, **variables):
+    def __init__(self, operator, name, agents, pause=PAUSE_SECONDS, **variables):
         self.operator, self.name, self.agents = operator, name, agents
-        self._variables = variables
+        self._pause, self._variables = pause, variables
         self.ledger = operator.folder / f"{name}.jsonl"
 
     def __enter__(self):
         self.ledger.touch()
         script = [sys.executable, Path(__file__).with_name("writers.py")]
-        self._writers = self.operator.spawn(*script, self.ledger, *self.agents, **self._variables)
+        self._writers = self.operator.spawn(*script, self.ledger, self._pause, *self.agents, **self._variables)
         try:
             self.wait_for_writes()
         except BaseException:
@@ -70,3 +74,12 @@ class Load:
             least = sum(entry["agent"] == agent and entry["kind"] == "incr" for entry in owed)
             most = sum(entry["agent"] == agent and entry["kind"].endswith("incr") for entry in entries)
             assert 0 < least <= held[f"{self.name}/{agent}/count"] <= most, agent
+
+
+@contextmanager
+def under_load(operator, name, agents=("agent-1", "agent-2", "agent-3")):
+    """Agents write throughout, and still can at the end, when none of it may be lost."""
+    with Load(operator, name, list(agents), pause=0.4) as load:
+        yield load
+        load.wait_for_writes()
+    load.assert_kept(agents[-1])

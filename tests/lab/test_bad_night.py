@@ -1,15 +1,16 @@
 """A swarm of the last release is upgraded. Then a server goes dark twice, while agents write and a ledger is kept."""
 
-import sys
+import json
 import time
 from functools import partial
 
 import pytest
 
 from tests.lab.desk import Operator
-from tests.lab.hosts import OPERATOR_ADDRESS, wait_for
-from tests.lab.load import Load, content
+from tests.lab.hosts import wait_for
+from tests.lab.load import Load, content, under_load
 from tests.support import webhook as mocks
+from tests.support.cures import follow
 from tests.support.released import released_swarmctl, swarmctl_that_fails_on
 
 pytestmark = pytest.mark.lab
@@ -49,10 +50,7 @@ def swarmctl(lab):
 
 @pytest.fixture(scope="module")
 def webhook(swarmctl):
-    notes = swarmctl.folder / "webhook.jsonl"
-    with swarmctl.spawn(sys.executable, "-I", mocks.__file__, OPERATOR_ADDRESS, notes) as process:
-        mock = mocks.Mock(notes, process.stdout.readline().strip())
-        swarmctl.edit(alerts=mock.write_urls(swarmctl.folder) | {"after": "8s"})
+    with swarmctl.webhook(after="8s") as mock:
         yield mock
 
 
@@ -104,7 +102,8 @@ def test_a_fix_ships_past_a_dark_server_which_is_then_brought_level(lab, swarmct
             assert found["server-down"]["names"] == ["node-3"]
             write_worker(swarmctl, 2)
             assert "--skip node-3" in swarmctl("up", status=1).stderr
-            swarmctl(*found["replica-down"]["cure"].split()[1:])
+            assert "--skip node-3" in found["replica-down"]["cure"]
+            follow(swarmctl, "replica-down")
             wait_for(lambda: versions(swarmctl) == [2, 2, 1, 2, 2, 1], "the fix on two servers")
             load.wait_for_writes()
         assert "node-3" in str(swarmctl.json("status", status=3)["problems"])
@@ -131,7 +130,7 @@ def test_a_removed_server_stops_its_agents_and_is_salvaged(lab, swarmctl):
         swarmctl.up()
         assert content(swarmctl, "agent-2", "lonely/") == {"lonely/agent-3": 1, "lonely/agent-6": 1}
         assert swarmctl.json("status", status=None)["tolerates"] == 1
-        swarmctl.up("--rebalance")
+        swarmctl.up("--rebalance", "--yes")
         load.wait_for_writes()
     assert [len(workers(host)) for host in lab.hosts.values()] == [2, 2, 2]
     load.assert_kept("agent-6")
@@ -173,12 +172,13 @@ def test_with_one_server_dark_and_a_second_rebooted_updates_and_claims_resume(la
     token = claim(swarmctl, "agent-2", "night")
     host = lab.hosts["node-2"]
     host.sh("cat > /usr/bin/nvidia-modprobe; chmod +x /usr/bin/nvidia-modprobe", input=MODPROBE)
-    with lab.hosts["node-3"].unplugged():
+    with under_load(swarmctl, "two-down"), lab.hosts["node-3"].unplugged():
         with host.unplugged():
             found = {problem["kind"]: problem for problem in swarmctl.json("status", status=3)["problems"]}
             assert "--skip" not in str(found) and found["server-down"]["names"] == ["node-2", "node-3"]
-            cure = found["server-down"]["cure"].split()[1:]
-            assert swarmctl.json(*cure, status=3)["unreachable"] == ["node-2", "node-3"]
+            assert found["no-majority"]["cure"] == found["server-down"]["cure"]
+            checked = json.loads(follow(swarmctl, "server-down", "--json", status=3).stdout)
+            assert checked["unreachable"] == ["node-2", "node-3"]
         host.reboot()
         wait_for(lambda: swarmctl.json("status", status=3)["tolerates"] == 0, "a majority")
         assert claim(swarmctl, "agent-1", "night") > token
@@ -196,8 +196,10 @@ def test_a_scheduled_backup_brings_back_a_prefix_or_the_whole_swarm(lab, swarmct
     wait_for(lambda: any(backup["time"] > since for backup in swarmctl.json("backups", "list")["backups"]), "a backup")
     swarmctl("backups", "fetch", file := swarmctl.folder / "scheduled.backup")
     swarmctl("delete", "--prefix", "cuts/", "--yes")
-    assert swarmctl.json("restore", file, "--prefix", "cuts/")["created"] > 3
-    assert content(swarmctl, "agent-2") == held
+    wait_for(lambda: not content(swarmctl, "agent-1", "cuts/"), "the keys to be gone")
+    with under_load(swarmctl, "restoring"):
+        assert swarmctl.json("restore", file, "--prefix", "cuts/")["created"] > 3
+    assert {key: it for key, it in content(swarmctl, "agent-2").items() if not key.startswith("restoring/")} == held
 
     local = Operator(lab, "local", name="copy", servers={"a": "local"}, agents={"count": 1})
     try:

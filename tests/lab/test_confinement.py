@@ -12,10 +12,13 @@ import pytest
 
 from tests.lab.desk import Operator
 from tests.lab.hosts import wait_for
+from tests.lab.load import under_load
+from tests.support.cures import follow
 
 pytestmark = pytest.mark.lab
 
 DATA = "/var/lib/swarmctl/lab"
+WRITERS = ("worker-1", "worker-2", "worker-3")
 SETUP = """\
 for path in /etc/swarmctl/lab/secret /var/lib/swarmctl/lab/_audit.log; do test ! -r $path; done
 test ! -w /etc && test ! -e /var/lib/swarmctl/lab/probe-1 && id -un > built-by
@@ -133,13 +136,15 @@ def test_an_agent_reaches_only_what_is_its_own(lab, swarmctl, server):
         ("write", "/run/swarmctl/lab/mine.socket"): "EROFS",
         **{("write", path): "done" for path in ("mine", "/tmp/mine", "/dev/shm/mine", "../home/mine", "/dev/null")},
     }
-    swarmctl("put", f"orders/{probe}", json.dumps(list(expected)))
-    outcomes = wait_for(lambda: host.sh(f"cat {DATA}/_agents/folders/{probe}/work/outcomes || :"), "the outcomes")
+    with under_load(swarmctl, f"probing-{server}", WRITERS):
+        swarmctl("put", f"orders/{probe}", json.dumps(list(expected)))
+        outcomes = wait_for(lambda: host.sh(f"cat {DATA}/_agents/folders/{probe}/work/outcomes || :"), "the outcomes")
     assert dict(zip(expected, json.loads(outcomes), strict=True)) == expected
     assert_counts_on(host, worker["name"])
     assert f"/run/swarmctl/lab/{server}.socket" in host.sh("ss -Hx state established")
     assert pids(swarmctl) == before
     assert swarmctl.json("status", status=None)["refusals"][probe] == 1
+    assert "'plan'" in follow(swarmctl, "agent-refused").stdout
     host.sh("test ! -e /tmp/mine; test ! -e /dev/shm/mine")
 
 
@@ -176,8 +181,9 @@ def test_an_agent_that_fills_the_disk_is_killed_while_the_others_write_on(lab, s
 
 def test_the_end_of_a_flood_of_output_is_kept_and_the_gap_is_shown(swarmctl):
     worker = on(swarmctl, "node-3", "worker")["name"]
-    swarmctl("put", f"orders/{worker}", json.dumps([["flood", 120_000]]))
-    wait_for(lambda: on(swarmctl, "node-3", "worker")["restarts"], "its end")
+    with under_load(swarmctl, "flood", WRITERS):
+        swarmctl("put", f"orders/{worker}", json.dumps([["flood", 120_000]]))
+        wait_for(lambda: on(swarmctl, "node-3", "worker")["restarts"], "its end")
 
     def ending():
         shown = swarmctl("logs", worker, "--only", "agents", "--lines", "1500").stdout

@@ -7,6 +7,8 @@ import pytest
 
 from tests.lab.desk import Operator
 from tests.lab.hosts import wait_for
+from tests.lab.load import under_load
+from tests.support.cures import follow
 
 pytestmark = pytest.mark.lab
 
@@ -36,16 +38,17 @@ def swarmctl(lab):
 def test_a_link_that_loses_a_quarter_of_its_packets_is_named(lab, swarmctl):
     """It comes first, while no minute of good probes has to be outweighed."""
 
-    def cure():
+    def is_named():
         warnings = swarmctl.json("status", status=None)["warnings"]
-        return [it["cure"] for it in warnings if it["kind"] == "lossy-link" and it["names"] == ["node-2", "node-3"]]
+        return [it for it in warnings if it["kind"] == "lossy-link" and it["names"] == ["node-2", "node-3"]]
 
     def advice():
-        shown = swarmctl(*command, status=None).stdout
+        shown = follow(swarmctl, "lossy-link", status=None).stdout
         return re.search(r"node-[23] → node-[23] +up .* [1-9]\d?% +[\d.]+ ms", shown) and "mtr 198.18.0.1" in shown
 
-    with lab.hosts["node-2"].dropping(f"iifname eth0 ip saddr {lab.hosts['node-3'].address} numgen random mod 4 0"):
-        command = wait_for(cure, "a warning", 180)[0].split()[1:]
+    a_quarter = f"iifname eth0 ip saddr {lab.hosts['node-3'].address} numgen random mod 4 0"
+    with under_load(swarmctl, "loss"), lab.hosts["node-2"].dropping(a_quarter):
+        wait_for(is_named, "a warning", 180)
         wait_for(advice, "the cure to show the loss")
         wait_for(lambda: "were lost in the last minute" in str(swarmctl.json("doctor", status=None)), "doctor too")
 
@@ -125,10 +128,11 @@ def test_doctor_tells_a_firewall_on_the_mesh_from_one_under_it(lab, swarmctl):
 
 
 def test_an_unknown_host_key_is_named_and_its_cure_works(lab, swarmctl):
-    swarmctl.run("ssh-keygen", "-R", lab.hosts["node-2"].address, "-f", swarmctl.folder / "state/known_hosts")
-    found = {problem["kind"]: problem for problem in swarmctl.json("status", status=3)["problems"]}
-    assert "host key is not known" in found["login-failed"]["text"] and "server-down" not in found
-    swarmctl(*found["login-failed"]["cure"].split()[1:], "--accept-host-keys")
+    with under_load(swarmctl, "stranger"):
+        swarmctl.run("ssh-keygen", "-R", lab.hosts["node-2"].address, "-f", swarmctl.folder / "state/known_hosts")
+        found = {problem["kind"]: problem for problem in swarmctl.json("status", status=3)["problems"]}
+        assert "host key is not known" in found["login-failed"]["text"] and "server-down" not in found
+        follow(swarmctl, "login-failed", "--accept-host-keys")
     swarmctl.wait_until_healthy()
 
 

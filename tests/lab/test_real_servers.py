@@ -10,7 +10,7 @@ import pytest
 from swarmctl.fleet.remote.helper.layout import Layout
 from tests.lab.desk import SWARMCTL, Operator
 from tests.lab.hosts import OPERATOR_ADDRESS, REPOSITORY, wait_for
-from tests.lab.load import Load, content
+from tests.lab.load import Load, content, under_load
 
 pytestmark = pytest.mark.lab
 
@@ -30,6 +30,7 @@ AGENTS = {
     "setup": "echo built > /dev/stderr; id -un > built-by",
     "command": "cat version > seen; exec sleep 3600",
     "probation": "100ms",
+    "packages": ["python3-setuptools-whl"],
     "groups": {"agent": {"count": 3}, "b": {"count": 2, "servers": ["node-1", "node-2"]}},
 }
 WRITERS = ["agent-1", "agent-2", "agent-3"]
@@ -152,6 +153,11 @@ def running_agents(host):
     return len(host.sh("pgrep -x sleep -a | grep 3600 || :").splitlines())
 
 
+def seen_by_agents(lab):
+    seen = "for file in /var/lib/swarmctl/lab/_agents/folders/*/work/seen; do cat $file; echo; done"
+    return {version for host in lab.hosts.values() for version in host.sh(seen).split("\n")}
+
+
 def test_agents_are_built_once_without_dbus_and_systemd_reloads_only_for_a_changed_unit(lab, swarmctl, first_up):
     lab.hosts["node-3"].sh("systemctl stop bystander || :")
     for name in ("node-2", "node-3"):
@@ -159,15 +165,22 @@ def test_agents_are_built_once_without_dbus_and_systemd_reloads_only_for_a_chang
     (swarmctl.folder / "agent").mkdir()
     (swarmctl.folder / "agent/version").write_text("1")
     (swarmctl.folder / ".env").write_text("KEY=a-secret-value\n")
-    swarmctl.edit(agents=AGENTS | {"setup": "python3 -m venv .venv"})
-    assert "Add python3-venv to agents.packages" in swarmctl("up", status=1).stderr
+    with under_load(swarmctl, "building"):
+        swarmctl.edit(agents=AGENTS | {"setup": "python3 -m venv .venv"})
+        assert "Add python3-venv to agents.packages" in swarmctl("up", status=1).stderr
 
-    reloads = [host.reloads() for host in lab.hosts.values()]
-    swarmctl.edit(agents=AGENTS)
-    assert swarmctl("up").stderr.count("setup: built") == 3
-    swarmctl("restart", "agent", "--only", "agents")
-    assert [host.reloads() for host in lab.hosts.values()] == reloads and all(reloads)
-    assert [running_agents(host) for host in lab.hosts.values()] == [2, 2, 1]
+        reloads = [host.reloads() for host in lab.hosts.values()]
+        swarmctl.edit(agents=AGENTS)
+        assert swarmctl("up").stderr.count("setup: built") == 3
+        swarmctl("restart", "agent", "--only", "agents")
+        (swarmctl.folder / "agent/version").write_text("1.1")
+        swarmctl.up()
+        wait_for(lambda: seen_by_agents(lab) == {"1.1"}, "the new source to run")
+        swarmctl("rollback")
+        wait_for(lambda: seen_by_agents(lab) == {"1"}, "the former source to run")
+        assert [host.reloads() for host in lab.hosts.values()] == reloads and all(reloads)
+        assert [running_agents(host) for host in lab.hosts.values()] == [2, 2, 1]
+        assert all("install ok" in host.sh("dpkg --status python3-setuptools-whl") for host in lab.hosts.values())
 
 
 def test_the_lock_of_an_up_that_lost_its_connections_ends_by_itself(lab, swarmctl):
@@ -208,7 +221,8 @@ def test_the_lock_of_an_up_that_lost_its_connections_ends_by_itself(lab, swarmct
         wait_for(lambda: "has been changing" not in swarmctl("up", status=None).stderr, "the lock to end")
         load.wait_for_writes()
     load.assert_kept("agent-3")
-    assert [release["state"] for release in swarmctl.json("releases", "b")["releases"]] == ["current", "earlier"]
+    states = [release["state"] for release in swarmctl.json("releases", "b")["releases"]]
+    assert states == ["current", "rolled back", "earlier"]
 
 
 def test_a_dark_server_is_waited_for_only_if_needed_and_only_until_the_others_call_it_dead(lab, swarmctl, first_up):

@@ -1,6 +1,5 @@
 """A server of each release moves over with one `up`, under load, also after a `setup` that failed."""
 
-
 import pytest
 
 from swarmctl.model.release import VERSION

@@ -1,4 +1,4 @@
-"""A steady write load through the public client. Usage: writers.py LEDGER AGENT...; it stops when stdin closes.
+"""A steady write load through the public client. Usage: writers.py LEDGER PAUSE AGENT...; it ends with stdin.
 
 Each agent puts a new key and adds 1 to its own counter, in turn. After an error it repeats the write with the same
 op_id. The ledger gets a line for each write that was acknowledged.
@@ -13,10 +13,7 @@ from pathlib import Path
 
 import swarmctl
 
-PAUSE_SECONDS = 0.15
-"""On fifty replicas, more writes would take a core from the command that is under test."""
-
-ledger, stopping, noting = Path(sys.argv[1]), threading.Event(), threading.Lock()
+ledger, pause, stopping, noting = Path(sys.argv[1]), float(sys.argv[2]), threading.Event(), threading.Lock()
 
 
 def note(**entry):
@@ -39,7 +36,7 @@ def work(agent):
     prefix = f"{ledger.stem}/{agent}"
     with swarmctl.connect(agent=agent, inventory="swarm.yaml", timeout=5) as swarm:
         for number in itertools.count():
-            if stopping.wait(PAUSE_SECONDS):
+            if stopping.wait(pause):
                 return
             write(agent, "put", lambda n=number: swarm.put(f"{prefix}/{n}", n, op_id=str(n)))
             if not stopping.is_set():
@@ -47,7 +44,7 @@ def work(agent):
 
 
 if __name__ == "__main__":
-    workers = [threading.Thread(target=work, args=[agent]) for agent in sys.argv[2:]]
+    workers = [threading.Thread(target=work, args=[agent]) for agent in sys.argv[3:]]
     for worker in workers:
         worker.start()
     sys.stdin.read()
