@@ -181,7 +181,7 @@ class Lab:
         self.cgroup = _cgroup_root() / self.id
         self.hosts = {}
         self._enter = ["nsenter", f"--net=/run/netns/{self.operator}"]
-        self._forks = Forks(LOADING + LOADING_SSH, self._enter)
+        self._forks = Forks(LOADING + LOADING_SSH, [*self._enter, sys.executable])
 
     def start(self, numbers=(1, 2, 3)):
         self.ssh.mkdir(parents=True)

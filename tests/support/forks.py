@@ -29,13 +29,14 @@ _READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "LD_")
 _PARENTS = 3
 """They take turns. Each has a hash seed of its own, so a command that depends on the order of a set still shows it."""
 _MOST_BYTES = 1 << 20
+_COMMAND_LINE_BYTES = 2048
 _begun = set()
 
 
 class Forks:
-    def __init__(self, loading=LOADING, enter=()):
-        """`enter` is a command to run Python under, such as `nsenter`."""
-        self._python, self._loading = [*enter, sys.executable], loading
+    def __init__(self, loading=LOADING, python=(sys.executable,)):
+        """`loading` is the program that runs once, before any fork, and `python` the command that starts Python."""
+        self._python, self._loading = python, loading
         self._env = dict(os.environ)
         self._idle, self._lock = [], threading.Lock()
         atexit.register(self.close)
@@ -79,7 +80,7 @@ class _Parent:
     def __init__(self, python, loading, env):
         self._line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
-            command = [*python, "-P", __file__, loading]
+            command = [*python, "-P", __file__, loading, " " * _COMMAND_LINE_BYTES]
             self._process = subprocess.Popen(command, env=env, stdin=theirs, stdout=theirs, stderr=theirs, cwd="/")
 
     def run(self, arguments, env, cwd, input, timeout):
@@ -142,10 +143,19 @@ def _await_a_fork():
     sys.exit()
 
 
+def _show_as(command):
+    """Overwrites this process's command line, by which the tests find what a swarm has left running."""
+    with open("/proc/self/stat") as stat, open("/proc/self/mem", "r+b", buffering=0) as memory:
+        start, end = map(int, stat.read().rpartition(")")[2].split()[45:47])
+        memory.seek(start)
+        memory.write(os.fsencode("\0".join(command))[: end - start - 1].ljust(end - start, b"\0"))
+
+
 def _serve():
     exec(sys.argv[1], {})
     gc.freeze()  # or a fork's collector would copy every page
     (option, program, *arguments), env, folder = _await_a_fork()
+    _show_as([sys.executable, option, program, *arguments])
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(env)

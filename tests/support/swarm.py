@@ -3,7 +3,9 @@
 import asyncio
 import os
 import signal as signals
+import sys
 from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import cache
 from unittest.mock import patch
 
 import yaml
@@ -15,11 +17,13 @@ from swarmctl.fleet.access import open_swarm
 from swarmctl.fleet.hosts.code import copy_release, release_id
 from swarmctl.fleet.inventory import load_inventory
 from swarmctl.fleet.local.daemons import holder_of
+from swarmctl.fleet.local.machine import LocalMachine
 from swarmctl.fleet.observe.deployment import read_deployment
 from swarmctl.ops.lifecycle.down import down
 from swarmctl.ops.lifecycle.drill import heal
 from swarmctl.ops.lifecycle.up import up
 from tests.support.cli import Cli
+from tests.support.forks import Forks
 from tests.support.waiting import is_running, wait_for
 
 
@@ -51,8 +55,8 @@ class LocalSwarm:
                 (own / package.name).symlink_to(package)
 
     def up(self, **options):
-        """As `swarmctl up --yes`, in this process, which is quicker."""
-        with self._at_home():
+        """As `swarmctl up --yes`, in this process and with forks for replicas, which is quicker."""
+        with self._at_home(), patch.object(LocalMachine, "_run_module", _run_module):
             return asyncio.run(up(self.inventory, **{"confirm": lambda changes: True, **options}))
 
     def down(self, purge=False):
@@ -159,6 +163,21 @@ class LocalSwarm:
     def _at_home(self):
         with patch.dict(os.environ, SWARMCTL_HOME=str(self.home)):
             yield
+
+
+def _run_module(machine, release, module, *arguments, real=LocalMachine._run_module):
+    """Only a release that `link_release` made outlasts its swarm, and is worth loading ahead."""
+    if module != "swarmctl.replica" or not (package := release / "swarmctl").is_symlink():
+        return real(machine, release, module, *arguments)
+    forks = _forks_of(package.resolve().parent)
+    done = forks.run(["-m", module, *arguments], env=dict(os.environ), cwd=release, timeout=120)
+    return done.returncode, done.stdout + done.stderr
+
+
+@cache
+def _forks_of(release):
+    loading = f"import sys; sys.path.insert(0, {str(release)!r}); import swarmctl.replica.launch"
+    return Forks(f"{loading}, swarmctl.replica.contention.store", [sys.executable, "-E", "-X", "utf8"])
 
 
 def _member(config, name):

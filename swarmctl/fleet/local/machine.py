@@ -210,9 +210,15 @@ class LocalMachine(Machine):
         self._make_folders()
         for name in names:
             replace_file(self.folders.runtime / f"{name}.release", release, durable=False)
+        status, said = self._run_module(self._releases / release, module, *self.folders.arguments, *arguments)
+        if status:
+            raise CallFailed(_last_words(said) or f"{module} ended with {status}.")
+
+    def _run_module(self, release: Path, *arguments: str) -> tuple[int, str]:
+        """Its exit status, and all that it printed."""
         process = subprocess.Popen(
-            [*_RUN_MODULE, module, *self.folders.arguments, *arguments],
-            cwd=self._releases / release,
+            [*_RUN_MODULE, *arguments],
+            cwd=release,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -224,8 +230,7 @@ class LocalMachine(Machine):
                 said += chunk
                 if self.abandoned.is_set():
                     raise CallFailed("The command was interrupted.")
-        if process.returncode:
-            raise CallFailed(_last_words(said.decode(errors="replace")) or f"{module} ended with {process.returncode}.")
+        return process.returncode, said.decode(errors="replace")
 
 
 def _logs(paths: Mapping[str, Path], lines: int, follow: bool) -> Iterator[list[LogEntry]]:

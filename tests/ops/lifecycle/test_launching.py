@@ -31,6 +31,7 @@ def project(make_swarm):
     def project(servers=2, **agents):
         fields = {"count": 2, "command": [sys.executable, "worker.py"], "source": ".", "probation": "100ms"}
         swarm = make_swarm({**fields, **agents}, servers, up=False)
+        swarm.link_release(swarm.home.parent / "releases")
         (swarm.path.parent / "worker.py").write_text(WORKER)
         return swarm
 
