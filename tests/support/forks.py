@@ -25,7 +25,7 @@ import swarmctl.fleet.inventory.reader, swarmctl.fleet.local.site, swarmctl.ops.
 for module in pkgutil.iter_modules(commands.__path__, f"{commands.__name__}."):
     importlib.import_module(module.name)
 """
-_READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "LD_")
+_READ_AT_START = ("PYTHON", "MSGPACK", "LANG", "LC_", "TZ", "LD_")
 _PARENTS = 3
 """They take turns. Each has a hash seed of its own, so a command that depends on the order of a set still shows it."""
 _MOST_BYTES = 1 << 20
