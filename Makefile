@@ -24,7 +24,7 @@ test: $(VENV)/.installed-dev
 test-computing: $(VENV)/.installed-dev
 	nice -n 19 $(PYTEST) -m computing -n 2 $(ARGS) $(MAY_BE_EMPTY)
 
-# These mostly wait for processes and timers, so more run at once than there are cores. The lab's run in two lanes.
+# These mostly wait for processes and timers, so more run at once than there are cores.
 # Fifty busy processes would starve whatever ran beside them, so their tests go first.
 test-processes: test-saturating
 	@$(MAKE) --no-print-directory --keep-going test-local test-lab
@@ -36,7 +36,7 @@ test-local: $(VENV)/.installed-dev
 	$(PYTEST) -m "not lab and not saturating and not computing" -n 3 --dist loadfile $(ARGS) $(MAY_BE_EMPTY)
 
 test-lab: $(VENV)/.installed-dev
-	$(PYTEST) -m lab -o testpaths=tests/lab -n 2 --dist loadgroup -p no:cacheprovider $(ARGS) $(MAY_BE_EMPTY)
+	$(PYTEST) -m lab -o testpaths=tests/lab -n 4 --dist loadgroup -p no:cacheprovider $(ARGS) $(MAY_BE_EMPTY)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

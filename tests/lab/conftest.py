@@ -2,18 +2,15 @@ import pytest
 
 from tests.lab.hosts import temporary_lab, why_no_lab
 
-LIGHT = ("test_confinement.py", "test_first_up.py", "test_mesh.py", "test_real_servers.py", "test_upgrade.py")
-"""These have few replicas and little load, so they run beside the others. Two busy labs would starve each other.
-
-The two lanes take about as long.
-"""
+BUSY = ("test_agents.py", "test_day_two.py", "test_fifty_replicas.py")
+"""These have many replicas or much load, so they take turns: two would starve each other. The rest mostly wait."""
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("lab"):
-            item.add_marker(pytest.mark.xdist_group("light" if item.path.name in LIGHT else "busy"))
+            item.add_marker(pytest.mark.xdist_group("busy" if item.path.name in BUSY else item.path.stem))
 
 
 @pytest.fixture(scope="module")
