@@ -26,6 +26,9 @@ Three bare servers are running, with no route out. Enter the operator's machine,
     swarmctl doctor
     ssh node-1 systemctl list-units 'swarmctl*'
 
+The swarm.yaml there names them: node-1, node-2 and node-3. Edit it to run agents of your own. A second swarm on
+the same servers needs a `mesh` with another `network` and `port`.
+
 Remove it all with `make lab-down`."""
 
 
