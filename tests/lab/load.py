@@ -40,6 +40,10 @@ class Load:
         return self
 
     def __exit__(self, failure, *_):
+        if not self._writers.stdin.closed:
+            self.stop(failure)
+
+    def stop(self, failure=None):
         try:
             _, complaints = self._writers.communicate(timeout=1 if failure else 90)
             assert failure or (self._writers.returncode, complaints) == (0, "")

@@ -6,6 +6,7 @@ from functools import partial
 
 import pytest
 
+from swarmctl.fleet.alerts.settings import DEFAULT_AFTER
 from tests.lab.desk import Operator
 from tests.lab.hosts import wait_for
 from tests.lab.load import Load, content, under_load
@@ -16,6 +17,8 @@ from tests.support.released import released_swarmctl, swarmctl_that_fails_on
 pytestmark = pytest.mark.lab
 
 STAYING = ["agent-1", "agent-2"]
+AFTER = 8
+"""The seconds for which a problem must last to be sent. The default would only add to the waiting."""
 # Writes when the test asks, which it can by the console while the server is dark.
 WORKER = """\
 import os, pathlib, time, swarmctl
@@ -50,7 +53,7 @@ def swarmctl(lab):
 
 @pytest.fixture(scope="module")
 def webhook(swarmctl):
-    with swarmctl.webhook(after="8s") as mock:
+    with swarmctl.webhook(after=f"{AFTER}s") as mock:
         yield mock
 
 
@@ -107,7 +110,8 @@ def test_a_fix_ships_past_a_dark_server_which_is_then_brought_level(lab, swarmct
             wait_for(lambda: versions(swarmctl) == [2, 2, 1, 2, 2, 1], "the fix on two servers")
             load.wait_for_writes()
         assert "node-3" in str(swarmctl.json("status", status=3)["problems"])
-        assert {change["server"] for change in swarmctl.up()} == {"node-3"}
+        changes = json.loads(follow(swarmctl, "behind", "--json").stdout)["changes"]
+        assert {change["server"] for change in changes} == {"node-3"}
         wait_for(lambda: versions(swarmctl) == [2] * 6, "the fix on all")
     load.assert_kept("agent-3")
 
@@ -154,7 +158,10 @@ def test_each_server_in_turn_goes_dark_and_the_webhook_hears_of_it(lab, swarmctl
                 load.wait_for_writes(others)
                 assert claim(swarmctl, others[0], server) < claim(swarmctl, others[1], server)
                 wait_for(partial(told, f"No answer from {server}."), f"the webhook to hear of {server}")
-                print(f"{webhook.requests('POST')[-1]['time'] - began:5.1f} s  until the webhook heard of {server}")
+                heard = [it["time"] for it in webhook.requests("POST") if f"from {server}." in it["body"]]
+                took = min(when for when in heard if when > began) - began
+                print(f"{took:5.1f} s  until the webhook heard of {server}")
+                assert took - AFTER + DEFAULT_AFTER < 60
             load.wait_for_writes()
     load.assert_kept("agent-1")
     wait_for(lambda: all(name in str(told("OVER")) for name in lab.hosts), "the webhook to hear that it is over")

@@ -50,6 +50,11 @@ echo lab-ntp.service > ntp-units.d/lab.list
 systemctl daemon-reload
 systemctl restart 'swarmctl-lab@*'
 """
+RACE = """
+import swarmctl
+with swarmctl.connect(agent="agent-1") as one, swarmctl.connect(agent="agent-3") as other:
+    one.incr("raced", w=1), other.put("raced", 0, w=1)
+"""
 CAP_SYS_TIME = 1 << 25
 
 
@@ -184,6 +189,7 @@ def test_in_a_partition_the_most_complete_backup_is_fetched_and_partial_ones_are
         checked = json.loads(follow(swarmctl, "cut-off", "--json", status=3).stdout)["checks"]
         assert any(check["state"] == "failed" and "node-3" in check["detail"] for check in checked)
         assert "agent-3" in follow(swarmctl, "pending", status=3).stdout
+        swarmctl.python(RACE)
 
         # So that the cut-off server's is the newest of all, the others take no more.
         for server in ("node-1", "node-2"):
@@ -194,6 +200,7 @@ def test_in_a_partition_the_most_complete_backup_is_fetched_and_partial_ones_are
             fetched = swarmctl.json("backups", "fetch", file := swarmctl.folder / "best.backup", status=3)
         assert not fetched["name"].startswith("node-3") and fetched["unreachable"] == ["agent-3"]
     await_health(swarmctl)
+    assert "register and counter at once" in follow(swarmctl, "several-kinds", status=(0, 3)).stdout
     swarmctl("delete", "--prefix", "partition/", "--yes")
     swarmctl("restore", file, "--prefix", "partition/")
     assert committed <= content(swarmctl, "agent-3", "partition/").keys()
@@ -255,7 +262,10 @@ def test_an_agent_moves_only_with_a_yes_and_gets_its_files_again_as_the_manual_s
         swarmctl.edit(servers={name: name for name in ("node-1", "node-2")})
         assert "set aside the folder of agent-3" in swarmctl("up", status=2).stderr
         swarmctl.up("--yes")
-    assert lab.hosts["node-3"].sh(f"ls {DATA}; ls /etc/wireguard") == "_moved"
+        assert lab.hosts["node-3"].sh(f"ls {DATA}; ls /etc/wireguard") == "_moved"
+        swarmctl.edit(servers={name: name for name in lab.hosts})
+        follow(swarmctl, "not-added")
+    assert not {"not-added", "behind"} & troubles(swarmctl).keys()
     fetch = ["ssh", *map(str, lab.ssh_options), "node-3", f"cd {DATA}/_moved/agent-3.*/work && tar -c notes"]
     unpack = [*SWARMCTL, "exec", "agent-3", "--", "tar", "-x"]
     swarmctl.run("sh", "-c", f"{shlex.join(fetch)} | {shlex.join(unpack)}")

@@ -50,10 +50,11 @@ def test_an_agent_that_crashes_every_33_seconds_and_a_dead_queue_are_problems_an
 
             leaky["command"], worker["env"] = "exec sleep 3600", {"MODEL": "qwen"}
             swarmctl.edit()
-            swarmctl.up()
+            lab.hosts["node-3"].sh("systemctl stop swarmctl-lab.alerts")
+            follow(swarmctl, "alerter-down")
             follow(swarmctl, "dead-tasks")
             for kind in ("dead-tasks", "agent-crash-loop"):
                 hears(f"OVER {kind}")
         await_health(swarmctl)
-        assert "alerts-failing" not in troubles(swarmctl)
+        assert not {"alerts-failing", "alerter-down"} & troubles(swarmctl).keys()
         wait_for(lambda: swarmctl.json("queue", "show", "jobs", status=None).get("tasks") == [], "the tasks to be done")
