@@ -15,14 +15,14 @@ from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.encoding.json_values import from_json
 from swarmctl.model.encoding.packing import pack, unpack
 from swarmctl.model.encoding.values import encode
-from swarmctl.model.keys import tasks
-from swarmctl.model.keys.tasks import NewTask, StoredTask
+from swarmctl.model.keys.tasks import NewTask
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.clock import Clock
 from swarmctl.model.slots.slot import Slot
 from swarmctl.model.swarm.schedules import Schedule
 from swarmctl.protocol.consensus.client import ConsensusClient
 from swarmctl.protocol.consensus.proposer import Proposer, Term
+from swarmctl.protocol.decided.queues.proposer import QueueProposer
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
 from swarmctl.protocol.wire.consensus import Command
@@ -40,10 +40,11 @@ class ServeSchedules(Command[None]):
 
 
 class Schedules:
-    def __init__(self, env: Environment, proposer: Proposer, deciders: ConsensusClient) -> None:
+    def __init__(self, env: Environment, proposer: Proposer, deciders: ConsensusClient, queues: QueueProposer) -> None:
         self._env = env
         self._proposer = proposer
         self._deciders = deciders
+        self._queues = queues
         self._schedules = env.config.schedules
         self._look_at = 0.0
         self._asking: Promise[object] | None = None
@@ -93,13 +94,9 @@ class Schedules:
             self._proposer.author.write(kinds.NO_KEY, kinds.SCHEDULES, slot, pack(served), env.name)
 
     def _put(self, schedule: Schedule, time: int) -> None:
-        draft = self._proposer.draft
-        new = NewTask(schedule.task_id(time), encode(from_json(schedule.value)), float(schedule.priority))
-        key, slot_id = tasks.key_of(schedule.queue), tasks.slot_of(new.id)
-        if not tasks.current(slot := draft.get(key, slot_id), draft.now):
-            policy = (new.priority, schedule.max_attempts, new.backoff, new.keep)
-            task = StoredTask("waiting", None, new.value, *policy, draft.now)
-            self._proposer.author.write(key, slot_id, slot, task.packed, self._env.name)
+        value, priority = encode(from_json(schedule.value)), float(schedule.priority)
+        new = NewTask(schedule.task_id(time), value, priority, max_attempts=schedule.max_attempts)
+        self._queues.put(self._env.name, schedule.queue, new)
 
 
 def _served(slot: Slot) -> dict[str, float]:

@@ -54,7 +54,8 @@ class LeasesAndQueues:
         for service in (leases, claims, queues, PutService(env, author, quorum, admission, deciders)):
             service.serve(requests)
         (invocations := Invocations(env, backlogs, proposer, deciders)).serve(requests)
-        self._ticking = (invocations, Schedules(env, proposer, deciders), backlogs, at_proposer, leases, queues)
+        schedules = Schedules(env, proposer, deciders, self.queues_at_proposer)
+        self._ticking = (invocations, schedules, backlogs, at_proposer, leases, queues)
 
     def tick(self) -> None:
         for part in self._ticking:
