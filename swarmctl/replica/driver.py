@@ -345,7 +345,7 @@ class Driver:
             self._hooks.send(framed)
         if replies:
             self._answer(replies)
-        if (due := min((self._stand_in or self.node).next_due, self._next_second + 1)) != self._timer_due:
+        if (due := min((self._stand_in or self.node).next_due, self._next_second + 1)) < self._timer_due:
             if self._timer:
                 self._timer.cancel()
             # uvloop rounds to milliseconds, and a timer that fired early would find nothing due.

@@ -69,7 +69,7 @@ def small_basis_of(value: Any) -> Basis:
 
 
 def change_from(basis: Basis, encoded: bytes) -> Change:
-    was, detail = cast(tuple[str, Any], basis)
+    was, detail = cast("tuple[str, Any]", basis)
     if was == "absent":
         return Change("create")
     value = decode(encoded)

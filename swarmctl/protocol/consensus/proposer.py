@@ -156,7 +156,7 @@ class Proposer:
             if not term.is_busy:
                 term.is_busy = True
                 self._scheduler.soon(lambda: self._scheduler.spawn(self._work(term)))  # later jobs can join the batch
-        return cast(Promise[T], result)
+        return cast("Promise[T]", result)
 
     def savepoint(self) -> tuple[Savepoint, int, float]:
         """For a job that may fail halfway."""
@@ -331,7 +331,7 @@ class Proposer:
         """
         env, scheduler = self._env, self._scheduler
         deadline, pause = scheduler.now + timeout, _ASK_AGAIN_AFTER + size / limits.MIB / 2
-        deciders, changed = env.config.deciders, cast(Promise[None], scheduler.promise())
+        deciders, changed = env.config.deciders, cast("Promise[None]", scheduler.promise())
         favourable: dict[str, V] = {}
         is_outbid = False
 

@@ -64,7 +64,7 @@ class Network:
             return answer
         number = self._last_question = self._last_question + 1
         timer = self._scheduler.later(timeout, lambda: self._give_up(number, f"{peer} did not answer."))
-        self._asked[number] = _OpenQuestion(peer, question.answer_decoder(), cast(Promise[object], answer), timer)
+        self._asked[number] = _OpenQuestion(peer, question.answer_decoder(), cast("Promise[object]", answer), timer)
         self.send((peer,), Ask(number, question))
         return answer
 

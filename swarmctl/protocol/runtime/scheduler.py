@@ -53,13 +53,14 @@ class Promise(Generic[T]):
 
     def resolve(self, value: T) -> None:
         if not self.done:
-            self.value = value
-            self._finish()
+            self.value, self.done = value, True
+            if self._callbacks:
+                self._call_back()
 
     def fail(self, error: SwarmError) -> None:
         if not self.done:
-            self.error = detached(error)
-            self._finish()
+            self.error, self.done = detached(error), True
+            self._call_back()
 
     def follow(self, done: Promise[T]) -> None:
         """End as that one has."""
@@ -71,8 +72,7 @@ class Promise(Generic[T]):
         else:
             self._callbacks.append(callback)
 
-    def _finish(self) -> None:
-        self.done = True
+    def _call_back(self) -> None:
         for callback in self._callbacks:
             self._ready.append(partial(callback, self))
         self._callbacks.clear()
@@ -83,6 +83,23 @@ class Promise(Generic[T]):
         if self.error is not None:
             raise detached(self.error)
         return self.value
+
+
+class _Task(Promise[T]):
+    """The result of a coroutine."""
+
+    __slots__ = ("coroutine",)
+    coroutine: Coroutine[Promise[object], None, T]
+
+    def step(self, _: object) -> None:
+        try:
+            awaited = self.coroutine.send(None)
+        except StopIteration as finished:
+            self.resolve(finished.value)
+        except SwarmError as error:
+            self.fail(error)
+        else:
+            awaited._callbacks.append(self.step)
 
 
 class Confirmation(Promise[T]):
@@ -135,8 +152,9 @@ class Scheduler:
             self.run_ready()
 
     def run_ready(self) -> None:
-        while self._ready:
-            self._ready.popleft()()
+        ready = self._ready
+        while ready:
+            ready.popleft()()
 
     def soon(self, action: Callable[[], object]) -> None:
         """Before the next commit, and after all that has arrived for it."""
@@ -212,19 +230,10 @@ class Scheduler:
 
     def spawn(self, coroutine: Coroutine[Promise[object], None, T]) -> Promise[T]:
         """Runs it now, up to its first wait. A SwarmError fails the promise; any other exception reaches the driver."""
-        result: Promise[T] = self.promise()
-        self._step(coroutine, result)
-        return result
-
-    def _step(self, coroutine: Coroutine[Promise[object], None, T], result: Promise[T]) -> None:
-        try:
-            awaited = coroutine.send(None)
-        except StopIteration as finished:
-            result.resolve(finished.value)
-        except SwarmError as error:
-            result.fail(error)
-        else:
-            awaited.then(lambda _: self._step(coroutine, result))
+        task: _Task[T] = _Task(self._ready)
+        task.coroutine = coroutine
+        task.step(None)
+        return task
 
 
 def call(handler: Callable[[], object], answer: Callable[[SwarmError | None, object], None]) -> None:

@@ -66,7 +66,7 @@ class Recent(Generic[K, V]):
         self._ticks = 0
 
     def get(self, key: K) -> V | None:
-        return self._new.get(key, self._old.get(key))
+        return self._new[key] if key in self._new else self._old.get(key)
 
     def put(self, key: K, value: V) -> None:
         self._new[key] = value
