@@ -56,7 +56,7 @@ def queue_of(key: str) -> str:
 
 
 def slot_of(task_id: str) -> bytes:
-    return kinds.named(kinds.TASK, task_id)
+    return kinds.TASK + task_id.encode()
 
 
 def ref_of(queue: str, named: Named) -> TaskRef:
@@ -283,6 +283,9 @@ class StoredTask(NamedTuple):
     def due_in(self, now: float) -> float:
         """Never more than its whole delay, so that a clock that was ahead can't hold it back for a month."""
         return max(0.0, min(self.due - now, self.delay))
+
+    def running(self, lease: Grant, now: float) -> StoredTask:
+        return self._replace(stage="running", lease=lease, attempts=self.attempts + 1, taken=now, is_decided=True)
 
     def waiting(self, now: float, delay: float) -> StoredTask:
         """With no delay, it keeps its place in the queue."""

@@ -9,7 +9,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from itertools import chain
 from operator import itemgetter
 from typing import NamedTuple
@@ -89,7 +89,10 @@ class Draft:
         return all(self._store.get(*place) == slot for place, slot in self._beneath.items())
 
     def written(self, key: str, slot_id: bytes) -> Slot | None:
-        return self._slots.get(key, {}).get(slot_id)
+        return self._slots[key].get(slot_id) if key in self._slots else None
+
+    def written_in(self, key: str) -> Container[bytes]:
+        return self._slots.get(key, ())
 
     def records(self) -> list[Record]:
         return [Record(key, slot_id, slot) for key, slots in self._slots.items() for slot_id, slot in slots.items()]
@@ -98,8 +101,9 @@ class Draft:
         return self.written(key, slot_id) or self._store.get(key, slot_id)
 
     def issue(self, key: str, slot_id: bytes, slot: Slot, actor: str, counter: int) -> None:
-        self._undo.append((key, slot_id, self.written(key, slot_id)))
-        self._beneath.setdefault((key, slot_id), self._store.get(key, slot_id))
+        self._undo.append((key, slot_id, before := self.written(key, slot_id)))
+        if not before:
+            self._beneath[key, slot_id] = self._store.get(key, slot_id)
         self._slots.setdefault(key, {})[slot_id] = slot
         self._tags.setdefault(key, set()).add(slot_id[:1])
         self.progress[actor] = counter

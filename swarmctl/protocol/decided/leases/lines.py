@@ -40,8 +40,9 @@ class Lines:
         self._lines.setdefault(asked.resource[:2], {})[asked.agent, asked.id] = waiter
 
     def leave(self, resource: Resource, agent: str, lease_id: bytes) -> None:
-        line = self._lines.get(resource[:2], {})
-        was_first = next(iter(line), None) == (agent, lease_id)
+        if not (line := self._lines.get(resource[:2])):
+            return
+        was_first = next(iter(line)) == (agent, lease_id)
         if waiter := line.pop((agent, lease_id), None):
             waiter.called.resolve(None)
             if not line:

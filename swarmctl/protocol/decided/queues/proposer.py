@@ -104,9 +104,9 @@ class QueueProposer(Leasable):
         backlog = self._backlogs[name := asked.resource.name]
         if backlog.is_paused or self._slots.is_drafted((name, tasks.PAUSE_ID)):
             return
-        may_take_suspect = backlog.has_suspect_for(asked.agent)
+        may_take_suspect, drafted = backlog.has_suspect_for(asked.agent), self._draft.written_in(backlog.key)
         for rank in backlog.ranked("ready", with_suspects=may_take_suspect):
-            if not self._draft.written(backlog.key, tasks.slot_of(task_id := rank[-1])):
+            if tasks.slot_of(task_id := rank[-1]) not in drafted:
                 if may_take_suspect or backlog.state_of(task_id) != "suspect":
                     yield task_id
             elif (
@@ -122,7 +122,7 @@ class QueueProposer(Leasable):
 
     def read(self, resource: Resource) -> Grant | None:
         # A stub that has expired still shows, until it is deleted, that a repeated `done` had counted.
-        found = tasks.current(slot := self._slots.slot(_ref(resource)), self._draft.now) or tasks.furthest(slot)
+        found = self._slots.find(ref := _ref(resource)) or tasks.furthest(self._slots.slot(ref))
         return found.task.lease if found else None
 
     def write(self, resource: Resource, grant: Grant) -> None:
@@ -133,8 +133,7 @@ class QueueProposer(Leasable):
 
     def begin(self, resource: Resource, grant: Grant) -> None:
         task = self._slots[ref := _ref(resource)]
-        task = task._replace(stage="running", lease=grant, attempts=task.attempts + 1, taken=self._draft.now)
-        self._slots.write(ref, task, grant.holder)
+        self._slots.write(ref, task.running(grant, self._draft.now), grant.holder)
         if (waiters := self._waiters.get(resource.name)) is not None:
             waiters.note_take()
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from swarmctl.model.keys import tasks
 from swarmctl.model.keys.tasks import Stage, StoredTask, TaskRef, TaskVersion
-from swarmctl.model.slots.slot import Record, Slot, Version
+from swarmctl.model.slots.slot import EMPTY, Record, Slot, Version
 from swarmctl.protocol.consensus.proposer import Proposer
 from swarmctl.protocol.decided.queues.backlog import Backlogs
 from swarmctl.protocol.runtime.environment import Environment
@@ -26,6 +26,7 @@ class TaskSlots:
         self._needed_by_draft: dict[TaskRef, TaskRef] = {}
         """The links know nothing of this batch. What a task in it names, each with that task."""
         self._last_needing: TaskRef | None = None
+        self._found: tuple[Slot, float, TaskVersion | None] = (EMPTY, 0.0, None)
 
     def record(self, ref: TaskRef) -> Record:
         key, slot_id = tasks.key_of(ref[0]), tasks.slot_of(ref[1])
@@ -35,7 +36,10 @@ class TaskSlots:
         return self._draft.get(tasks.key_of(ref[0]), tasks.slot_of(ref[1]))
 
     def find(self, ref: TaskRef) -> TaskVersion | None:
-        return tasks.current(self.slot(ref), self._draft.now)
+        """One job asks several times, so the last answer is kept."""
+        if (slot := self.slot(ref)) is not self._found[0] or self._draft.now != self._found[1]:
+            self._found = slot, self._draft.now, tasks.current(slot, self._draft.now)
+        return self._found[2]
 
     def __getitem__(self, ref: TaskRef) -> StoredTask:
         found = self.find(ref)
@@ -63,7 +67,7 @@ class TaskSlots:
                 self._needed_by_draft = {}
             self._last_needing = ref
             self._needed_by_draft |= {tasks.ref_of(ref[0], named): ref for named in task.after}
-        packed = task._replace(is_decided=True).packed
+        packed = (task if task.is_decided else task._replace(is_decided=True)).packed
         self._proposer.author.write(*self.record(ref), packed, writer, siblings=siblings, expires=expires)
 
     def finish(self, ref: TaskRef, task: StoredTask, stage: Stage, writer: str) -> None:
