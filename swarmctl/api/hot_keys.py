@@ -1,7 +1,7 @@
 """What a client remembers of keys for which it has just stood in a long line.
 
 A first attempt on such a key will be refused whatever it read, and serves only to name its keys and join their lines.
-So it need not read. It runs on the value last seen, as a *guess*, and the proposer refuses it without looking.
+So it need not read. It runs on the value last seen, as a *guess*, and only its keys are sent.
 """
 
 from __future__ import annotations

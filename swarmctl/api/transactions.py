@@ -63,7 +63,9 @@ def until_unchanged(
     while True:
         transaction, error = yield from propose(known)
         patience = max(0.0, ends_at - client._now())
-        if known.preview is not None:
+        if known.preview == GUESSED:
+            transaction = transaction.as_guess()
+        elif known.preview is not None:
             transaction = transaction._replace(preview=known.preview)
         outcome = (attempted := (yield from send(transaction, turn, patience))).outcome
         if outcome and error and not outcome.repeated:  # in a repeat it may have refused the first call's own result
@@ -256,6 +258,7 @@ class OpenTransaction(Writes[None], Generic[W]):
             and write.context is None
             and write.key in self._reads
             and (write.key, None) in self._checks
+            and not (self._known and self._known.preview == GUESSED)  # it will not be made
         ):
             write = self._as_edit_of_read(write)
         self._writes.append(write)

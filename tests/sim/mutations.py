@@ -9,7 +9,7 @@ from swarmctl.model.keys import context, read, sharding, tasks
 from swarmctl.model.keys.rates import RateLog
 from swarmctl.model.keys.rollup import Summary
 from swarmctl.model.keys.tasks import StoredTask
-from swarmctl.model.keys.transaction import check_of_fields
+from swarmctl.model.keys.transaction import TransactionSpec, check_of_fields
 from swarmctl.model.keys.write import Write
 from swarmctl.model.slots import bookkeeping, cleared, history, rows, slot
 from swarmctl.model.slots.leases import Grant
@@ -424,6 +424,9 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "patience = max(", "if error: raise error\n        patience = max(", (), "test_an_error_that_a_lost_value"),
     ("conditions: an open batch hides what reaches the store", Draft.resume,
      "return all(", "return True or all(", (), "test_a_batch_that_is_kept_open"),
+    ("conditions: a guess speaks for an `op_id` in doubt", TransactionSpec.as_guess,
+     "self.op_id is not None", "False", (),
+     "test_a_guess_does_not_say_that"),
     ("conditions: a late copy is judged again", TransactionProposer._on_transact,
      "state.decisions.get(submission.ticket)", "None", (), "test_a_late_copy_of_a_refused"),
     ("conditions: a write in doubt is called refused", ConsensusClient.decide,
@@ -569,9 +572,9 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "reading = ", "return True\n        reading = ", ("queue",)),
     ("queues: a replica that is cut off discards a put", PutService._catch_up,
      "reading.succeeded", "True", (), "test_an_id_that_is_put_again"),
-    ("leases: a decider's own vote comes without its dots", LeaseService._route_by_own_vote,
-     "voter.promised, key)", "voter.promised, None)", (), "test_a_deciders_take_needs_no_check"),
-    ("leases: two of five deciders pass for a majority", LeaseService._route_by_own_vote,
+    ("leases: a decider's own vote comes without its dots", ProposerFinder.route_by_own_vote,
+     "(ballot, key)", "(ballot, None)", (), "test_a_deciders_take_needs_no_check"),
+    ("leases: two of five deciders pass for a majority", ProposerFinder.route_by_own_vote,
      " or not two_are_a_majority(config.deciders)", "", (), "test_two_of_five_deciders"),
     ("queues: a page commits with that of another actor", TaskQueue._put,
      "last.actor == outcome.actor and", "", (), "test_a_page_does_not_commit"),

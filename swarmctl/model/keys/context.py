@@ -65,8 +65,8 @@ class Context(NamedTuple):
     def decoded(raw: Any) -> Context:
         try:
             slots, tallies, tails, folded, *later = raw
-            if raw[1:] == _NO_MORE and type(slots) is dict and len(slots) == 1 and kinds.REGISTER in slots:  # most
-                return Context({kinds.REGISTER: decoder(Seen)(slots[kinds.REGISTER])}, {}, {})
+            if raw[1:] == _NO_MORE and type(slots) is dict and slots.keys() <= _ONLY_REGISTER:  # most
+                return Context(slots and {kinds.REGISTER: _seen_from(slots[kinds.REGISTER])}, {}, {})
             is_listed = all(slot_id[:1] in kinds.REPLACEABLE for slot_id in slots)
             if not is_listed or folded not in (None, *kinds.SHARDED_KINDS):
                 raise ValueError("not a context")
@@ -82,7 +82,7 @@ class Context(NamedTuple):
 
 
 NOTHING = Context({}, {}, {})
-_NO_MORE = NOTHING[1:]
+_NO_MORE, _ONLY_REGISTER, _seen_from = NOTHING[1:], {kinds.REGISTER}, decoder(Seen)
 
 
 class Extent(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 from swarmctl.model import limits
 from swarmctl.model.encoding.values import Key
 from swarmctl.model.errors import LimitExceeded
-from swarmctl.model.keys.context import Context
+from swarmctl.model.keys.context import NOTHING, Context
 from swarmctl.model.keys.tasks import NewTask, check_ending, check_name, check_new
 from swarmctl.model.keys.write import OpId, Write, check_id
 from swarmctl.model.slots import kinds
@@ -59,6 +59,8 @@ class TransactionSpec(NamedTuple):
     """A call on one key, such as `update`, names it here: its `op_id` belongs to that key, as a plain write's does."""
     preview: int | None = None
     """If it went on from writes that were not decided yet, the term that drafted them. It is void in any other."""
+    guess_seconds: float = 0.0
+    """For a guess that has no write to say how long its attempt took."""
 
     @classmethod
     def of(cls, write: Write) -> TransactionSpec:
@@ -69,6 +71,18 @@ class TransactionSpec(NamedTuple):
     @property
     def has_effect(self) -> bool:
         return bool(self.writes or self.tasks) or any(use.ending for use in self.leases)
+
+    def as_guess(self) -> TransactionSpec:
+        """It will be refused, so its keys are enough. One with an `op_id` stays whole, as that may be in doubt."""
+        checks = [KeyCheck(key, NOTHING) for key in self.checked_keys]
+        if self.op_id is not None or not checks:
+            return self._replace(preview=GUESSED)
+        return TransactionSpec(checks, (), (), (), None, None, self.op_key, GUESSED, self.seconds)
+
+    @property
+    def seconds(self) -> float:
+        """What the client has spent on this attempt."""
+        return self.writes[0].seconds if self.writes else self.guess_seconds
 
     @property
     def keys(self) -> list[str]:

@@ -27,7 +27,6 @@ from swarmctl.protocol.replication.pull import Pulls
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
 from swarmctl.protocol.wire.consensus import (
-    Ballot,
     Command,
     LeaseClock,
     Propose,
@@ -66,13 +65,13 @@ class ConsensusClient:
     ) -> None:
         self._env = env
         self._scheduler = env.scheduler
-        self._membership = membership
         self._pulls = pulls
         self._acceptor = acceptor
         self._proposer = proposer
         self._handlers: dict[type, _Handler] = {}
         self._finder = ProposerFinder(env, membership, acceptor, proposer)
         self.find, self.before_next_check = self._finder.find, self._finder.before_next_check
+        self.route_again, self.route_by_own_vote = self._finder.route_again, self._finder.route_by_own_vote
         self._stored: dict[bytes, int] = {}
         self._settling: Promise[LeaseClock] | None = None
         self._settled_at = env.scheduler.now
@@ -218,11 +217,6 @@ class ConsensusClient:
     def send_once(self, command: Command[R], route: Route, timeout: float) -> Promise[ProposeReply]:
         """For a command that decides nothing, and is slow to answer."""
         return self._env.network.ask(route.ballot.proposer, Propose(route.ballot, command, {}), timeout)
-
-    def route_again(self, ballot: Ballot, key: Keys) -> Route | None:
-        """With no quorum check, for a command that needs to see only this replica's writes."""
-        is_there = ballot.proposer == self._env.name or self._membership.is_responsive(ballot.proposer)
-        return Route(ballot, {self._env.name: self._finder.dots_of(key)}) if is_there else None
 
     async def get_first(self, dots: dict[str, Clock]) -> bool:
         """At the proposer, pull the writes that a command's job must see. Returns whether they came in time."""

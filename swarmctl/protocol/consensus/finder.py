@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from swarmctl.model.errors import Unavailable
 from swarmctl.model.slots.clock import Clock, covers, join
-from swarmctl.protocol.consensus.acceptor import Acceptor, majority_of
+from swarmctl.protocol.consensus.acceptor import Acceptor, majority_of, two_are_a_majority
 from swarmctl.protocol.consensus.proposer import Proposer
 from swarmctl.protocol.keyspace import key_view
 from swarmctl.protocol.membership import Membership
@@ -106,6 +106,22 @@ class ProposerFinder:
             self.before_next_check(lambda: self._scheduler.soon(partial(self._begin, check)))
         check.keys[keys := _as_tuple(key)] = None
         return (await check.routes)[keys]
+
+    def route_again(self, ballot: Ballot, key: Keys) -> Route | None:
+        """With no quorum check, for a command that needs to see only this replica's writes."""
+        is_there = ballot.proposer == self._env.name or self._membership.is_responsive(ballot.proposer)
+        return Route(ballot, {self._env.name: self.dots_of(key)}) if is_there else None
+
+    def route_by_own_vote(self, key: Keys) -> Route | None:
+        """Of three deciders, this one and the proposer are a majority, and so the command is its own quorum check.
+
+        We have promised nothing later than its ballot, and send our dots. The proposer refuses it if it has moved on.
+        It is only for a command that `is_harmless_unseen`, since nothing shows beforehand that the proposer can hear.
+        """
+        config, ballot = self._env.config, self._env.store.state.promised
+        if not self._acceptor.votes or not two_are_a_majority(config.deciders) or ballot.epoch != config.epoch:
+            return None
+        return None if ballot.proposer == self._env.name else self.route_again(ballot, key)
 
     def before_next_check(self, action: Callable[[], object]) -> None:
         """Call `action` at the last moment at which a `find` still joins the next check."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import ClassVar, Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.encoding.records import Tagged
@@ -157,8 +157,10 @@ class TakeOver(Question[None]):
 class Command(Tagged, Answerable[R]):
     """What a proposer can be asked to do. Its class names its result."""
 
-    is_harmless_unseen: ClassVar[bool] = True
-    """Its sender may report a failure although it was carried out, as with a lease, which then just runs out."""
+    @property
+    def is_harmless_unseen(self) -> bool:
+        """Its sender may report a failure although it was carried out, as with a lease, which then just runs out."""
+        return True
 
     @property
     def patience(self) -> float:

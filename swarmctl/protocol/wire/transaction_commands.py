@@ -56,7 +56,9 @@ class Transact(Command[Decisions]):
 
     submissions: Sequence[Submission]
 
-    is_harmless_unseen = False
+    @property
+    def is_harmless_unseen(self) -> bool:
+        return not any(each.transaction.has_effect for each in self.submissions)
 
     @property
     def waits_for(self) -> Durability:

@@ -82,6 +82,49 @@ def test_a_guess_at_a_hot_key_never_counts_and_is_not_made_again_once_the_line_h
     assert client.get("k").value == total + 2
 
 
+def guessing_at_a_decider(cluster):
+    """A client that takes "k" for hot."""
+    client = cluster.client(roles(cluster)[1])
+    client.update("k", step, default=0)
+    cluster.converge()
+    slots = list(cluster[client.home].slots("k").items())
+    client.plans._hot_keys.note({"k": slots}, client.plans._now(), are_hot=True)
+    return client
+
+
+def test_a_guess_at_a_decider_needs_no_quorum_check_and_its_turn_still_sees_what_a_majority_holds(simulate):
+    client = guessing_at_a_decider(cluster := simulate(3, write=2))
+    first, _, third = roles(cluster)
+    cluster.intercept = lambda _, to, message: to == first and kind_of(message) in ("span", "progress")
+    cluster.client(third).put("k", 50, w=1)
+    cluster.run_until(lambda: client.get("k").value == 50, "a majority to hold it", every=0.01)
+    cluster.messages.clear()
+    assert client.update("k", step).value == 51
+    assert (cluster.messages["propose"], cluster.messages["quorumcheck"]) == (2, 0)
+
+
+def test_a_guess_that_is_cut_off_says_quickly_that_nothing_was_written(simulate):
+    client = guessing_at_a_decider(cluster := simulate(3, write=2))
+    cluster.partition(client.home)
+    began = cluster.now
+    with pytest.raises(Unavailable, match="Nothing was written"):
+        client.update("k", step)
+    assert cluster.now - began < 5
+
+
+def test_a_guess_does_not_say_that_of_an_op_id_that_is_in_doubt(simulate):
+    client = guessing_at_a_decider(cluster := simulate(3, write=2))
+    hot_keys = client.plans._hot_keys
+    guess = hot_keys.guess("k", client.plans._now())
+    hot_keys.note({"k": guess}, client.plans._now(), are_hot=False)
+    cluster.intercept = lambda _, __, message: kind_of(message) == "accept" and not cluster.partition(client.home)
+    with pytest.raises(OutcomeUnknown):
+        client.update("k", step, op_id="once")
+    hot_keys.note({"k": guess}, client.plans._now(), are_hot=True)
+    with pytest.raises(OutcomeUnknown):
+        client.update("k", step, op_id="once")
+
+
 def test_updates_in_a_line_share_batches(simulate):
     cluster = simulate(9)
     term = proposer_of(cluster).node._consensus.proposer.term

@@ -19,7 +19,6 @@ from swarmctl.model.errors import InvalidInput, LeaseLost, OutcomeUnknown, Unava
 from swarmctl.model.slots.clock import covers
 from swarmctl.model.slots.leases import RELEASED
 from swarmctl.model.slots.slot import Record
-from swarmctl.protocol.consensus.acceptor import two_are_a_majority
 from swarmctl.protocol.consensus.client import IN_DOUBT_FOR, ConsensusClient
 from swarmctl.protocol.consensus.finder import Route
 from swarmctl.protocol.keyspace.merge import Merger
@@ -106,7 +105,7 @@ class LeaseService:
 
     async def _acquire(self, command: AcquireLease, key: str | None, known: _Acquisition) -> Acquired | None:
         """Its `lasts` counts from the start of our monotonic clock, since copies of a request arrive at other times."""
-        found = self._route_by_own_vote(key) or await self._deciders.find(key)
+        found = self._deciders.route_by_own_vote(key) or await self._deciders.find(key)
         if known.is_given_up:
             return None
         known.was_sent = True
@@ -180,13 +179,3 @@ class LeaseService:
     def _store(self, record: Record | None) -> None:
         if record and not self._env.store.error:
             self._merger.take([record])
-
-    def _route_by_own_vote(self, key: str | None) -> Route | None:
-        """Of three deciders, this one and the proposer are a majority, and so the command is its own quorum check.
-
-        We have promised nothing later than its ballot, and send our dots. The proposer refuses it if it has moved on.
-        """
-        voter, config = self._deciders.voter(), self._env.config
-        if not voter or not two_are_a_majority(config.deciders) or voter.promised.epoch != config.epoch:
-            return None
-        return None if voter.promised.proposer == self._env.name else self._deciders.route_again(voter.promised, key)

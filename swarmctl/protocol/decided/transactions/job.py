@@ -85,7 +85,8 @@ class Executor:
 
     def _refusal(self, job: Job, check: KeyCheck, write: Write | None) -> CheckFailed:
         if not (write and write.if_absent):  # that is no retry: whoever loses is done
-            self._edits.observer.retry(_edit(job, write or Write("check", check.key)))
+            failed = write or Write("check", check.key, seconds=job.submission.transaction.seconds)
+            self._edits.observer.retry(_edit(job, failed))
         return CheckFailed(check.key)
 
     def _check(self, job: Job) -> None:

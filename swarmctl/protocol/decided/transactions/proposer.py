@@ -252,14 +252,14 @@ class TransactionProposer:
             return []
         if write and write.change and write.change.fields and key_view.kind_of(self._env.store, write.key) == "map":
             return [(write.key, write.change.fields), *([write.key] if write.key in state.turns else [])]
-        lines: list[Hashable] = [*transaction.checked_keys]
-        return [*dict.fromkeys(lines + [each.key for each in transaction.writes if each.key in state.turns])]
+        joined = [each.key for each in transaction.writes if not each.conditional and each.key in state.turns]
+        return [*sorted({*transaction.checked_keys, *joined})]
 
     def _time_to_come_back(self, arrival: _Arrival, who: Hashable) -> float:
         """For how many seconds its turn is kept, if it is refused."""
         submission, refused_at = arrival.submission, arrival.state.refused_at.get(who)
         writes = submission.transaction.writes
-        away = (writes[0].seconds if writes else 0.0) if refused_at is None else arrival.time - refused_at
+        away = submission.transaction.seconds if refused_at is None else arrival.time - refused_at
         # A writer with `if_match` may never come back, so it is kept a turn only once it has shown that it does.
         # Nor does one that has no time left to wait.
         comes_back = submission.turn is not None or (refused_at is not None and away < _LONGEST_TURN)

@@ -185,15 +185,15 @@ class TransactionService:
 
     async def _send(self, submissions: list[Submission], was_sent: bool) -> list[_Reply]:
         keys = tuple({key: None for each in submissions for key in _keys_to_see(each.transaction)})
-        turn, route = submissions[0].turn or b"", None
+        command, turn, route = Transact(submissions), submissions[0].turn or b"", None
         # An attempt in its turn needs no quorum check: the first one's came after the call began, which is all it
         # takes. That is not so for others that travel with it.
         if kept := self._turns.get(turn):
             self._turns.put(turn, None)
             route = kept[0] if len(submissions) == 1 and not was_sent and kept[1].issuperset(keys) else None
-        (decisions, records), sent = await self._consensus.decide(
-            Transact(submissions), keys, route=route, is_in_doubt=was_sent
-        )
+        elif command.is_harmless_unseen:
+            route = self._consensus.route_by_own_vote(keys)
+        (decisions, records), sent = await self._consensus.decide(command, keys, route=route, is_in_doubt=was_sent)
         if turn and decisions[0].verdict == "refused-with-turn":
             self._turns.put(turn, (sent.route._replace(dots={}), set(keys)))
         progress, is_stored = self._store.progress, not (self._store.error or decisions[0].registers)
