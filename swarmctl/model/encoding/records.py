@@ -73,9 +73,7 @@ def decoder(kind: Any) -> Decoder[Any]:
     if origin in (Union, UnionType):
         return _first_that_fits(kind)
     if origin in (dict, abc.Mapping):
-        key, value = map(decoder, arguments)
-        a_dict = _exactly(dict)
-        return lambda raw: {key(name): value(item) for name, item in a_dict(raw).items()}
+        return _by_key(*arguments)
     if origin is tuple and arguments[-1] is not ...:
         return _in_order(tuple, arguments, len(arguments))
     if origin in (tuple, list, frozenset, abc.Sequence):
@@ -142,9 +140,7 @@ def _in_order(kind: Any, fields: abc.Sequence[Any], least: int) -> Decoder[Any]:
         return tuple(values) if kind is tuple else kind(*values)
 
     scope: dict[str, Any] = {"uneven": uneven, "kind": kind, "new": tuple.__new__}
-    for number in numbers:
-        scope[f"part{number}"] = parts[number]
-    checked = " ".join(f"{_checking(fields[n], n, scope)}," for n in numbers)
+    checked = " ".join(f"{_checking(fields[n], f'f{n}', scope)}," for n in numbers)
     record = (
         f"({checked})"
         if kind is tuple
@@ -156,17 +152,34 @@ def _in_order(kind: Any, fields: abc.Sequence[Any], least: int) -> Decoder[Any]:
     return cast(Decoder[Any], scope["decode"])
 
 
-def _checking(kind: Any, number: int, scope: dict[str, Any]) -> str:
-    """An expression for the checked field, which spares the usual values a call."""
-    name, in_full = f"f{number}", f"part{number}(f{number})"
+_BY_KEY = """
+def decode(raw):
+    decoded = {{}}
+    for key, item in (raw if type(raw) is dict else refuse("dict", raw)).items():
+        decoded[{key}] = {item}
+    return decoded
+"""
+
+
+def _by_key(key: Any, item: Any) -> Decoder[Any]:
+    scope: dict[str, Any] = {"refuse": _refuse}
+    exec(_BY_KEY.format(key=_checking(key, "key", scope), item=_checking(item, "item", scope)), scope)
+    return cast(Decoder[Any], scope["decode"])
+
+
+def _checking(kind: Any, name: str, scope: dict[str, Any]) -> str:
+    """An expression for the checked variable, which spares the usual values a call. What it calls goes into `scope`."""
+    scope[f"decode_{name}"], passed, in_full = decoder(kind), name, f"decode_{name}({name})"
     if kind is Any or kind is object:
         return name
     if _may_be_empty(kind):
         return f"() if {name} == () else {in_full}"
-    passed = name
     if get_origin(kind) is Annotated:
-        kind, scope[f"check{number}"], *_ = get_args(kind)
-        passed = f"check{number}({name})"
+        kind, scope[f"check_{name}"], *_ = get_args(kind)
+        passed, scope[f"decode_{name}"] = f"check_{name}({name})", decoder(kind)
+        in_full = f"check_{name}({in_full})"
+    if get_origin(kind) in (Union, UnionType) and get_args(kind)[1:] == (NoneType,):
+        scope[f"decode_{name}"] = decoder(get_args(kind)[0])
     plain = _plain_types(kind)
     tests = [f"{name} is None"] * (NoneType in plain)
     tests += sorted(f"type({name}) is {each.__name__}" for each in plain - {NoneType})
