@@ -136,8 +136,10 @@ class Proposer:
 
     @property
     def term(self) -> Term | None:
-        if self._term and not (self._acceptor.votes and self._state.promised == self._term.ballot and self._is_current):
-            self._end(self._term)
+        if (term := self._term) and not (
+            self._state.promised == term.ballot and term.ballot.epoch == self._env.config.epoch and self._acceptor.votes
+        ):
+            self._end(term)
         return self._term
 
     @property

@@ -133,7 +133,7 @@ class Backlog:
         found = None if is_stub else tasks.current(slot, self._env.store.now)
         if task := found.task if found and found.version.expires is None else None:
             self._add(task_id, task)
-        if rank or (task and task.after):
+        if (rank and self._links.dependents) or (task and task.after):
             self._links.file((self.name, task_id), task)
 
     def promote_some(self) -> bool:
