@@ -3,7 +3,6 @@
 import time
 from collections.abc import Sequence
 from functools import partial
-from itertools import product
 
 from benchmarks.failures import check_totals
 from benchmarks.load import WRITERS, DistinctValues, HotCounter, HotUpdate, Job, at_pace, flat_out, percentiles
@@ -11,9 +10,8 @@ from benchmarks.results import Row, Target, at_least, at_most
 from benchmarks.session import Sample, Session
 from benchmarks.systems.etcd import etcd
 from benchmarks.systems.postgres import postgres
-from benchmarks.systems.swarm import COUNTER, commit, swarm
+from benchmarks.systems.swarm import COUNTER, swarm
 from benchmarks.systems.valkey import valkey
-from swarmctl import AsyncReceipt, AsyncSwarm
 
 PER_AGENT, PER_SERVER = "a replica per agent", "a replica per server"
 ONE_ROW, SHARDED = "PG3, one row", "PG3, sharded"
@@ -72,31 +70,28 @@ async def hot_update(session: Session) -> list[Row]:
 
 
 async def lone_update(session: Session) -> list[Row]:
-    """One agent at a time, each on a key of its own, taking turns at the two ways."""
+    """One agent at a time, each on a key of its own. PG3 has a row for each."""
+    get_and_put = "our `get` and `put`"
 
-    async def sample(name: str) -> Sample:
+    async def sample(name: str, way: str) -> Sample:
         async with STORES[name](session) as store:
-
-            async def get_and_put(client: AsyncSwarm, key: str) -> AsyncReceipt:
-                read = await client.get(key)
-                return await client.put(key, (read.value or 0) + 1, context=read.context)
-
-            ways = {"update": lambda client, key: client.update(key, lambda n: n + 1, default=0), "put": get_and_put}
-            latencies, ends = {way: [] for way in ways}, time.perf_counter() + session.seconds
+            add_one = store.get_and_put_own if way == get_and_put else store.update_own
+            latencies, ends = [], time.perf_counter() + session.seconds
             while time.perf_counter() < ends:
-                for client, (way, add_one) in product(store.clients, ways.items()):
+                for writer in range(WRITERS):
                     began = time.perf_counter()
-                    await commit(await add_one(client, f"{way}/{client.agent}"))
-                    latencies[way].append(time.perf_counter() - began)
-            for way in ways:
-                totals = {each.agent: (await each.get(f"{way}/{each.agent}")).value for each in store.clients}
-                check_totals(f"the keys of {way}", len(latencies[way]) // WRITERS, totals)
-            return {way: percentiles(seconds)["p50_ms"] for way, seconds in latencies.items()}
+                    await add_one(writer)
+                    latencies.append(time.perf_counter() - began)
+            await store.settle()
+            check_totals("each agent's own key", len(latencies) // WRITERS, await store.own_totals())
+            return percentiles(latencies)
 
-    series = await session.interleave({name: partial(sample, name) for name in (PER_SERVER, PER_AGENT)})
+    contenders = {name: partial(sample, name, "update") for name in (PER_SERVER, "PG3", PER_AGENT)}
+    series = await session.interleave(contenders | {get_and_put: partial(sample, PER_SERVER, get_and_put)})
+    pairings = [(PER_SERVER, "PG3", at_most(3)), (PER_SERVER, get_and_put, at_most(2)), (PER_AGENT, "PG3", None)]
     return [
-        Row(f"an uncontended `update`, {name}: p50", "ms", ms["update"], "our `get` and `put`", ms["put"], at_most(2))
-        for name, ms in series.items()
+        Row(f"an uncontended `update`, {ours}: p50", "ms", series[ours]["p50_ms"], peer, series[peer]["p50_ms"], goal)
+        for ours, peer, goal in pairings
     ]
 
 

@@ -100,10 +100,16 @@ class Postgres:
     def incr(self, writer: int) -> Awaitable[object]:
         return self._writers[writer].execute(_INCR, writer % self._shards)
 
-    async def update(self, writer: int) -> None:
+    async def update(self, writer: int, row: int = 0) -> None:
         async with (connection := self._writers[writer]).transaction():
-            total = await connection.fetchval("SELECT total FROM counter WHERE shard = 0 FOR UPDATE")
-            await connection.execute("UPDATE counter SET total = $1 WHERE shard = 0", total + 1)
+            total = await connection.fetchval("SELECT total FROM counter WHERE shard = $1 FOR UPDATE", row)
+            await connection.execute("UPDATE counter SET total = $1 WHERE shard = $2", total + 1, row)
+
+    def update_own(self, writer: int) -> Awaitable[None]:
+        return self.update(writer, writer)
+
+    async def own_totals(self) -> dict[str, int]:
+        return dict(await self._nodes[-1].fetch("SELECT shard::text, total FROM counter"))
 
     def adjust(self, writer: int, bound: int) -> Awaitable[int]:
         guarded = "UPDATE counter SET total = total + 1 WHERE shard = 0 AND total < $1 RETURNING total"

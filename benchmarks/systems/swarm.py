@@ -3,7 +3,7 @@
 import json
 import random
 import uuid
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any
@@ -62,9 +62,19 @@ class Swarm:
         if not (receipt := await self.clients[writer].incr(COUNTER)).committed:
             await commit(receipt)
 
-    async def update(self, writer: int) -> None:
-        if not (receipt := await self.clients[writer].update(COUNTER, lambda n: n + 1, default=0)).committed:
+    async def update(self, writer: int, key: str = COUNTER) -> None:
+        if not (receipt := await self.clients[writer].update(key, lambda n: n + 1, default=0)).committed:
             await commit(receipt)
+
+    def update_own(self, writer: int) -> Awaitable[None]:
+        return self.update(writer, f"own/{writer}")
+
+    async def get_and_put_own(self, writer: int) -> None:
+        read = await (client := self.clients[writer]).get(key := f"own/{writer}")
+        await commit(await client.put(key, (read.value or 0) + 1, context=read.context))
+
+    async def own_totals(self) -> dict[str, int]:
+        return {read.key: read.value for read in await self.clients[-1].get_many([f"own/{n}" for n in range(WRITERS)])}
 
     async def adjust(self, writer: int, bound: int) -> int:
         if not (receipt := await self.clients[writer].adjust(COUNTER, 1, at_most=bound)).committed:
