@@ -41,9 +41,7 @@ MEASURES = (
     Measure("update", "peers", writes.hot_update, "one hot `update`, against SELECT FOR UPDATE and etcd's swap"),
     Measure("adjust", "peers", transactions.hot_adjust, "one hot `adjust`, against a guarded UPDATE … RETURNING"),
     Measure("transfers", "peers", transactions.transfers, "transactions among 10 accounts, against SELECT FOR UPDATE"),
-    Measure(
-        "alone", "peers", writes.lone_update, "an uncontended `update`, against PostgreSQL and a plain write"
-    ),
+    Measure("alone", "peers", writes.lone_update, "an uncontended `update`, against PostgreSQL and a plain write"),
     Measure("get", "peers", reads.get, "reading a 200-byte value, against PostgreSQL"),
     Measure("fsync", "peers", slow_disk.slow_disk, "writes and reads with a 2 ms fsync, against PostgreSQL"),
     Measure("distinct", "peers", writes.distinct_values, "distinct 200-byte values, against PostgreSQL and etcd"),

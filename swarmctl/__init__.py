@@ -52,7 +52,7 @@ if TYPE_CHECKING:
     )
     from swarmctl.model.keys.read import KeyInfo, LeaseState, Read, Sibling
     from swarmctl.model.keys.rollup import Measure, SummaryRow
-    from swarmctl.model.keys.tasks import Counts, TaskInfo
+    from swarmctl.model.keys.task_listing import Counts, TaskInfo
     from swarmctl.model.swarm.status import MemberState
 
     _Client = TypeVar("_Client", Swarm, AsyncSwarm)
@@ -114,7 +114,7 @@ _HOMES = (
     "model.keys.read",
     "model.keys.rollup",
     "model.swarm.status",
-    "model.keys.tasks",
+    "model.keys.task_listing",
     "api.reads",
     "api.searches",
     "api.updates",

@@ -26,7 +26,8 @@ from swarmctl.model.errors import (
     Unavailable,
 )
 from swarmctl.model.keys import tasks
-from swarmctl.model.keys.tasks import Counts, Named, NewTask, TaskInfo
+from swarmctl.model.keys.task_listing import Counts, TaskInfo
+from swarmctl.model.keys.tasks import Named, NewTask
 from swarmctl.model.keys.write import check_quorum, check_ttl, check_wait
 from swarmctl.model.slots.leases import Ending, Resource
 from swarmctl.model.swarm.config import QuorumSize

@@ -18,7 +18,8 @@ from swarmctl.model.encoding.json_values import from_json
 from swarmctl.model.encoding.values import check_text, encode
 from swarmctl.model.errors import InvalidInput, SwarmError
 from swarmctl.model.keys import tasks
-from swarmctl.model.keys.tasks import Counts, ListedState, NewTask, TaskInfo
+from swarmctl.model.keys.task_listing import Counts, TaskInfo
+from swarmctl.model.keys.tasks import ListedState, NewTask
 from swarmctl.ops.schedules import Upcoming, upcoming
 from swarmctl.ops.sync import Step
 from swarmctl.ops.targets import best_connected

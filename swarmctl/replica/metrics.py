@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from pathlib import Path
 
-from swarmctl.model.keys.tasks import Counts
+from swarmctl.model.keys.task_listing import Counts
 from swarmctl.model.swarm.config import SwarmConfig
 from swarmctl.model.swarm.groups import group_of
 from swarmctl.model.swarm.status import ReplicaStatus, Sample

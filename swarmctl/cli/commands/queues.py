@@ -19,7 +19,8 @@ from swarmctl.cli.views.queues import counts_table
 from swarmctl.fleet.inventory.durations import parse_duration
 from swarmctl.model.encoding.values import encode
 from swarmctl.model.errors import InvalidInput
-from swarmctl.model.keys.tasks import Counts, ListedState, NewTask, TaskInfo, check_after, check_new, task_name
+from swarmctl.model.keys.task_listing import Counts, TaskInfo
+from swarmctl.model.keys.tasks import ListedState, NewTask, check_after, check_new, task_name
 from swarmctl.ops import queues
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from swarmctl.cli.terminal import output
-from swarmctl.model.keys.tasks import Counts
+from swarmctl.model.keys.task_listing import Counts
 
 if TYPE_CHECKING:
     from rich.table import Table

@@ -13,7 +13,7 @@ from typing import TypeVar
 from swarmctl.client.admin import ReplicaAdmin
 from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import SwarmError, Unavailable
-from swarmctl.model.keys.tasks import Counts
+from swarmctl.model.keys.task_listing import Counts
 from swarmctl.model.swarm.config import SwarmConfig
 from swarmctl.model.swarm.reports import LinkQuality, ServerReport
 from swarmctl.model.swarm.status import ReplicaStatus

@@ -16,7 +16,7 @@ from swarmctl.model.encoding import wording
 from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.encoding.text import key_command, spelt
 from swarmctl.model.errors import NewerFormat, Unavailable
-from swarmctl.model.keys.tasks import Counts
+from swarmctl.model.keys.task_listing import Counts
 from swarmctl.model.swarm.groups import group_of
 from swarmctl.model.swarm.status import CLOCK_TOLERANCE
 

@@ -12,7 +12,7 @@ from swarmctl.fleet.health.agents import AgentState
 from swarmctl.fleet.health.looking import count_queues, links_in, verdict_on
 from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.errors import SwarmError, Unavailable
-from swarmctl.model.keys.tasks import Counts
+from swarmctl.model.keys.task_listing import Counts
 from swarmctl.model.swarm.config import Member
 from swarmctl.model.swarm.reports import LinkQuality
 from swarmctl.model.swarm.status import ReplicaStatus

@@ -9,7 +9,7 @@ from swarmctl.fleet.health.problems import Judgement, Problem
 from swarmctl.fleet.health.states import ReplicaHealth, ServerHealth
 from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.encoding.text import key_command
-from swarmctl.model.keys.tasks import Counts
+from swarmctl.model.keys.task_listing import Counts
 from swarmctl.model.swarm.reports import LinkQuality
 from swarmctl.ops.targets import select
 from swarmctl.protocol.wire.requests import ListMixedKeys

@@ -8,7 +8,8 @@ from swarmctl.fleet.inventory.spelling import suggest
 from swarmctl.model.encoding.values import encode
 from swarmctl.model.errors import InvalidInput
 from swarmctl.model.keys import tasks
-from swarmctl.model.keys.tasks import NewTask, StoredTask, TaskInfo
+from swarmctl.model.keys.task_listing import TaskInfo
+from swarmctl.model.keys.tasks import NewTask, StoredTask
 from swarmctl.ops.transfer.lines import Line
 from swarmctl.ops.transfer.pieces import YEAR_3000, Piece
 

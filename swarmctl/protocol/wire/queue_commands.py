@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from swarmctl.model.encoding.frozen import frozen
-from swarmctl.model.keys.tasks import Counts, ListedState, TaskInfo
+from swarmctl.model.keys.task_listing import Counts, TaskInfo
+from swarmctl.model.keys.tasks import ListedState
 from swarmctl.protocol.wire.consensus import Command
 from swarmctl.protocol.wire.durability import Durability
 from swarmctl.protocol.wire.lease_commands import BACKLOG_LOADS_WITHIN

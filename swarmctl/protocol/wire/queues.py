@@ -7,7 +7,8 @@ from typing import Annotated, Literal, NamedTuple
 
 from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.keys import tasks
-from swarmctl.model.keys.tasks import Counts, ListedState, Named, NewTask, QueueName, TaskId, TaskInfo
+from swarmctl.model.keys.task_listing import Counts, TaskInfo
+from swarmctl.model.keys.tasks import ListedState, Named, NewTask, QueueName, TaskId
 from swarmctl.model.keys.write import Outcome, check_ttl, check_wait
 from swarmctl.model.slots.leases import Ending
 from swarmctl.model.swarm.config import QuorumSize

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.encoding.records import Tagged
-from swarmctl.model.keys.tasks import TaskInfo
+from swarmctl.model.keys.task_listing import TaskInfo
 from swarmctl.model.slots.clock import Clock
 from swarmctl.model.slots.slot import Slot
 from swarmctl.model.swarm.status import Claimed

@@ -5,7 +5,7 @@ from dataclasses import replace
 from swarmctl.fleet.alerts.news import CHANGE_SECONDS, Announcer
 from swarmctl.fleet.alerts.turns import TRIES_A_TURN, is_our_turn
 from swarmctl.fleet.health.problems import Judgement
-from swarmctl.model.keys.tasks import Counts
+from swarmctl.model.keys.task_listing import Counts
 from swarmctl.model.swarm.reports import AlerterReport
 from tests.fleet.health.imagined import HEALTHY, agent, dark, down, server
 

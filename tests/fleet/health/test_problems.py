@@ -9,7 +9,7 @@ import pytest
 
 from swarmctl.fleet.health.problems import SENTENCES, Judgement
 from swarmctl.model.errors import AccessDenied, NewerFormat
-from swarmctl.model.keys.tasks import Counts
+from swarmctl.model.keys.task_listing import Counts
 from swarmctl.model.swarm.reports import AlerterReport, LinkQuality, StopOrder
 from swarmctl.model.swarm.status import MemberState
 from tests.fleet.health.imagined import HEALTHY, agent, dark, down, replica, server, silent

@@ -3,7 +3,7 @@
 import pytest
 
 from swarmctl.model.errors import LeaseLost
-from swarmctl.model.keys.tasks import Counts
+from swarmctl.model.keys.task_listing import Counts
 from swarmctl.protocol.decided.queues.mending import TaskMender
 from swarmctl.protocol.decided.queues.upkeep import Upkeep
 from swarmctl.protocol.wire.queue_commands import MendTasks

@@ -7,7 +7,7 @@ import pytest
 from swarmctl.api.plan import advance
 from swarmctl.model import limits
 from swarmctl.model.errors import LeaseLost, Unavailable
-from swarmctl.model.keys import tasks
+from swarmctl.model.keys import task_listing, tasks
 from swarmctl.model.keys.write import Outcome
 from swarmctl.model.slots.leases import Ending
 from swarmctl.protocol.runtime.scheduler import Scheduler
@@ -56,7 +56,7 @@ def test_tasks_come_by_priority_then_age_and_none_before_its_time(simulate):
     for name, how in {"z": {}, "late": {"delay": 5, "priority": 9}, "a": {}, "urgent": {"priority": 1}}.items():
         worker.put(name, id=name, **how)
     assert worker.drain() == ["urgent", "z", "a"]
-    assert worker.counts() == tasks.Counts("jobs", delayed=1)
+    assert worker.counts() == task_listing.Counts("jobs", delayed=1)
     began = cluster.now
     assert worker.take(wait=60).id == "late"
     assert 4 < cluster.now - began < 5.1
@@ -103,7 +103,7 @@ def test_a_task_that_kills_its_last_worker_dies_although_nobody_takes(cluster, w
     workers[0].put("poison", max_attempts=1)
     assert workers[0].take(ttl=1)
     cluster.run(5)
-    assert workers[2].counts(fresh=False) == tasks.Counts("jobs", dead=1)
+    assert workers[2].counts(fresh=False) == task_listing.Counts("jobs", dead=1)
 
 
 def test_a_put_works_in_a_partition_and_an_id_put_on_both_sides_runs_once(cluster, workers):
@@ -153,7 +153,7 @@ def test_a_take_that_is_sent_again_gets_the_same_task(cluster, workers):
         message.tag == "answer" and "b'ta'" in repr(message) and next(is_lost, False)
     )
     assert worker.take().attempts == 1 and next(is_lost, None) is None
-    assert worker.counts() == tasks.Counts("jobs", ready=2, running=1)
+    assert worker.counts() == task_listing.Counts("jobs", ready=2, running=1)
 
 
 def test_a_late_copy_of_a_take_is_given_no_task(cluster, workers):
@@ -165,7 +165,7 @@ def test_a_late_copy_of_a_take_is_given_no_task(cluster, workers):
     worker.put("work")
     cluster.send(worker.client.home, [proposer], copies[0])
     cluster.run(1)
-    assert worker.counts() == tasks.Counts("jobs", ready=1)
+    assert worker.counts() == task_listing.Counts("jobs", ready=1)
 
 
 def test_idle_takers_cost_next_to_nothing_and_a_put_wakes_a_live_one(cluster, workers):
@@ -285,7 +285,7 @@ def test_done_on_the_minority_side_says_so_at_once_and_counts_if_the_cut_heals(c
     assert cluster.now - began < 15 and "Nothing was written" not in str(raised.value)
     cluster.heal()
     cluster.run(10)
-    assert workers[1].counts() == tasks.Counts("jobs")
+    assert workers[1].counts() == task_listing.Counts("jobs")
     workers[0].run(task.done())
 
 
@@ -319,7 +319,7 @@ def test_leases_on_tasks_go_on_while_a_new_proposer_reads_its_queue(cluster, wor
     workers[0].run(task.done())
     with pytest.raises(Unavailable, match="still reading a long queue"):
         workers[0].take()
-    assert workers[0].counts() == tasks.Counts("jobs", ready=2999)
+    assert workers[0].counts() == task_listing.Counts("jobs", ready=2999)
 
 
 def test_a_decider_that_takes_over_has_the_queue_in_order_already(cluster, workers, monkeypatch):
@@ -384,9 +384,9 @@ def test_a_page_in_order_reads_only_its_own_tasks(cluster, workers, monkeypatch,
 
 def test_a_delay_that_ends_for_many_tasks_at_once_makes_them_all_ready(cluster, workers):
     fill(workers[0], 1200, delay=5)
-    assert workers[1].counts() == tasks.Counts("jobs", delayed=1200)
+    assert workers[1].counts() == task_listing.Counts("jobs", delayed=1200)
     cluster.run(6)
-    assert workers[1].counts() == tasks.Counts("jobs", ready=1200)
+    assert workers[1].counts() == task_listing.Counts("jobs", ready=1200)
 
 
 def count_reads(monkeypatch):

@@ -18,8 +18,9 @@ from collections.abc import Callable, Iterator
 from itertools import islice, takewhile
 from typing import Literal, get_args
 
-from swarmctl.model.keys import tasks
-from swarmctl.model.keys.tasks import Counts, ListedState, StoredTask, TaskInfo, TaskRef
+from swarmctl.model.keys import task_listing, tasks
+from swarmctl.model.keys.task_listing import Counts, TaskInfo
+from swarmctl.model.keys.tasks import ListedState, StoredTask, TaskRef
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.leases import Grant
 from swarmctl.model.slots.slot import Slot
@@ -43,7 +44,7 @@ Filed = Literal[ListedState, "suspect", "done", "dropped"]
 
 def look_up(store: Storage, queue: str, task_id: str) -> TaskInfo | None:
     found = tasks.current(store.get(tasks.key_of(queue), tasks.slot_of(task_id)), store.now)
-    return tasks.describe(task_id, found, store.now) if found and found.task.stage != "dropped" else None
+    return task_listing.describe(task_id, found, store.now) if found and found.task.stage != "dropped" else None
 
 
 class Backlog:
@@ -111,7 +112,7 @@ class Backlog:
         ranks = islice(self.ranked(state, after), limit)
         page, is_full = key_view.page_of((rank, store.get(self.key, tasks.slot_of(rank[-1]))) for rank in ranks)
         found = [(rank[-1], tasks.current(slot, store.now)) for rank, slot in page]
-        listed = [tasks.describe(task_id, each, store.now) for task_id, each in found if each]
+        listed = [task_listing.describe(task_id, each, store.now) for task_id, each in found if each]
         return RankedPage(listed, page[-1][0] if is_full or len(page) == limit else None)
 
     def file(self, task_id: str, slot: Slot) -> None:

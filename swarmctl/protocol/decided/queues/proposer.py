@@ -19,8 +19,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from swarmctl.model.errors import NotTakingWrites, Unavailable
-from swarmctl.model.keys import tasks
-from swarmctl.model.keys.tasks import Counts, NewTask, StoredTask, TaskInfo, TaskRef, TaskVersion
+from swarmctl.model.keys import task_listing, tasks
+from swarmctl.model.keys.task_listing import Counts, TaskInfo
+from swarmctl.model.keys.tasks import NewTask, StoredTask, TaskRef, TaskVersion
 from swarmctl.model.slots.clock import Clock
 from swarmctl.model.slots.leases import Ending, Grant, Resource
 from swarmctl.model.slots.slot import Record
@@ -212,7 +213,7 @@ class QueueProposer(Leasable):
         self, term: Term, _: str, command: CallWhenEnded, __: dict[str, Clock]
     ) -> TaskInfo | None:
         found = await self._watch(term, command, lambda task: task.is_finished or task.stage == "dead")
-        return found and tasks.describe(command.id, found, self._env.store.now)
+        return found and task_listing.describe(command.id, found, self._env.store.now)
 
     async def _on_call_when_revoked(self, term: Term, _: str, command: CallWhenRevoked, __: dict[str, Clock]) -> None:
         def is_over(task: StoredTask) -> bool:

@@ -9,8 +9,8 @@ from typing import TypeVar, cast
 
 from swarmctl.model import limits
 from swarmctl.model.errors import LimitExceeded, NotTakingWrites, OutcomeUnknown, Unavailable
-from swarmctl.model.keys import tasks
-from swarmctl.model.keys.tasks import Counts, TaskInfo
+from swarmctl.model.keys import task_listing, tasks
+from swarmctl.model.keys.task_listing import Counts, TaskInfo
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.clock import Clock
 from swarmctl.model.slots.leases import Resource
@@ -171,7 +171,7 @@ class QueueService:
         page, more = key_view.page_of(islice(takewhile(lambda it: it[0].startswith(prefix), slots), _LISTED_AT_ONCE))
         left_out = ("dropped",) if request.with_done else ("dropped", "done")
         listed = [
-            tasks.describe(kinds.name_of(slot_id), found, store.now)
+            task_listing.describe(kinds.name_of(slot_id), found, store.now)
             for slot_id, slot in page
             if (found := tasks.current(slot, store.now)) and found.task.stage not in left_out
         ]

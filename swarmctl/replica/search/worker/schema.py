@@ -12,7 +12,7 @@ import apsw
 from swarmctl.model import limits
 from swarmctl.model.encoding.values import PAST_EVERY_KEY
 from swarmctl.model.errors import StorageFailed
-from swarmctl.model.keys import tasks
+from swarmctl.model.keys import task_listing, tasks
 from swarmctl.model.slots.slot import Version
 
 SPARE_BYTES = 64 * limits.MIB
@@ -22,9 +22,9 @@ NO_ROOM = "The server's disk has no room for the copy of the data that queries r
 
 def _task_columns() -> dict[str, str]:
     blank = tasks.TaskVersion(Version("", 0, 0.0, "", 0, None), tasks.StoredTask("waiting"))
-    hints = get_type_hints(tasks.TaskInfo)
+    hints = get_type_hints(task_listing.TaskInfo)
     types: dict[object, str] = {int: "INTEGER", int | None: "INTEGER", float: "REAL", float | None: "REAL"}
-    return {name: types.get(hints.get(name), "TEXT") for name in tasks.describe("", blank, 0.0).fields()}
+    return {name: types.get(hints.get(name), "TEXT") for name in task_listing.describe("", blank, 0.0).fields()}
 
 
 TASK_COLUMNS = _task_columns()
