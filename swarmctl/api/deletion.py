@@ -7,7 +7,8 @@ from swarmctl.api.reads import key_page
 from swarmctl.api.receipts import send_batch
 from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.encoding.values import check_text
-from swarmctl.model.keys.write import check_quorum, delete
+from swarmctl.model.keys.write import Write, check_quorum
+from swarmctl.model.limits import BATCH_WRITES
 from swarmctl.model.swarm.config import QuorumSize
 from swarmctl.protocol.wire.queries import KEYS_PER_PAGE
 
@@ -26,8 +27,12 @@ def delete_prefix(client: Agent, prefix: str, w: QuorumSize | None, r: QuorumSiz
     count, committed = 0, True
     after: str | None = ""
     while after is not None:
-        listed, after = yield from key_page(prefix, after, KEYS_PER_PAGE, r, False)
-        outcomes, refusal = yield from send_batch(client, [delete(key, w=w) for key in listed])
+        deletes: list[Write] = []
+        # In a long batch, the peers store some deletes while the replica makes the next.
+        while after is not None and len(deletes) + KEYS_PER_PAGE <= BATCH_WRITES:
+            listed, after = yield from key_page(prefix, after, KEYS_PER_PAGE, r, False)
+            deletes += [Write("delete", key, w) for key in listed]
+        outcomes, refusal = yield from send_batch(client, deletes)
         if refusal:
             raise type(refusal)(f"{count + len(outcomes):,} keys were deleted, and the rest may not be. {refusal}")
         count, committed = count + len(outcomes), committed and all(each.committed for each in outcomes)

@@ -15,10 +15,11 @@ from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
 from swarmctl.protocol.wire.frames import Failure
 from swarmctl.protocol.wire.requests import BatchOutcome, MakeBatch, MakeWrite, TryTransaction
+from swarmctl.protocol.writes.blind import is_blind
 from swarmctl.protocol.writes.once import OnceOnly
 from swarmctl.protocol.writes.plain import PlainWrites
 
-_WRITES_AT_ONCE = 250
+_WRITES_AT_ONCE = 2000
 
 
 class WriteRouter:
@@ -55,7 +56,7 @@ class WriteRouter:
                 await (self._author.between_steps() if is_bulk else self._env.scheduler.sleep())
             if number == pause_at:
                 pause_at += _WRITES_AT_ONCE
-                self._env.store.prefetch([each.key for each in writes[number:pause_at]])
+                self._env.store.prefetch([each.key for each in writes[number:pause_at] if not is_blind(each)])
             try:
                 count, outcome = self._make_some(agent, ticket, number, writes[number:pause_at])
                 if writes[number].needs_deciders or outcome in self._once.running.values():

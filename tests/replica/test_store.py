@@ -95,7 +95,7 @@ def test_it_reads_as_a_dict_would_and_a_crash_loses_only_what_was_not_committed(
             before = slots.get((key, slot_id), EMPTY)
             slot = slots[key, slot_id] = written(before, version)
             if is_packed:
-                ((kept, replaced),), left = store.put_newer([row := row_of(key, slot_id, slot)] * 2)
+                ((kept, replaced),), left = store.put_newer([row := row_of(key, slot_id, slot), Row(*row)])
                 assert (kept, replaced.clock, left) == (row, before.clock, [row])
             else:
                 store.put(key, slot_id, slot)

@@ -9,7 +9,8 @@ from random import Random
 
 from swarmctl.model.encoding.packing import unpack
 from swarmctl.model.slots import kinds
-from swarmctl.model.slots.rows import Row, row_of
+from swarmctl.model.slots.rows import row_of
+from swarmctl.model.slots.slot import EMPTY
 from swarmctl.protocol.node import Node
 from swarmctl.protocol.wire.messages import Message
 from swarmctl.protocol.wire.queries import ReadKey
@@ -103,15 +104,35 @@ class _WatchedStore(Store):
         return dropped
 
     def put_newer(self, rows):
-        """It reads nothing from the store, so that the rows stay packed as they do in a real one."""
+        """It caches nothing from the store, so that the rows stay packed as they do in a real one."""
+        work, held = self._queries.work, {row[:2]: self._peek(*row[:2]) for row in rows}
+        self._queries.work = work
         kept, left = super().put_newer(rows)
-        for row, before in kept if self.replica else ():
-            before, after = before.slot if type(before) is Row else before, row.slot
+        if self.replica:
+            self._show([(row, held[row[:2]]) for row, _ in kept])
+        return kept, left
+
+    def issue_rows(self, changes, actor, counter):
+        work = self._queries.work
+        assert all(before == self._peek(*row[:2]) for row, before in changes), "that is not the slot in its place"
+        self._queries.work = work
+        for row, _ in changes:
+            self.replica.cluster.oracle.clocks.stamped(self.replica, row.slot.versions[0])
+        self._show(changes)
+        super().issue_rows(changes, actor, counter)
+
+    def _peek(self, key, slot_id):
+        if row := self._unindexed.by_key.get(key, {}).get(slot_id):
+            return row.slot
+        return (self._queries.get(key, slot_id) or [EMPTY])[0]
+
+    def _show(self, changes):
+        for row, before in changes:
+            after = row.slot
             assert row == row_of(row.key, row.slot_id, after), "the row is not that of its slot"
             self.replica.has_news = True
             self.replica.meter.touched.add(row[:2])
             self.replica.cluster.oracle.ledger.storing(self.replica, row.key, row.slot_id, before, after)
-        return kept, left
 
     def rewrite(self, records):
         for key, slot_id, slot in records:

@@ -51,6 +51,9 @@ class Change(NamedTuple):
     fields: tuple[str, ...] = ()
 
 
+CREATE, DELETE = Change("create"), Change("delete")
+
+
 def basis_of(value: Any) -> Basis:
     if is_countable(value):
         return ("int", value) if type(value) is int else ("float", value)

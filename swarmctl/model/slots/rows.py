@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from hashlib import blake2b
 from itertools import repeat
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 from zlib import crc32
 
 from swarmctl.model.encoding.packing import pack, unpack
@@ -17,7 +17,7 @@ from swarmctl.model.encoding.records import Malformed
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.clock import Clock, covers
 from swarmctl.model.slots.slot import Slot, as_stored, unpacked
-from swarmctl.model.slots.traits import DATA, traits_of
+from swarmctl.model.slots.traits import BACK, DATA, traits_of
 
 _EMPTY_DIGEST = blake2b(digest_size=8)
 _PLAIN_TAGS = kinds.DATA | {kinds.TASK}
@@ -58,6 +58,16 @@ class Row(NamedTuple):
         return False
 
 
+class Replaced(Protocol):
+    """What is still known of a slot that a row has replaced."""
+
+    @property
+    def clock(self) -> Clock: ...
+
+    @property
+    def depth(self) -> int: ...
+
+
 def checksum(*parts: bytes) -> int:
     digest = _EMPTY_DIGEST.copy()  # quicker than making one
     digest.update(b"\0".join(parts))
@@ -74,8 +84,11 @@ def row_around(key: str, slot_id: bytes, body: bytes, summed: int, slot: Slot) -
     clock, versions = slot
     actor, counter, time, _, depth, value, expires = versions[-1]
     author = actor if len(versions) == 1 and clock[actor] == counter else None
-    if author and len(clock) == 1 and value and expires is None and slot_id[:1] in _PLAIN_TAGS:  # most rows
-        return _new(Row, (key, slot_id, body, summed, DATA, 0, None, clock, time, depth, None, author))
+    if author and expires is None and slot_id[:1] in _PLAIN_TAGS:  # most rows
+        if value is None:
+            return _new(Row, (key, slot_id, body, summed, BACK, 1, None, clock, time, depth, {}, author))
+        if value and len(clock) == 1:
+            return _new(Row, (key, slot_id, body, summed, DATA, 0, None, clock, time, depth, None, author))
     oldest: Clock = {}
     for each in versions:
         if each.value is not None and each.counter <= oldest.get(each.actor, each.counter):

@@ -5,7 +5,7 @@ Slots and versions are tuples because those are quick to make, and are packed as
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from swarmctl.model.encoding.packing import unpack
@@ -48,11 +48,7 @@ class Slot(NamedTuple):
 
     @property
     def depth(self) -> int:
-        depth = 0
-        for version in self.versions:  # max() takes three times as long, on every replica for every write
-            if version.depth > depth:
-                depth = version.depth
-        return depth
+        return depth_of(self.versions)
 
     @property
     def size(self) -> int:
@@ -90,6 +86,15 @@ class Record(NamedTuple):
 
 PackedRecord = tuple[str, bytes, bytes]
 """A key, a slot's id, and the slot as a store keeps it: what a backup holds of a row."""
+
+
+def depth_of(versions: Iterable[Sequence[Any]]) -> int:
+    """Of the deepest. They may be as they were unpacked."""
+    depth = 0
+    for version in versions:  # max() takes three times as long, on every replica for every write
+        if version[4] > depth:
+            depth = version[4]
+    return depth
 
 
 def age_order(version: Version) -> tuple[float, str, int]:

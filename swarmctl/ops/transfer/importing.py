@@ -30,6 +30,7 @@ OnClash = Literal["refuse", "replace", "skip"]
 """What to do with a key that the swarm has already, with other content."""
 _BYTES_PER_ROW = 80
 """Besides its key and its body."""
+_BUNDLE_BYTES = 3 * PAGE_BYTES
 _LOGS_AT_ONCE = 16
 
 
@@ -184,7 +185,7 @@ def _bundles(
     size, nothing = 0, dict[bytes, Slot]()
     for key, pieces in chunk.items():
         for slot_id, slot in mint.slots(pieces, replaced.get(key, nothing), heads.get(key, ())).items():
-            if size >= PAGE_BYTES:
+            if size >= _BUNDLE_BYTES:
                 yield Bundle.of(rows)
                 rows, size = [], 0
             rows.append(row := row_of(key, slot_id, slot))

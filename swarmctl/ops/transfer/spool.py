@@ -20,11 +20,12 @@ from swarmctl.ops.sync import Step
 from swarmctl.ops.transfer.lines import LONGEST_LINE
 from swarmctl.ops.transfer.pieces import Piece, pieces_of
 from swarmctl.ops.transfer.task_lines import piece_of_task
-from swarmctl.protocol.wire.queries import KEYS_PER_PAGE
 
 Chunk = dict[str, list[Piece]]
 
 _MOST_PROBLEMS = 20
+_KEYS_AT_ONCE = 3000
+"""They fit in one span, and are so many that a store does not journal them."""
 
 _as_piece: Callable[[object], Piece] = partial(tuple.__new__, Piece)
 
@@ -51,7 +52,7 @@ class Spool:
             raise InvalidInput(f"The key {key[:80]!r} is on line {first:,} too. Keep one of them.")
         self._open[key] = pieces
         self._open_size += len(text)
-        if len(self._open) >= KEYS_PER_PAGE or self._open_size >= limits.MIB:
+        if len(self._open) >= _KEYS_AT_ONCE or self._open_size >= limits.MIB:
             self._close_chunk()
 
     def chunks(self) -> Iterator[Chunk]:

@@ -15,13 +15,15 @@ from swarmctl.model.errors import InvalidInput, LimitExceeded
 from swarmctl.model.keys.context import Seen
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.clock import Clock, actor_name, is_provisional
-from swarmctl.model.slots.slot import Slot, Version, survivors, written
+from swarmctl.model.slots.rows import Row, row_of
+from swarmctl.model.slots.slot import EMPTY, Slot, Version, survivors, written
 from swarmctl.model.swarm.status import CLOCK_TOLERANCE
 from swarmctl.protocol.keyspace.changes import ChangeFeed
 from swarmctl.protocol.keyspace.collected import Collected
 from swarmctl.protocol.keyspace.pruning import Pruner
 from swarmctl.protocol.keyspace.sharded_slots import note_marker
 from swarmctl.protocol.runtime.environment import EditEnvironment
+from swarmctl.protocol.runtime.storage import Storage
 
 
 class Author:
@@ -77,6 +79,33 @@ class Author:
         depth = seen.depth + 1 if seen.depth else min(self._first_depth(slot_id), slot.depth or 2**62)
         return self.write(key, slot_id, slot, value, writer, depth, seen.clock, survivors(slot, seen.clock), expires)
 
+    def replace_registers(
+        self, store: Storage, keys: Sequence[str], values: Sequence[bytes | None], writer: str
+    ) -> list[tuple[Row, Slot]]:
+        """As `replace` with nothing `seen`, for as many of the first keys as are plain registers or new.
+
+        Returns their rows, each with the slot that it replaced. Only the `store` itself takes rows, and no draft.
+        """
+        if not (slots := store.registers_to_replace(keys)):
+            return []
+        actor, time, collected = self.actor(), self._stamp(), self._collected
+        counter, first_depth, changes = store.progress.get(actor, 0), self._first_depth(kinds.REGISTER), []
+        for key, value, before in zip(keys, values, slots, strict=False):
+            counter += 1
+            depth = first_depth if before is EMPTY else before.depth + 1
+            slot = written(before, tuple.__new__(Version, (actor, counter, time, writer, depth, value, None)))
+            if collected.shed:
+                slot = collected.without_shed(key, kinds.REGISTER, before, slot)
+            changes.append((row_of(key, kinds.REGISTER, slot), before))
+        store.issue_rows(changes, actor, counter)
+        self.issued += len(changes)
+        self._env.counters["chained_writes"] += len(changes)
+        self._env.counters["depth_gained"] += len(changes)
+        if self._feed and self._feed.is_watched:
+            for key in keys[: len(changes)]:
+                self._feed.note(key)
+        return changes
+
     def _first_depth(self, slot_id: bytes) -> int:
         """An empty slot may be a collected one, so its depth goes on from past any that it can have had.
 
@@ -115,11 +144,9 @@ class Author:
         expires: float | None = None,
     ) -> Version:
         """Replace everything in `slot`, as the store has it now, but `siblings`."""
-        store, actor, time = self._store, self.actor(), self._env.time.next_stamp()
-        if time > store.state.last_time:
-            store.state.last_time = time
+        store, actor = self._store, self.actor()
         counter = store.progress.get(actor, 0) + 1
-        version = tuple.__new__(Version, (actor, counter, store.state.last_time, writer, depth, value, expires))
+        version = tuple.__new__(Version, (actor, counter, self._stamp(), writer, depth, value, expires))
         before, slot = slot, written(slot, version, seen, siblings)
         if self._collected.shed:
             slot = self._collected.without_shed(key, slot_id, before, slot)
@@ -138,3 +165,9 @@ class Author:
         if self._feed and self._feed.is_watched:
             self._feed.note(key)
         return version
+
+    def _stamp(self) -> float:
+        state, time = self._store.state, self._env.time.next_stamp()
+        if time > state.last_time:
+            state.last_time = time
+        return state.last_time

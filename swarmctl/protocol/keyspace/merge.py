@@ -17,7 +17,7 @@ from contextlib import contextmanager
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.clock import Clock, covers
 from swarmctl.model.slots.history import lasting, tidied, without_collected
-from swarmctl.model.slots.rows import Row
+from swarmctl.model.slots.rows import Replaced, Row
 from swarmctl.model.slots.slot import EMPTY, Place, Record, Slot, merge
 from swarmctl.protocol.keyspace.changes import ChangeFeed
 from swarmctl.protocol.keyspace.collected import Collected
@@ -82,12 +82,12 @@ class Merger:
                 others.append(row)
             else:
                 plain.append(row)
-        if len(others) > 1:
-            store.prefetch_slots([row[:2] for row in others])
         kept, collided = store.put_newer(plain) if plain else ([], [])
         if changed := len(kept):
             self._note_kept(kept)
-        for row in collided + others:
+        if len(others := collided + others) > 1:
+            store.prefetch_slots([row[:2] for row in others])
+        for row in others:
             changed += self._merge(row.key, row.slot_id, row.slot, point, row)
         return changed
 
@@ -170,7 +170,7 @@ class Merger:
         new = {actor: counter for actor, counter in merged.clock.items() if counter > ours.clock.get(actor, 0)}
         return lasting(slot_id, merged) == lasting(slot_id, ours) and covers(self._store.progress, new)
 
-    def _note_kept(self, kept: Sequence[tuple[Row, Row | Slot]]) -> None:
+    def _note_kept(self, kept: Sequence[tuple[Row, Replaced]]) -> None:
         """All that `_merge` would have done besides storing them, from what a row says of its slot."""
         time, first_gain, gained = self._env.time, self._collected.first_gain, 0
         for row, before in kept:

@@ -23,16 +23,22 @@ class Pacing:
         self._membership = membership
         self._author = author
         self._quorum = quorum
-        self._issued_when_level = 0
+        self._issued_at_mark = 0
+        self._mark = ("", 0)
+        """An actor and its counter, which the deciders must reach before the work goes past the next mark."""
 
     async def between_steps(self) -> None:
         env, issued, actor = self._env, self._author.issued, self._env.store.state.actor
-        if actor and issued - self._issued_when_level >= _MOST_AHEAD:
-            last, deadline = env.store.progress.get(actor, 0), env.scheduler.now + _PATIENCE
-            while last and env.scheduler.now < deadline:
-                others = [it for it in env.config.deciders if it != env.name and self._membership.is_responsive(it)]
-                if (await self._quorum.confirm(actor, last, 1 + len(others))).committed:
-                    break
-                await env.scheduler.sleep(0.01)
-            self._issued_when_level = issued
+        if actor and issued - self._issued_at_mark >= _MOST_AHEAD // 2:
+            mark, last = self._mark, env.store.progress.get(actor, 0)
+            self._mark, self._issued_at_mark = (actor, last), issued
+            await self._wait_for_deciders(actor, mark[1] if mark[0] == actor else last)
         await env.scheduler.sleep()
+
+    async def _wait_for_deciders(self, actor: str, counter: int) -> None:
+        env, deadline = self._env, self._env.scheduler.now + _PATIENCE
+        while counter and env.scheduler.now < deadline:
+            others = [it for it in env.config.deciders if it != env.name and self._membership.is_responsive(it)]
+            if (await self._quorum.confirm(actor, counter, 1 + len(others))).committed:
+                return
+            await env.scheduler.sleep(0.01)

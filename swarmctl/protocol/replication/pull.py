@@ -45,10 +45,10 @@ class PullResult(NamedTuple):
     sync_state: SyncState
 
 
-def page_since(store: Storage, after: Mapping[str, int]) -> tuple[list[Row], Clock | None]:
-    """One page of the rows past these counters, and the counters to go on from if more are left."""
+def page_since(store: Storage, after: Mapping[str, int], pages: int = 1) -> tuple[list[Row], Clock | None]:
+    """So many pages of the rows past these counters, and the counters to go on from if more are left."""
     by_place: dict[Place, Row] = {}
-    room, least, rest = PAGE_BYTES, PAGE_BYTES // PAGE_SLOTS, dict(after)
+    room, least, rest = pages * PAGE_BYTES, PAGE_BYTES // PAGE_SLOTS, dict(after)
     for actor, start in after.items():
         for counter, row in store.since(actor, start):
             if room <= 0:

@@ -32,7 +32,9 @@ from swarmctl.protocol.wire.replication import Held, Range, Span
 FEED_EVERY = 0.2
 RELAY_EVERY_PER_FOLLOWER = 0.01
 RELAY_AT_LEAST_EVERY = 0.2
-_MOST_PAGES = 8
+PAGES_IN_A_SPAN = 4
+"""It must hold all that a step of bulk work writes, or the peers would pull that, and it would be read back."""
+_MOST_SPANS = 2
 """In one push. A relay is read from the store once, where each follower's pull would read it again."""
 
 _actor_of = itemgetter(0)
@@ -141,8 +143,8 @@ class Push:
             actor: min(max(start, horizon.get(actor, 0), collected.get(actor, 0)), progress[actor])
             for actor, start in after.items()
         }
-        for _ in range(_MOST_PAGES):  # each actor whole in one page, as only a whole span can advance progress
-            rows, rest = page_since(self._store, after)
+        for _ in range(_MOST_SPANS):  # each actor whole in one, as only a whole span can advance progress
+            rows, rest = page_since(self._store, after, PAGES_IN_A_SPAN)
             whole = [
                 Range(actor, start, progress[actor]) for actor, start in after.items() if actor not in (rest or ())
             ]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from swarmctl.model.slots.clock import Clock
-from swarmctl.model.slots.rows import Row
+from swarmctl.model.slots.rows import Replaced, Row
 from swarmctl.model.slots.slot import Place, Record, Slot
 from swarmctl.protocol.runtime.memos import Memos
 from swarmctl.protocol.runtime.state import HardState
@@ -83,11 +83,17 @@ class Storage(SlotStore, Protocol):
     def put(self, key: str, slot_id: bytes, slot: Slot, row: Row | None = None) -> None:
         """Give its `row` if it is packed already."""
 
-    def put_newer(self, rows: Sequence[Row]) -> tuple[list[tuple[Row, Row | Slot]], list[Row]]:
+    def put_newer(self, rows: Sequence[Row]) -> tuple[Sequence[tuple[Row, Replaced]], list[Row]]:
         """Keep, as they are, the rows whose places are empty or whose slots they replace (`Row.replaces`).
 
         Returns those, each with what was there, and then the others.
         """
+
+    def registers_to_replace(self, keys: Sequence[str]) -> list[Slot]:
+        """Of the first keys, up to one that comes again or has another kind of slot. Call `issue_rows` next."""
+
+    def issue_rows(self, changes: Sequence[tuple[Row, Slot]], actor: str, counter: int) -> None:
+        """As `issue`, for a row in place of each of those registers. `counter` is the last of their dots."""
 
     def live_keys(self, low: str) -> Iterator[str]:
         """In order, every key that has data, and a few that lost it lately."""

@@ -16,6 +16,7 @@ from swarmctl.protocol.membership import Membership
 from swarmctl.protocol.runtime.environment import EditEnvironment
 
 _NO_CHANGE = Change("")
+_AFTER_DISTURBED = Attempt(0.0, "", "", "write", "")[Attempt._fields.index("disturbed") + 1 :]
 
 
 class Findings(NamedTuple):
@@ -52,6 +53,12 @@ class Observer:
     def increment(self, key: str, writer: str) -> None:
         now, disturbed = self._env.time.now, self._membership.disturbed
         self._env.observe(Attempt(now, key, writer, "write", "counter", disturbed=disturbed))
+
+    def blind_write(self, key: str, writer: str, depth: int, change: Change) -> None:
+        (shape, step, fields), disturbed = change, self._membership.disturbed
+        now, is_put, step = self._env.time.now, shape != "delete", step if shape == "delta" else 0
+        told = (now, key, writer, "write", "register", "", depth, 0.0, shape, is_put, fields, step, disturbed)
+        self._env.observe(tuple.__new__(Attempt, told + _AFTER_DISTURBED))
 
     def retry(self, edit: Edit) -> None:
         write = edit.write

@@ -10,26 +10,23 @@ from swarmctl.model.encoding.values import check_encoded, check_text, decode, en
 from swarmctl.model.errors import InvalidInput, LimitExceeded, NotShardable, Unavailable, WrongKind
 from swarmctl.model.keys import sharding
 from swarmctl.model.keys.context import UNSEEN, Context, Seen
-from swarmctl.model.keys.sharding import Change
+from swarmctl.model.keys.sharding import CREATE, DELETE, Change
 from swarmctl.model.keys.write import Write, check_step
 from swarmctl.model.recording.usage import check_ignores_total
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.bookkeeping import NO_TALLY, Marker, deleted_tally, stepped
 from swarmctl.model.slots.clock import covers, join
-from swarmctl.model.slots.slot import as_of
 from swarmctl.protocol.keyspace import key_view, op_ids
 from swarmctl.protocol.keyspace.deletes import Deletes, spelt_out
 from swarmctl.protocol.keyspace.dots import Author
 from swarmctl.protocol.keyspace.generations import with_retired
 from swarmctl.protocol.membership import Membership
 from swarmctl.protocol.runtime.environment import EditEnvironment
+from swarmctl.protocol.writes.blind import blind_change
 from swarmctl.protocol.writes.edit import Edit, Observer
 from swarmctl.protocol.writes.sharded import Sharder
 
 _OWN_TAGS = {kind: {*tags, kinds.LEASE, kinds.CLEARED} for kind, tags in kinds.TAGS.items()}
-_LARGEST_COMPARED = 4096
-"""A `put` without a context is compared with the value that it replaces, for the advice, only when that is cheap."""
-_CREATE, _DELETE = Change("create"), Change("delete")
 _OF_WHOLE_KEYS = frozenset(("put", "delete"))
 _OF_ONE_SLOT = frozenset(("put_own", "incr", "add", "discard", "set_field", "delete_field", "append"))
 
@@ -112,19 +109,18 @@ class Edits:
         if marker and marker.active:
             if self._is_seed(write, marker.kind):
                 self._author.replace(key, kinds.REGISTER, value, writer)
-                self.observer.write(edit, marker.kind, change=_CREATE)
+                self.observer.write(edit, marker.kind, change=CREATE)
             else:
                 self._put_sharded(edit, marker.kind)
             return None
         context = write.context
         seen = self._seen(write, kinds.REGISTER) if context else None
-        change = self._change_made(write, value) if seen else self._blind_change(key, value)
+        before = self._store.get(key, kinds.REGISTER)
+        change = self._change_made(write, value) if seen else blind_change(before, value, self._store.now)
         if context and context.folded:
             context = spelt_out(self._store, key, context)[0]
         shown = write.after_get
-        overwrote = shown is not None and not all(
-            each.is_covered_by(shown) for each in self._store.get(key, kinds.REGISTER).live
-        )
+        overwrote = shown is not None and not all(each.is_covered_by(shown) for each in before.live)
         version = self._author.replace(key, kinds.REGISTER, value, writer, seen, self._expiry(edit))
         self.observer.write(edit, "register", depth=version.depth, change=change, overwrote=overwrote)
         # What the value took in from an earlier sharding must not be folded into it again.
@@ -269,7 +265,7 @@ class Edits:
         if write.context or write.extent or not self._store.tags(write.key) <= kinds.PLAIN_REGISTER:
             return self._delete_in_steps(edit)
         tombstone = self._author.replace(write.key, kinds.REGISTER, None, edit.writer)
-        self.observer.write(edit, "register", depth=tombstone.depth, change=_DELETE)
+        self.observer.write(edit, "register", depth=tombstone.depth, change=DELETE)
         return None
 
     def _delete_in_steps(self, edit: Edit) -> Iterator[None]:
@@ -289,7 +285,7 @@ class Edits:
         after, depth = self._store.get(key, kinds.REGISTER), 0
         if kind == "register" and after.clock != before.clock:
             depth = max([version.depth for version in after.versions if version.value is None], default=0)
-        self.observer.write(edit, kind, depth=depth, change=_DELETE)
+        self.observer.write(edit, kind, depth=depth, change=DELETE)
 
     def _check_kind(self, key: str, kind: str) -> Marker | None:
         tags = self._store.tags(key)
@@ -338,13 +334,3 @@ class Edits:
             if seen.values == len(slot.live) == 1 and slot.clock == seen.clock and _is_dict(value):
                 return sharding.change_from(sharding.basis_of(decode(slot.values[0])), value)
         return write.change
-
-    def _blind_change(self, key: str, value: bytes) -> Change:
-        slot = self._store.get(key, kinds.REGISTER)
-        if not (slot.versions and (held := as_of(slot, self._store.now).values)):
-            return _CREATE
-        if held[-1] == value:
-            return Change("same")
-        if len(value) > _LARGEST_COMPARED or len(held[-1]) > _LARGEST_COMPARED:
-            return Change("replace")
-        return sharding.change_from(sharding.basis_of(decode(held[-1])), value)

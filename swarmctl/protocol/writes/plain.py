@@ -16,6 +16,7 @@ from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
 from swarmctl.protocol.runtime.state import LongDelete
 from swarmctl.protocol.runtime.storage import DedupRecord
+from swarmctl.protocol.writes import blind
 from swarmctl.protocol.writes.admission import WriteAdmission
 from swarmctl.protocol.writes.edit import Edit
 from swarmctl.protocol.writes.edits import Edits
@@ -43,6 +44,7 @@ class PlainWrites:
         self._edits = edits
         self._quorum = quorum
         self._increments = Increments(env, author, edits, quorum)
+        self._blind = blind.BlindWrites(env, author, edits.observer)
 
     def single(self, agent: str, ticket: Ticket, write: Write) -> Promise[Outcome]:
         """As `write`, for one that no other must follow in order."""
@@ -58,27 +60,35 @@ class PlainWrites:
         They have the sequences from the ticket's on, and share one admission, one record and one quorum. A resend, or a
         first write that is not short, is left to `write`.
         """
-        store, edits, (lane, sequence, lineage), w = self._store, self._edits, ticket, writes[0].w
+        store, (lane, sequence, lineage), w = self._store, ticket, writes[0].w
         self._increments.make()
-        if lineage is not None or not edits.is_short(writes[0]) or self._once.has_begun(lane, sequence):
+        may_be_short = blind.is_blind(writes[0]) or self._edits.is_short(writes[0])
+        if lineage is not None or not may_be_short or self._once.has_begun(lane, sequence):
             return 0, None
         copies = self._env.config.copies_for(w)
         self._admission.check_open()
-        actor, count = self._author.actor(), 1
+        actor = self._author.actor()
         first = store.progress.get(actor, 0) + 1
-        edits.apply(Edit(writes[0], agent))
-        for write in writes[1:]:
-            if write.w != w or store.is_step_full or not edits.is_short(write):
-                break
-            try:
-                edits.apply(Edit(write, agent))
-            except SwarmError:  # it changed nothing, and is refused again as the first of the next run
-                break
-            count += 1
+        if not (count := self._make_short(agent, writes[: blind.AT_ONCE])):
+            return 0, None
+        with suppress(SwarmError):  # it changed nothing, and is refused again as the first of the next run
+            while count < len(writes) and writes[count].w == w and not store.is_step_full:
+                if not (more := self._make_short(agent, writes[count : count + blind.AT_ONCE])):
+                    break
+                count += more
         last = store.progress[actor]
         self._env.counters["writes"] += count
         store.remember(lane, DedupRecord(sequence + count - 1, actor, last))
         return count, self._quorum.replicate(actor, first, last, copies, count)
+
+    def _make_short(self, agent: str, writes: Sequence[Write]) -> int:
+        """One or more of the first, unless that is not short."""
+        if blind.is_blind(writes[0]) and (count := self._blind.make(agent, writes)):
+            return count
+        if not self._edits.is_short(writes[0]):
+            return 0
+        self._edits.apply(Edit(writes[0], agent))
+        return 1
 
     def make_gathered(self) -> None:
         """Before any other write, so that writes keep their order."""

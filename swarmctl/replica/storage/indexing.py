@@ -17,6 +17,11 @@ from swarmctl.replica.storage.slot_queries import Indexed, has_tag, slot_at
 
 _LOG_TAGS, _COUNTER_TAGS = kinds.TAGS["log"], kinds.TAGS["counter"]
 _ROWS_PER_STATEMENT = 100
+_SLOT_COLUMNS = "(?, ?, ?, ?, ?, ?, ?, nullif(?, 0))"
+_INSERT = "INSERT OR FAIL INTO slots VALUES {}"
+_UPDATE = f"""{_INSERT} ON CONFLICT (id) DO UPDATE SET body = excluded.body, checksum = excluded.checksum,
+shelf = excluded.shelf, history = excluded.history, expires = excluded.expires"""
+"""Unlike an UPDATE, it takes many rows."""
 
 _key = itemgetter(0)
 
@@ -26,23 +31,21 @@ def write_rows(
 ) -> None:
     """`replaced` has what the tables hold in the places that are not new."""
     number = db.execute("SELECT coalesce(max(id), 0) FROM slots").fetchone()[0]
-    indexes, inserts, updates = Indexes(state), list[object](), []
+    indexes, inserts, updates = Indexes(state), list[object](), list[object]()
     # In order, they go into the index quicker. sqlite3 binds a bytearray in a fraction of the time that it takes over
     # bytes, and 0 than None.
     for key, slot_id, body, summed, shelf, history, expires, clock, _, _, _, _ in sorted(rows, key=_key):
         if replaced and (old := replaced.get((key, slot_id))):
-            updates.append((bytearray(body), summed, shelf, history, expires or 0, old.id))
+            updates += old[0], key, bytearray(slot_id), bytearray(body), summed, shelf, history, expires or 0
             indexes.move(old, clock, summed)
         else:
             number += 1
             inserts += number, key, bytearray(slot_id), bytearray(body), summed, shelf, history, expires or 0
             indexes.add(number, clock, summed)
-    _insert_many(db, "INSERT OR FAIL INTO slots", "(?, ?, ?, ?, ?, ?, ?, nullif(?, 0))", inserts)
-    db.executemany(
-        "UPDATE slots SET body = ?, checksum = ?, shelf = ?, history = ?, expires = nullif(?, 0) WHERE id = ?", updates
-    )
+    _insert_many(db, _INSERT, _SLOT_COLUMNS, inserts)
+    _insert_many(db, _UPDATE, _SLOT_COLUMNS, updates)
     indexes.write(db)
-    others = [row for row in rows if row.slot_id != kinds.REGISTER]
+    others = [row for row in rows if row[1] != kinds.REGISTER]
     db.executemany("INSERT OR IGNORE INTO logs VALUES (?)", [(key,) for key in logs_among(others)])
     counted = [row for row in others if row.slot_id[:1] in _COUNTER_TAGS]
     deleted = {key for key in {row.key for row in counted} if has_tag(db, key, kinds.ZERO)}
@@ -106,7 +109,7 @@ class Indexes:
 
     def move(self, old: Indexed, clock: Clock, summed: int) -> None:
         """With an empty clock, the row is gone."""
-        number, before, old_sum = old
+        number, before, old_sum, _ = old
         first = min(before)
         self.digests[first, before[first] >> schema.RANGE_BITS] ^= old_sum
         for actor, counter in before.items():
@@ -117,7 +120,7 @@ class Indexes:
     def write(self, db: sqlite3.Connection) -> None:
         state = self._state
         db.executemany("DELETE FROM dots WHERE actor = ? AND counter = ? AND slot = ?", self._removed)
-        _insert_many(db, "INSERT OR IGNORE INTO dots", "(?, ?, ?)", self.added)
+        _insert_many(db, "INSERT OR IGNORE INTO dots VALUES {}", "(?, ?, ?)", self.added)
         digests = [(state.actors[actor], number, digest) for (actor, number), digest in self.digests.items()]
         xor = "(digest | excluded.digest) & ~(digest & excluded.digest)"
         db.executemany(
@@ -135,4 +138,4 @@ def _insert_many(db: sqlite3.Connection, insert: str, row: str, values: Sequence
     whole = len(values) - len(values) % (_ROWS_PER_STATEMENT * width)
     for rows, start, end in ((_ROWS_PER_STATEMENT, 0, whole), (1, whole, len(values))):
         if parts := [values[at : at + rows * width] for at in range(start, end, rows * width)]:
-            db.executemany(f"{insert} VALUES {', '.join([row] * rows)}", parts)
+            db.executemany(insert.format(", ".join([row] * rows)), parts)

@@ -7,10 +7,13 @@ anything may be present. Nothing is ever taken out, so it is made afresh once it
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.slot import Place
 from swarmctl.replica.storage.tables import Tables
+
+T = TypeVar("T")
 
 ROWS_PER_TICK = 10_000
 FEWEST_BITS, _MOST_BITS = 2**20, 2**24
@@ -35,6 +38,12 @@ class _Bits:
                 bit = hash(place) & mask
                 marks[bit >> 3] |= 1 << (bit & 7)
 
+    def among(self, things: Sequence[T], names: Sequence[object]) -> list[T]:
+        marks, mask = self.bytes, self.mask
+        return [
+            it for it, bit in zip(things, map(hash, names), strict=True) if marks[(bit & mask) >> 3] >> (bit & 7) & 1
+        ]
+
 
 class Presence:
     def __init__(self, tables: Tables) -> None:
@@ -49,6 +58,15 @@ class Presence:
             return True
         bit = hash(key if slot_id[:1] in _KNOWN_BY_KEY else (key, slot_id)) & bits.mask
         return bits.bytes[bit >> 3] >> (bit & 7) & 1 == 1
+
+    def keys_among(self, keys: list[str]) -> list[str]:
+        """Those that it may have."""
+        return keys if self._bits is None else self._bits.among(keys, keys)
+
+    def places_among(self, places: Sequence[Place]) -> Sequence[Place]:
+        if self._bits is None:
+            return places
+        return self._bits.among(places, [place[0] if place[1][:1] in _KNOWN_BY_KEY else place for place in places])
 
     def add(self, new: Sequence[Place], rewritten: Iterable[Place]) -> None:
         """Call with all that is written to the tables. A row may move behind the point that the filling has reached."""

@@ -7,14 +7,15 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import cache
-from itertools import chain, compress, starmap
+from itertools import chain, starmap
 from typing import Any, NamedTuple
 
 from swarmctl.model import limits
+from swarmctl.model.encoding.packing import unpack
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.clock import Clock
 from swarmctl.model.slots.rows import Row, checksum, row_around
-from swarmctl.model.slots.slot import EMPTY, PackedRecord, Place, Record, Slot, unpacked
+from swarmctl.model.slots.slot import EMPTY, PackedRecord, Place, Record, Slot, depth_of, unpacked
 from swarmctl.model.slots.traits import BACK, DATA, LEASES
 from swarmctl.replica.storage import schema
 from swarmctl.replica.storage.presence import Presence
@@ -77,18 +78,21 @@ _HELD = f"SELECT column1 FROM (VALUES {{}}) WHERE {_IS_HELD}"
 _HELD_WITH_REGISTERS = f"""SELECT column1, id, {_BODY} FROM (VALUES {{}})
 LEFT JOIN slots AS one ON key = column1 AND {_IS_SMALL_AND_LONE} WHERE id IS NOT NULL OR {_IS_HELD}"""
 _SMALL_LONE_REGISTERS = f"SELECT key, id, {_BODY} FROM slots AS one WHERE key IN ({{}}) AND {_IS_SMALL_AND_LONE}"
-_AT_PLACES = f"""SELECT key, slot, id, {_BODY} FROM (VALUES {{}}) CROSS JOIN slots
-WHERE shelf IN ({BACK}, {DATA}, {LEASES}) AND key = column1 AND slot = column2"""
+_ID_AT_PLACE = ", ".join(
+    f"(SELECT id FROM slots WHERE shelf = {n} AND key = column1 AND slot = column2)" for n in (DATA, BACK, LEASES)
+)
+_AT_PLACES = f"SELECT key, slot, id, {_BODY} FROM (VALUES {{}}) CROSS JOIN slots ON id = coalesce({_ID_AT_PLACE})"
 _LONE_AT = f"SELECT {_BODY} FROM slots AS one WHERE shelf = {DATA} AND key = ? AND {_IS_LONE}"
 _BY_DOT = "FROM dots CROSS JOIN slots ON slots.id = dots.slot WHERE actor = ? AND counter"
 
 
 class Indexed(NamedTuple):
-    """What the tables hold of a slot: enough to take it out of the indexes again."""
+    """What the tables hold of a slot: enough to tell what replaces it, and to take it out of the indexes again."""
 
     id: int
     clock: Clock
     checksum: int
+    depth: int
 
 
 class SlotQueries:
@@ -106,14 +110,24 @@ class SlotQueries:
         if found is None:
             return None
         slot = self._read(key, slot_id, found[1], found[2])
-        return slot, Indexed(found[0], slot.clock, found[2])
+        return slot, _new(Indexed, (found[0], slot.clock, found[2], slot.depth))
 
     def find(self, places: Sequence[Place]) -> Iterator[tuple[str, bytes, Slot, Indexed]]:
         """Those that have a row, with one statement for hundreds."""
-        sought = list(chain.from_iterable(compress(places, starmap(self.presence.may_have, places))))
-        for key, slot_id, number, body, stored in self._for_many(_AT_PLACES, sought, 2):
+        for key, slot_id, number, body, stored in self._for_places(places):
             slot = self._read(key, slot_id, body, stored)
-            yield key, slot_id, slot, _new(Indexed, (number, slot.clock, stored))
+            yield key, slot_id, slot, _new(Indexed, (number, slot.clock, stored, slot.depth))
+
+    def indexed_at(self, places: Sequence[Place]) -> dict[Place, Indexed]:
+        """The same without their slots, for rows that are about to be replaced."""
+        found, size = {}, 0
+        for key, slot_id, number, body, stored in self._for_places(places):
+            _check(key, slot_id, body, stored)
+            clock, versions = unpack(body)
+            found[key, slot_id] = _new(Indexed, (number, clock, stored, depth_of(versions)))
+            size += len(body)
+        self.work += len(found) + size // BYTES_PER_WORK
+        return found
 
     def held(self, keys: list[str]) -> set[str]:
         """Those that have any row."""
@@ -126,7 +140,7 @@ class SlotQueries:
                 yield key, None
             else:
                 slot = _decoded(key, kinds.REGISTER, body, stored)
-                yield key, (slot, _new(Indexed, (number, slot.clock, stored)))
+                yield key, (slot, _new(Indexed, (number, slot.clock, stored, slot.depth)))
 
     def tags(self, key: str) -> set[bytes]:
         tags, low = set(), b""
@@ -143,7 +157,8 @@ class SlotQueries:
         found = []
         with closing(self._run(f"{_SCAN} LIMIT ?4", (key, low, high, limit))) as rows:
             for slot_id, body, stored, number in rows:
-                found.append(Indexed(number, self._read(key, slot_id, body, stored).clock, stored))
+                slot = self._read(key, slot_id, body, stored)
+                found.append(Indexed(number, slot.clock, stored, slot.depth))
                 if self.work >= most_work:
                     break
         return found
@@ -233,7 +248,10 @@ class SlotQueries:
         return slot
 
     def _for_keys(self, query: str, keys: list[str]) -> Iterator[Any]:
-        return self._for_many(query, list(filter(self.presence.may_have, keys)), 1)
+        return self._for_many(query, self.presence.keys_among(keys), 1)
+
+    def _for_places(self, places: Sequence[Place]) -> Iterator[Any]:
+        return self._for_many(_AT_PLACES, list(chain.from_iterable(self.presence.places_among(places))), 2)
 
     def _for_many(self, query: str, values: list[Any], width: int) -> Iterator[Any]:
         """`width` values name each thing that is sought."""

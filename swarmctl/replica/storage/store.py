@@ -7,16 +7,18 @@ journal, and every few seconds they go into the indexed tables together. This is
 from __future__ import annotations
 
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import reduce
-from operator import xor
+from itertools import repeat
+from operator import itemgetter, xor
 from random import Random
 
 from swarmctl.model.encoding.packing import pack, unpack
 from swarmctl.model.encoding.records import decode_as
 from swarmctl.model.limits import MIB
+from swarmctl.model.slots import kinds
 from swarmctl.model.slots.clock import Clock
-from swarmctl.model.slots.rows import Row, row_of
+from swarmctl.model.slots.rows import Replaced, Row, row_of
 from swarmctl.model.slots.slot import EMPTY, Place, Record, Slot
 from swarmctl.protocol.runtime.memos import Memos
 from swarmctl.protocol.runtime.state import HardState
@@ -28,16 +30,20 @@ from swarmctl.replica.storage.slot_queries import BYTES_PER_WORK, Indexed
 from swarmctl.replica.storage.tables import Tables
 from swarmctl.replica.storage.touched import TouchedKeys
 from swarmctl.replica.storage.unindexed import BYTES_PER_SLOT, Unindexed
-from swarmctl.replica.storage.view import CachedKey, StoreView
+from swarmctl.replica.storage.view import StoreView
 from swarmctl.replica.storage.witness import Mark, Witness, provenance_of
 
 INDEX_AFTER_SECONDS = 3.0
 INDEX_AFTER_BYTES = 2 * MIB
 """About 4,000 small writes, which take some 30 ms to index."""
+_MOST_JOURNALLED = 1500
+"""More rows in one commit go straight into the tables, and so are written once."""
 CACHE_BYTES = 2 * MIB
 _STEP_WORK = 2000
 """In the units of `SlotQueries.work`: some 50 ms."""
 _SQLITE_CACHE_KIB, _SHARED_SQLITE_CACHE_KIB, _SQLITE_CACHE_KIB_WHILE_FILLING = 2000, 16_000, 32_000
+
+_key, _place = itemgetter(0), itemgetter(0, 1)
 
 
 class Store(StoreView):
@@ -84,42 +90,52 @@ class Store(StoreView):
 
     def put(self, key: str, slot_id: bytes, slot: Slot, row: Row | None = None) -> None:
         held = self._cache.get(key) or self._hold(key)
-        before = (held.slots.get(slot_id) or self.get(key, slot_id)).clock
+        before = held.slots.get(slot_id) or self.get(key, slot_id)
+        row = row or row_of(key, slot_id, slot)
+        self._keep({(key, slot_id): row}, [(row, before)])
         held.slots[slot_id] = slot
-        self._displace(held, place := (key, slot_id), before)
-        self._uncommitted.rows[place] = row = row or row_of(key, slot_id, slot)
-        self._unindexed.add(row, before)
         self._cached_bytes += len(row.body)
-        self._queries.work += 1 + len(row.body) // BYTES_PER_WORK
-        self._note_change(key, slot_id)
 
-    def put_newer(self, rows: Sequence[Row]) -> tuple[list[tuple[Row, Row | Slot]], list[Row]]:
-        self._look_up(places := [row[:2] for row in rows])
-        cache, unindexed, uncommitted, size = self._cache, self._unindexed, self._uncommitted.rows, self._unindexed.size
-        changed, kept, left = unindexed.by_key, [], []
-        for place, row in zip(places, rows, strict=True):
-            key, slot_id = place
-            held = cache.get(key)
-            before: Row | Slot = EMPTY
-            if key in changed and slot_id in changed[key]:
-                before = changed[key][slot_id]
-            elif held:
-                before = held.slots.get(slot_id, EMPTY)
-            if before is not EMPTY and not row.replaces(before.clock):
-                left.append(row)
-                continue
-            if held:
-                held.slots.pop(slot_id, None)
-                self._displace(held, place, before.clock)
-            uncommitted[place] = row
-            unindexed.add(row, before.clock)
-            self._note_change(key, slot_id)
-            kept.append((row, before))
-        self._queries.work += len(kept) + (unindexed.size - size) // BYTES_PER_WORK
+    def put_newer(self, rows: Sequence[Row]) -> tuple[Sequence[tuple[Row, Replaced]], list[Row]]:
+        coming = dict(zip(map(_place, rows), rows, strict=True))
+        left = [row for row in rows if coming[row[:2]] is not row] if len(coming) < len(rows) else []
+        ours, unknown = self._in_memory(coming)
+        stored = self._queries.indexed_at(unknown) if unknown else {}
+        ours.update(stored)
+        for place, before in ours.items():
+            if not coming[place].replaces(before.clock):
+                left.append(coming.pop(place))
+                stored.pop(place, None)
+        self._unindexed.replaced.update(stored)
+        self._keep(coming, kept := list(zip(coming.values(), map(ours.get, coming, repeat(EMPTY)), strict=True)))
         return kept, left
 
     def issue(self, key: str, slot_id: bytes, slot: Slot, actor: str, counter: int) -> None:
         self.put(key, slot_id, slot)
+        self.progress[actor] = self._uncommitted.progress[actor] = counter
+        self._must_commit = True
+
+    def registers_to_replace(self, keys: Sequence[str]) -> list[Slot]:
+        cache, changed, slots = self._cache, self._unindexed.by_key, dict[str, Slot]()
+        unknown = [key for key in keys if key not in cache and key not in changed]
+        stored = dict(self._queries.held_with_registers(unknown))
+        for key in keys:
+            if key in slots:
+                break
+            if key not in stored and key not in cache and key not in changed:
+                slots[key] = EMPTY
+            elif found := stored.get(key):
+                slots[key], self._unindexed.replaced[key, kinds.REGISTER] = found
+            elif self.tags(key) <= kinds.PLAIN_REGISTER and not (slots and self.is_step_full):
+                slots[key] = self.get(key, kinds.REGISTER)
+            else:
+                for other in [other for other, found in stored.items() if not found and other not in cache]:
+                    self._hold(other)  # or a run of such keys would be sought again for each of them
+                break
+        return list(slots.values())
+
+    def issue_rows(self, changes: Sequence[tuple[Row, Slot]], actor: str, counter: int) -> None:
+        self._keep({row[:2]: row for row, _ in changes}, changes)
         self.progress[actor] = self._uncommitted.progress[actor] = counter
         self._must_commit = True
 
@@ -141,10 +157,10 @@ class Store(StoreView):
     def rewrite(self, records: Sequence[Record]) -> None:
         if records:
             self._index()
-            for key, slot_id, _ in records:
-                self._cache.pop(key, None)
-                self._note_change(key, slot_id)
-            held = {(key, at): old for key, at, _, old in self._queries.find([record[:2] for record in records])}
+            for record in records:
+                self._cache.pop(record.key, None)
+            self._note_changes(places := [record[:2] for record in records])
+            held = self._queries.indexed_at(places)
             rows = [row_of(*record) for record in records if record.slot.versions and record[:2] in held]
             self._write_rows(rows, held)
             self._remove([held[record[:2]] for record in records if not record.slot.versions and record[:2] in held])
@@ -186,7 +202,8 @@ class Store(StoreView):
     def commit(self, *, is_required: bool = False) -> None:
         self._must_commit |= is_required
         self._queries.work = 0
-        if self._unindexed.size > INDEX_AFTER_BYTES and not self.error:
+        is_due = self._unindexed.size > INDEX_AFTER_BYTES or len(self._uncommitted.rows) > _MOST_JOURNALLED
+        if is_due and not self.error:
             if self._must_commit:
                 self._index()
             else:
@@ -245,22 +262,31 @@ class Store(StoreView):
             self._index()
             self.commit()
 
-    def _displace(self, held: CachedKey, place: Place, before: Clock) -> None:
-        """A new row is about to take this place, in a key that is cached."""
-        slot_id = place[1]
-        if not before:
-            held.ids = None
-            if held.tags is not None:
-                held.tags.add(slot_id[:1])
-        elif slot_id in held.indexed:
-            self._unindexed.replaced[place] = held.indexed.pop(slot_id)
+    def _keep(self, rows: Mapping[Place, Row], changes: Sequence[tuple[Row, Replaced]]) -> None:
+        """The same rows twice: by their places, and each with what it replaces."""
+        cache, unindexed, size = self._cache, self._unindexed, self._unindexed.size
+        self._uncommitted.rows.update(rows)
+        unindexed.add(changes)
+        self._queries.work += len(rows) + (unindexed.size - size - BYTES_PER_SLOT * len(rows)) // BYTES_PER_WORK
+        self._note_changes(rows)
+        for row, before in changes:
+            if held := cache.get(row[0]):
+                held.slots.pop(slot_id := row[1], None)
+                if before is EMPTY:
+                    held.ids = None
+                    if held.tags is not None:
+                        held.tags.add(slot_id[:1])
+                elif slot_id in held.indexed:
+                    unindexed.replaced[row[:2]] = held.indexed.pop(slot_id)
 
-    def _note_change(self, key: str, slot_id: bytes) -> None:
-        self._unsynced.uncommitted.add(key)
-        if key in self.memos:
-            self.memos.changed(key, slot_id)
-        for follower in self.followers:
-            follower.note(key, slot_id)
+    def _note_changes(self, places: Collection[Place]) -> None:
+        self._unsynced.uncommitted.update(map(_key, places))
+        if self.memos or self.followers:
+            for key, slot_id in places:
+                if key in self.memos:
+                    self.memos.changed(key, slot_id)
+                for follower in self.followers:
+                    follower.note(key, slot_id)
 
     def _has_new(self) -> bool:
         new = self._uncommitted

@@ -9,7 +9,7 @@ from operator import itemgetter
 
 from swarmctl.model.slots import kinds, traits
 from swarmctl.model.slots.clock import Clock, join
-from swarmctl.model.slots.rows import Row
+from swarmctl.model.slots.rows import Replaced, Row
 from swarmctl.model.slots.slot import EMPTY, Place, Slot
 from swarmctl.replica.storage.indexing import logs_among
 from swarmctl.replica.storage.slot_queries import Indexed, SlotQueries
@@ -73,7 +73,10 @@ class StoreView:
                 self._hold(key).tags = set()
 
     def prefetch_slots(self, places: Iterable[Place]) -> None:
-        for key, slot_id in (unknown := self._look_up(places)):
+        unknown = self._in_memory(places)[1]
+        for found in self._queries.find(unknown) if unknown else ():
+            self._remember(*found)
+        for key, slot_id in unknown:
             (self._cache.get(key) or self._hold(key)).slots.setdefault(slot_id, EMPTY)
         self._cached_bytes += BYTES_PER_SLOT * len(unknown)
 
@@ -167,18 +170,18 @@ class StoreView:
         self._cached_bytes += BYTES_PER_SLOT + slot.size
         return held
 
-    def _look_up(self, places: Iterable[Place]) -> list[Place]:
-        """Cache those that only the tables have. Returns the places for which it had to ask them."""
-        cache, changed = self._cache, self._unindexed.by_key
-        unknown = [
-            place
-            for place in places
-            if not ((key := place[0]) in cache and place[1] in cache[key].slots)
-            and not (key in changed and place[1] in changed[key])
-        ]
-        for found in self._queries.find(unknown) if unknown else ():
-            self._remember(*found)
-        return unknown
+    def _in_memory(self, places: Iterable[Place]) -> tuple[dict[Place, Replaced], list[Place]]:
+        """What is known to be in these places, and the places that only the tables can tell of."""
+        cache, changed, known, unknown = self._cache, self._unindexed.by_key, dict[Place, Replaced](), []
+        for place in places:
+            key, slot_id = place
+            if key in changed and slot_id in changed[key]:
+                known[place] = changed[key][slot_id]
+            elif key not in cache or (slot := cache[key].slots.get(slot_id)) is None:
+                unknown.append(place)
+            elif slot is not EMPTY:
+                known[place] = slot
+        return known, unknown
 
     def _ids(self, key: str, low: bytes, high: bytes) -> list[bytes] | None:
         """None if there are too many to keep in memory."""
