@@ -23,15 +23,17 @@ class Deleted:
 
 def delete_prefix(client: Agent, prefix: str, w: QuorumSize | None, r: QuorumSize | None) -> Plan[Deleted]:
     check_text(prefix, "prefix")  # an empty one is far more often an unset variable than a wish to delete everything
-    w = w if w is None else check_quorum(w)
+    options = Write("delete", prefix, w if w is None else check_quorum(w))[2:]
     count, committed = 0, True
     after: str | None = ""
     while after is not None:
         deletes: list[Write] = []
-        # In a long batch, the peers store some deletes while the replica makes the next.
+        # In a long batch, the peers store some deletes while the replica makes the next. Other kinds may be slow.
         while after is not None and len(deletes) + KEYS_PER_PAGE <= BATCH_WRITES:
             listed, after = yield from key_page(prefix, after, KEYS_PER_PAGE, r, False)
-            deletes += [Write("delete", key, w) for key in listed]
+            deletes += [tuple.__new__(Write, ("delete", key, *options)) for key in listed]
+            if set(listed.values()) != {"register"}:
+                break
         outcomes, refusal = yield from send_batch(client, deletes)
         if refusal:
             raise type(refusal)(f"{count + len(outcomes):,} keys were deleted, and the rest may not be. {refusal}")

@@ -14,12 +14,12 @@ from swarmctl.protocol.decided.queues import replica as queue_replica
 from swarmctl.protocol.decided.transactions import proposer as transaction_proposer
 from swarmctl.protocol.forgetting import collection, expiry, purge, rounds
 from swarmctl.protocol.keyspace import deletes, key_view, pruning
-from swarmctl.protocol.replication import pacing, pull, quorum, sync_state
+from swarmctl.protocol.replication import pacing, pull, push, quorum, sync_state
 from swarmctl.protocol.rollups import rollups
 from swarmctl.replica.storage import presence, schema, store
 
 KNOBS = {
-    "small pages": [(key_view, "PAGE_BYTES", 200), (pull, "PAGE_BYTES", 200)],
+    "small pages": [(key_view, "PAGE_BYTES", 200), (pull, "PAGE_BYTES", 200), (push, "PAGES_IN_A_SPAN", 1)],
     "small steps": [
         (backlog, "AT_ONCE", 3),
         (backlog, "_SEARCHED_AT_ONCE", 2),
@@ -41,6 +41,7 @@ KNOBS = {
     "small cache": [
         (store, "CACHE_BYTES", 3000),
         (store, "INDEX_AFTER_BYTES", 3000),
+        (store, "_MOST_JOURNALLED", 3),
         (presence, "FEWEST_BITS", 64),
         (presence, "ROWS_PER_TICK", 3),
     ],

@@ -15,6 +15,7 @@ from swarmctl.model.keys.rollup import summary_rows
 from swarmctl.model.slots import kinds
 from swarmctl.protocol.wire.queries import FRESH, ReadKey, ReadKeys, ScanKeys
 from swarmctl.protocol.wire.requests import Confirm, MakeBatch, MakeWrite, TryTransaction
+from swarmctl.protocol.writes.edit import Edit
 from tests.sim import meaning
 from tests.sim.clocks import Clocks
 from tests.sim.consensus import Consensus
@@ -60,6 +61,7 @@ class Oracle:
         self._views = {}
         self.ever_durable = defaultdict(dict)
         self._owed_by_turn = {}
+        self._blind_run = []
 
     def watch(self, cluster):
         self.cluster = cluster
@@ -79,6 +81,8 @@ class Oracle:
         executor.refuse = partial(self._refusing, executor.refuse)
         own = replica.node._services.edits
         own.add_up = partial(self._adding_up, replica, own.add_up)
+        blind = replica.node._services._plain._blind
+        blind.make = partial(self._making_blind, blind.make)
         draft, batch = replica.node._consensus.proposer.draft, []
         start, issue, roll_back = draft.start, draft.issue, draft.roll_back
 
@@ -245,6 +249,19 @@ class Oracle:
         if is_sharding and write.key not in self.damaged:
             self._check_same_value(intent, before, fold(write.key, visible(replica, write.key, store)))
         return steps and self._stepping(intent, steps)
+
+    def _making_blind(self, make, agent, writes):
+        self._blind_run = [Edit(write, agent) for write in writes]
+        return make(agent, writes)
+
+    def issuing_rows(self, replica, changes, show):
+        """Each is judged as the write by itself would be."""
+        for edit, (row, before) in zip(self._blind_run, changes, strict=False):
+            if not {at[:1] for at in replica.slots(row.key)} <= kinds.PLAIN_REGISTER:
+                raise Violation(2, f"{edit.write} is made as if its key were only a register")
+            assert (row.key, row.slot.versions[0].value) == (edit.write.key, edit.write.value), "it is another's row"
+            self.checks["blind"] += 1
+            self._applying(replica, replica.store, lambda _, change=(row, before): show([change]), edit)
 
     def _adding_up(self, replica, add_up, increments):
         """They share one dot, which the ledger puts down to an intent that is their sum."""

@@ -115,10 +115,11 @@ class _WatchedStore(Store):
     def issue_rows(self, changes, actor, counter):
         work = self._queries.work
         assert all(before == self._peek(*row[:2]) for row, before in changes), "that is not the slot in its place"
-        self._queries.work = work
+        assert len({row.key for row, _ in changes}) == len(changes), "a key is written twice at once"
         for row, _ in changes:
             self.replica.cluster.oracle.clocks.stamped(self.replica, row.slot.versions[0])
-        self._show(changes)
+        self.replica.cluster.oracle.issuing_rows(self.replica, changes, self._show)
+        self._queries.work = work
         super().issue_rows(changes, actor, counter)
 
     def _peek(self, key, slot_id):

@@ -230,7 +230,11 @@ class Workload:
         random, w = self._random, self._quorum()
         key, roll = f"{prefix}/{max(0, self._next(prefix) // 5 - random.randrange(3))}", random.random()
         how = self._condition(key)
-        if roll < 0.45:
+        if roll < 0.07:
+            near = [f"{prefix}/{max(0, self._made[prefix] // 5 - random.randrange(4))}" for _ in range(4)]
+            run = [random.choice((writes.put(it, self._value(), w=w), writes.delete(it, w=w))) for it in near]
+            yield from send_batch(client.plans, run)
+        elif roll < 0.45:
             ttl = random.choice((None, 0.1, 0.5, 2, 60)) if prefix == "cache" else None
             yield from self._write(client, writes.put(key, self._value(), ttl=ttl, w=w, **how))
         elif roll < 0.75 and prefix == "tasks":

@@ -1,7 +1,7 @@
 """Bringing keys in. Each ends up as its line says, so importing a file twice adds nothing to a counter or a log."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from swarmctl.client.admin import ReplicaAdmin
@@ -25,12 +25,15 @@ from swarmctl.ops.transfer.pieces import Head, Mint
 from swarmctl.ops.transfer.recounting import has_dated_entries, has_entries, heads_for
 from swarmctl.ops.transfer.spool import Chunk, Spool
 from swarmctl.protocol.keyspace.key_view import PAGE_BYTES
+from swarmctl.protocol.wire.queries import ListHeld
 
 OnClash = Literal["refuse", "replace", "skip"]
 """What to do with a key that the swarm has already, with other content."""
 _BYTES_PER_ROW = 80
 """Besides its key and its body."""
 _BUNDLE_BYTES = 3 * PAGE_BYTES
+_ROWS_AT_ONCE = 100
+"""The chunk before is being sent meanwhile, and leaves only as the event loop turns."""
 _LOGS_AT_ONCE = 16
 
 
@@ -79,7 +82,8 @@ async def _minted(
         if chunk := {key: pieces for key, pieces in chunk.items() if key not in left_out} if left_out else chunk:
             replaced = await _make_way(swarm, admin, {key: chunk[key] for key in chunk if key in known}, clashing)
             heads = await _heads(swarm, admin, chunk)
-            yield _Minted(len(chunk), list(_bundles(mint, chunk, replaced, heads)), dict(mint.progress))
+            bundles = [bundle async for bundle in _bundles(mint, chunk, replaced, heads)]
+            yield _Minted(len(chunk), bundles, dict(mint.progress))
 
 
 async def _heads(swarm: SwarmAccess, admin: ReplicaAdmin, chunk: Chunk) -> dict[str, list[Head]]:
@@ -104,7 +108,6 @@ async def _load(admin: ReplicaAdmin, chunks: AsyncIterator[_Minted], wanted: int
         while chunk:
             storing = asyncio.ensure_future(loader.complete(chunk.progress, chunk.bundles))
             try:
-                await asyncio.sleep(0.001)  # for the request to leave
                 following = await anext(chunks, None)
                 await storing
             finally:
@@ -127,7 +130,7 @@ async def _import_tasks(swarm: SwarmAccess, admin: ReplicaAdmin, spool: Spool, d
         if pieces and not dry_run:
             await swarm.audit(f"import: tasks put in {queue!r} {len(pieces):,}")
             step(f"Importing ({total:,} tasks)")
-            for bundle in _bundles(mint, {key: list(pieces.values())}, {}, {}):
+            async for bundle in _bundles(mint, {key: list(pieces.values())}, {}, {}):
                 await loader.complete({}, [bundle])
             await loader.complete(dict(mint.progress))
     return total
@@ -139,7 +142,7 @@ async def _compare(admin: ReplicaAdmin, spool: Spool, step: Step) -> tuple[set[s
     compared = 0
     for keys, read_chunk in spool.unread_chunks():
         chunk: Chunk = {}
-        async for key, slots in admin.read_slots(keys):
+        async for key, slots in admin.read_slots(await admin.call_patiently(ListHeld(1, keys))):
             if slots:
                 known.add(key)
                 if held := line_of(key, slots):
@@ -178,9 +181,9 @@ async def _make_way(swarm: SwarmAccess, admin: ReplicaAdmin, chunk: Chunk, clash
     return held | {key: {} for key, slots in held.items() if slots and key not in clashing and fold(key, slots).exists}
 
 
-def _bundles(
+async def _bundles(
     mint: Mint, chunk: Chunk, replaced: Mapping[str, Slots], heads: Mapping[str, Sequence[Head]]
-) -> Iterator[Bundle]:
+) -> AsyncIterator[Bundle]:
     rows: list[Row] = []
     size, nothing = 0, dict[bytes, Slot]()
     for key, pieces in chunk.items():
@@ -188,6 +191,8 @@ def _bundles(
             if size >= _BUNDLE_BYTES:
                 yield Bundle.of(rows)
                 rows, size = [], 0
+            if not len(rows) % _ROWS_AT_ONCE:
+                await asyncio.sleep(0)
             rows.append(row := row_of(key, slot_id, slot))
             size += _BYTES_PER_ROW + len(key) + len(row.body)
     if rows:

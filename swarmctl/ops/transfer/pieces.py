@@ -81,6 +81,11 @@ class Mint:
 
     def slots(self, pieces: Sequence[Piece], held: Slots, heads: Sequence[Head] = ()) -> dict[bytes, Slot]:
         """They replace what `held` has in the same slots. Pieces of one slot become siblings."""
+        if len(pieces) == 1 and not held and pieces[0].slot_id == kinds.REGISTER:  # most keys
+            actor, (slot_id, value, writer, _, expires) = self._actor, pieces[0]
+            counter = self.progress[actor] = self.progress.get(actor, 0) + 1
+            only = tuple.__new__(Version, (actor, counter, time.time(), writer, 1, value, expires))
+            return {slot_id: tuple.__new__(Slot, ({actor: counter}, (only,)))}
         if held and held.get(kinds.MARKER, EMPTY).live and all(piece.slot_id != kinds.MARKER for piece in pieces):
             pieces = [Piece(kinds.MARKER, None), *pieces]  # a marker outlives a delete
         made: dict[bytes, Slot] = {}

@@ -23,6 +23,7 @@ from swarmctl.protocol.wire.queries import (
     AwaitQuorum,
     EntryPage,
     KeyPage,
+    ListHeld,
     ListKeys,
     LogTail,
     ReadEntries,
@@ -82,6 +83,11 @@ def read_keys(env: Environment, query: ReadKeys) -> list[SlotPage | bytes]:
             if (room := room - _size_of(page)) <= 0:
                 return pages
     return pages
+
+
+def list_held(env: Environment, query: ListHeld) -> list[str]:
+    unknown = env.store.unknown_among(query.keys)
+    return [key for key in query.keys if key not in unknown]
 
 
 def read_slots(env: Environment, query: ReadSlots) -> SlotPage:
@@ -170,6 +176,7 @@ ANSWERS: dict[type, Callable[[Environment, Any], object]] = {
     AwaitQuorum: lambda env, query: None,
     ReadKey: read_key,
     ReadKeys: read_keys,
+    ListHeld: list_held,
     ReadSlots: read_slots,
     ListKeys: list_keys,
     ScanKeys: scan_keys,

@@ -85,6 +85,14 @@ class ReadKeys(Query[list[SlotPage]]):
 
 
 @frozen
+class ListHeld(Query[list[str]]):
+    """Those of the keys that have any slot, if only a tombstone."""
+
+    open_to = "the operator"
+    keys: Sequence[str]
+
+
+@frozen
 class ReadSlots(Query[SlotPage]):
     """All that is stored of a key, hidden entries and summaries too."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import itemgetter
 
 from swarmctl.model.encoding.values import check_encoded, decode
 from swarmctl.model.errors import SwarmError
@@ -11,20 +12,21 @@ from swarmctl.model.keys.sharding import CREATE, DELETE, Change
 from swarmctl.model.keys.write import Write
 from swarmctl.model.slots.slot import EMPTY, Slot, as_of
 from swarmctl.protocol.keyspace.dots import Author
+from swarmctl.protocol.keyspace.key_view import PAGE_BYTES
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.writes.edit import Observer
 
-AT_ONCE = 64
+AT_ONCE = 128
 """A run may end at any key, and what was looked up beyond that is wasted."""
 _LARGEST_COMPARED = 4096
 """A value is compared with the one that it replaces, for the advice, only when that is cheap."""
-_FIRST_OPTION = Write._fields.index("field")
-_NO_OPTIONS = Write("", "")[_FIRST_OPTION:]
+_options = itemgetter(*[n for n, name in enumerate(Write._fields) if name not in ("key", "w", "value", "seconds")])
+_BLIND = (_options(Write("put", "")), _options(Write("delete", "")))
 
 
 def is_blind(write: Write) -> bool:
     """Whether it is a put or a delete with no option but `w`."""
-    return write.op in ("put", "delete") and write.op_id is None and write[_FIRST_OPTION:] == _NO_OPTIONS
+    return _options(write) in _BLIND
 
 
 def blind_change(slot: Slot, value: bytes, now: float) -> Change:
@@ -45,19 +47,23 @@ class BlindWrites:
 
     def make(self, agent: str, writes: Sequence[Write]) -> int:
         """As many of the first as are such writes, with one `w`. `Edits` makes or refuses the one that ends the run."""
-        config, w, keys, values = self._env.config, writes[0].w, [], []
+        config, w, keys, values, room = self._env.config, writes[0].w, [], [], PAGE_BYTES
         for write in writes:
-            if not is_blind(write) or write.w != w or (config.shards and config.shard_kind_for(write.key)):
+            if _options(write) not in _BLIND or write.w != w or (config.shards and config.shard_kind_for(write.key)):
                 break
             try:
                 values.append(check_encoded(write.value) if write.op == "put" else None)
             except SwarmError:
                 break
             keys.append(write.key)
+            if (room := room - len(values[-1] or b"")) <= 0:
+                break
         if not keys:
             return 0
         now, made = self._env.store.now, self._author.replace_registers(self._env.store, keys, values, agent)
-        for (row, before), value in zip(made, values, strict=False):
-            change = DELETE if value is None else blind_change(before, value, now)
-            self._observer.blind_write(row.key, agent, row.depth, change)
+        changes = [
+            DELETE if value is None else blind_change(before, value, now)
+            for (_, before), value in zip(made, values, strict=False)
+        ]
+        self._observer.blind_writes(agent, zip(writes, [row.depth for row, _ in made], changes, strict=False))
         return len(made)

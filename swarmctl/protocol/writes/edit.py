@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from swarmctl.model.keys.read import Parts
@@ -54,11 +54,13 @@ class Observer:
         now, disturbed = self._env.time.now, self._membership.disturbed
         self._env.observe(Attempt(now, key, writer, "write", "counter", disturbed=disturbed))
 
-    def blind_write(self, key: str, writer: str, depth: int, change: Change) -> None:
-        (shape, step, fields), disturbed = change, self._membership.disturbed
-        now, is_put, step = self._env.time.now, shape != "delete", step if shape == "delta" else 0
-        told = (now, key, writer, "write", "register", "", depth, 0.0, shape, is_put, fields, step, disturbed)
-        self._env.observe(tuple.__new__(Attempt, told + _AFTER_DISTURBED))
+    def blind_writes(self, writer: str, writes: Iterable[tuple[Write, int, Change]]) -> None:
+        """Each with its depth."""
+        now, observe, rest = self._env.time.now, self._env.observe, (self._membership.disturbed, *_AFTER_DISTURBED)
+        for write, depth, (shape, step, fields) in writes:
+            is_put, step = shape != "delete", step if shape == "delta" else 0
+            told = (now, write.key, writer, "write", "register", "", depth, write.seconds, shape, is_put, fields, step)
+            observe(tuple.__new__(Attempt, told + rest))
 
     def retry(self, edit: Edit) -> None:
         write = edit.write
