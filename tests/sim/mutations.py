@@ -67,6 +67,7 @@ from swarmctl.protocol.runtime.memos import Memos
 from swarmctl.protocol.runtime.outbox import Outbox
 from swarmctl.protocol.swarm_time import Timekeeper
 from swarmctl.protocol.writes.admission import WriteAdmission
+from swarmctl.protocol.writes.blind import BlindWrites
 from swarmctl.protocol.writes.edits import Edits
 from swarmctl.protocol.writes.increments import Increments
 from swarmctl.protocol.writes.once import OnceOnly
@@ -159,6 +160,19 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "not in kinds.DATA", "in ()", (), "test_a_power_cut_before_the_fsync"),
     ("consensus: a lone decider's batch leaves before its fsync", Outbox.commit,
      "not has_promise and ", "", (), "test_a_lone_deciders_batch"),
+    ("writes: a blind run takes one key twice", Store.registers_to_replace,
+     "if key in slots:", "if False:", (), "test_a_run_of_blind_writes"),
+    ("writes: a blind run takes a key of another kind for a register", Store.registers_to_replace,
+     "self.tags(key) <= kinds.PLAIN_REGISTER and ", "", (), "test_a_run_of_blind_writes"),
+    ("writes: a blind run overlooks a row that is not indexed", Store.registers_to_replace,
+     "not in stored and key not in cache and key not in changed", "not in stored and key not in cache", (),
+     "test_a_run_of_blind_writes"),
+    ("writes: a blind run gives all the quorum of its first", BlindWrites.make,
+     " or write.w != w", "", (), "test_a_run_of_writes_ends"),
+    ("watches: a blind run goes unnoticed", Author.replace_registers,
+     "self._feed.note(key)", "pass", (), "test_a_run_of_blind_writes"),
+    ("pulls: one ends at an actor of which spans have brought only some", pull._still_lacking,
+     "< vector[actor]", "< 1", (), "test_a_long_pull_leaves_to_spans"),
     ("increments: a resend joins the group of its first copy", Increments.takes,
      " and ticket.lane not in self._lanes", "", (), "test_increments_that_arrive_together"),
     ("increments: only the last of a group is remembered", Increments._make,

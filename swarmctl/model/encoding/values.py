@@ -19,6 +19,7 @@ PAST_EVERY_KEY = "\U0010ffff" * (limits.KEY_BYTES // 4 + 1)
 _LARGEST_COUNTED = 1e300
 """Small enough that no number of shards adds up to infinity."""
 _AS_THEY_ARE = frozenset({str, bytes, bool, type(None)})
+_CONTAINERS = (dict, list, tuple)
 _MOST_PARTS_WEIGHED = 10_000
 
 
@@ -103,6 +104,19 @@ def _canonical(value: Any, depth: int) -> Any:
     kind = type(value)
     if kind in _AS_THEY_ARE or (kind is int and _LEAST <= value <= _MOST) or (kind is float and math.isfinite(value)):
         return value
+    if isinstance(value, _CONTAINERS):
+        if depth >= limits.NESTING:
+            raise LimitExceeded(f"The value is nested more than {limits.NESTING} deep, or holds itself. Flatten it.")
+        if not isinstance(value, dict):
+            return [item if type(item) in _AS_THEY_ARE else _canonical(item, depth + 1) for item in value]
+        for name in value:
+            if not isinstance(name, str):
+                raise _Unstorable(f"a dict with the key {shown(name)}", "Use strings as dict keys.")
+        ordered = {}
+        for name in sorted(value):
+            item = value[name]
+            ordered[name] = item if type(item) in _AS_THEY_ARE else _canonical(item, depth + 1)
+        return ordered
     if isinstance(value, int):
         if int(value) not in INTEGERS:
             raise _Unstorable("an integer that needs more than 64 bits", "Store it as a string.")
@@ -113,19 +127,6 @@ def _canonical(value: Any, depth: int) -> Any:
         return value
     if isinstance(value, str | bytes | bytearray):
         return value
-    if depth >= limits.NESTING:
-        raise LimitExceeded(f"The value is nested more than {limits.NESTING} deep, or holds itself. Flatten it.")
-    if isinstance(value, list | tuple):
-        return [item if type(item) in _AS_THEY_ARE else _canonical(item, depth + 1) for item in value]
-    if isinstance(value, dict):
-        for name in value:
-            if not isinstance(name, str):
-                raise _Unstorable(f"a dict with the key {shown(name)}", "Use strings as dict keys.")
-        ordered = {}
-        for name in sorted(value):
-            item = value[name]
-            ordered[name] = item if type(item) in _AS_THEY_ARE else _canonical(item, depth + 1)
-        return ordered
     name = type(value).__name__
     model = f"`model={name}`" if depth == 0 and (is_dataclass(value) or hasattr(value, "model_dump")) else "a `model`"
     raise _Unstorable(f"a {name}", f"That can't be stored as it is. Use what JSON holds, or bytes, or give {model}.")

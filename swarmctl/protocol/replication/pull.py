@@ -60,6 +60,11 @@ def page_since(store: Storage, after: Mapping[str, int], pages: int = 1) -> tupl
     return add_companion_rows(store, list(by_place.values())), None
 
 
+def _still_lacking(rest: Clock, vector: Clock, progress: Clock) -> Clock:
+    """Spans may have brought it meanwhile. A pull would otherwise follow a busy writer for ever, and get all twice."""
+    return {actor: max(n, held) for actor, n in rest.items() if (held := progress.get(actor, 0)) < vector[actor]}
+
+
 def _registers_of_sharded(rows: list[Row], earlier: dict[str, Clock]) -> dict[str, Clock]:
     """For the sharded keys in this page, the clock of the register that came with it or with an earlier one."""
     if not (sharded := [row.key for row in rows if row.slot_id == kinds.MARKER]):
@@ -202,7 +207,8 @@ class Pulls:
             point, rows = join(point, page.collected), page.bundle.rows()
             if page.rest is not None:
                 registers = _registers_of_sharded(rows, registers)
-                following = self._env.scheduler.spawn(self._ask(peer, page.rest, is_first=False, registers=registers))
+                rest = _still_lacking(page.rest, vector, store.progress)
+                following = self._env.scheduler.spawn(self._ask(peer, rest, is_first=False, registers=registers))
                 await self._env.scheduler.after_sending()  # the peer fills that page while we store this one
                 changed += self._take(rows, theirs)
                 page = await following

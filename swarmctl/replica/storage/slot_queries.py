@@ -53,11 +53,14 @@ def _listing(reverse: bool, with_values: bool) -> str:
     is_plain = f"""one.slot = x'{kinds.REGISTER.hex()}' AND whole.expires IS NULL
     AND (({among_others}) IS NOT TRUE OR {_HAS_ONLY_DATA})"""
     if with_values:
-        columns = f"CASE WHEN {is_plain} THEN CAST(whole.body AS BLOB) END, whole.checksum"
-    else:  # the index and the table each have the key, and those two copies check each other
+        columns = f"one.key, CASE WHEN {is_plain} THEN CAST(whole.body AS BLOB) END, whole.checksum"
+    else:
+        # A column costs more than all the rest, so the key's type tells: text if it is plain, and NULL if the copies in
+        # the index and the table differ.
         is_small = f"length(whole.body) <= {2 * BYTES_PER_WORK}"  # `expires` is reached through the body
-        columns = f"CASE WHEN {is_small} AND {is_plain} THEN one.slot END, whole.key = one.key"
-    return f"""SELECT one.key, {columns} FROM slots AS one CROSS JOIN slots AS whole ON whole.id = one.id
+        columns = f"""CASE WHEN whole.key IS NOT one.key THEN NULL
+        WHEN {is_small} AND {is_plain} THEN one.key ELSE CAST(one.key AS BLOB) END"""
+    return f"""SELECT {columns} FROM slots AS one CROSS JOIN slots AS whole ON whole.id = one.id
     WHERE one.shelf = {DATA} AND one.key >= ?1 AND one.key < ?2 ORDER BY one.key {"DESC" * reverse}"""
 
 
@@ -178,17 +181,21 @@ class SlotQueries:
         """One statement, which starts afresh only to skip the other rows of a key that has several."""
         while True:
             last = found = None  # a key is given once the next row shows that it has no other
-            for key, body, check in self._run(_listing(reverse, with_values), (low, high)):
+            for row in self._run(_listing(reverse, with_values), (low, high)):
+                if with_values:
+                    key, body, stored = row
+                    if body is not None:
+                        _check(key, kinds.REGISTER, body, stored)
+                elif type(key := row[0]) is str:
+                    body = kinds.REGISTER
+                else:
+                    key, body = _name_in(key), None
                 if key == last:
                     yield key, None
                     low, high = (low, key) if reverse else (key + "\0", high)
                     break
                 if last is not None:
                     yield last, found
-                if with_values and body is not None:
-                    _check(key, kinds.REGISTER, body, check)
-                elif not (with_values or check):
-                    raise RowsDamaged("a row's key is not the one in its index")
                 last, found = key, body
             else:
                 if last is not None:
@@ -279,6 +286,12 @@ def slot_at(db: sqlite3.Connection, key: str, slot_id: bytes) -> Slot:
 def has_tag(db: sqlite3.Connection, key: str, tag: bytes) -> bool:
     found = db.execute(_NEXT_SLOT, (key, tag)).fetchone()
     return found is not None and found[0][:1] == tag
+
+
+def _name_in(encoded: bytes | None) -> str:
+    if encoded is None:
+        raise RowsDamaged("a row's key is not the one in its index")
+    return encoded.decode()
 
 
 def _check(key: str, slot_id: bytes, body: bytes, stored: int) -> None:

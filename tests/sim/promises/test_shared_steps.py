@@ -1,17 +1,22 @@
 """Writes that reach a replica in one step, batch or import share their bookkeeping, and each keeps its promises."""
 
 from contextlib import closing
+from itertools import count
+from unittest.mock import patch
 
 import pytest
 
 from swarmctl.api.plan import ask
+from swarmctl.api.receipts import send_batch
 from swarmctl.model.errors import Unavailable
-from swarmctl.model.keys.write import Ticket, plain, put
+from swarmctl.model.keys.write import Ticket, delete, plain, put
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.rows import Bundle, row_of
 from swarmctl.model.slots.slot import EMPTY, Version, written
+from swarmctl.protocol.forgetting import collection
 from swarmctl.protocol.wire.replication import Dump
 from swarmctl.protocol.wire.requests import Load, MakeBatch
+from tests.sim import knobs
 from tests.sim.cluster import Cluster, swarm_config, without_pulls
 
 
@@ -25,7 +30,7 @@ def test_a_batch_that_arrives_twice_is_made_once(cluster):
     client = cluster.client("r1")
     batch = MakeBatch(Ticket(b"lane", 1), [plain("incr", "k", None, None, 10**n) for n in range(4)])
 
-    assert [count for count, _ in client.run(ask(batch)).runs] == [4]
+    assert [size for size, _ in client.run(ask(batch)).runs] == [4]
     assert all(each.committed for each in client.run(ask(batch)).outcomes)
     assert client.get("k").value == 1111
 
@@ -36,7 +41,7 @@ def test_a_run_of_writes_ends_at_one_that_is_refused_or_wants_other_copies(clust
 
     answer = client.run(ask(MakeBatch(Ticket(b"lane", 1), writes)))
 
-    assert [(count, outcome.copies) for count, outcome in answer.runs] == [(2, 3), (1, 1), (1, 3)]
+    assert [(size, outcome.copies) for size, outcome in answer.runs] == [(2, 3), (1, 1), (1, 3)]
     assert answer.refusal.name == "WrongKind"
     assert [*cluster["r1"].contents()] == [*"abcd"]
 
@@ -74,3 +79,70 @@ def test_a_replica_that_restarted_takes_no_more_of_an_import():
         with pytest.raises(Unavailable, match="restarted"):
             loaded(cluster, 2, life)
         assert cluster["r1"].store.progress["import#1"] == 1
+
+
+@pytest.mark.parametrize("where", ["cached", "unindexed", "indexed"])
+def test_a_run_of_blind_writes_does_what_each_would_by_itself(cluster, where):
+    client, other = cluster.client("r1"), cluster.client("r2")
+    made = [put("a", 0), put("b", 0), plain("add", "set", None, None, b"\1"), put("gone", 0), delete("gone")]
+    other.run(send_batch(other.plans, made))
+    if where == "indexed":
+        cluster["r1"].stop()
+        cluster["r1"].start()
+    cluster.run(1)
+    if where == "cached":
+        client.get_many(["a", "b", "set", "gone"])
+    watch = client.spawn(client.plans.watch())
+    cluster.run_until(lambda: watch.emitted, "the scan")
+    cluster["r1"].store._cache = cluster["r1"].store._cache if where == "cached" else {}
+    before = cluster.oracle.checks["blind"]
+
+    run = [put("new", 1), put("a", 1), delete("b"), put("new", 2), put("gone", 3), delete("set"), put("set", 4)]
+    assert client.run(send_batch(client.plans, run))[1] is None
+
+    assert cluster.oracle.checks["blind"] - before == 5
+    cluster.converge()
+    wanted = {"a": [1], "gone": [3], "new": [2], "set": [4]}
+    assert {read.key: read.siblings for read in other.get_many([*wanted, "b"]) if read.exists} == wanted
+    assert {read.key: read.siblings for read in watch.emitted} == wanted | {"b": []}
+
+
+def test_a_long_pull_leaves_to_spans_what_they_bring_and_no_more(cluster):
+    client, behind = cluster.client("r1"), cluster["r3"]
+    client.put("first", 0)
+    cluster.partition("r3")
+    client.run(send_batch(client.plans, [put(f"k{number}", number, w=2) for number in range(20)]))
+    cluster.heal()
+    with knobs.turned("small pages"):
+        cluster.run_until(cluster.is_converged, "the pull")
+        assert len(behind.contents()) == 21
+
+        behind.lateness, writer = 0.05, client.spawn(putting_for_ever(client))
+        cluster.run(1)
+        pull = []
+        behind._step(lambda node: pull.append(node._replication.pulls.pull("r1")))
+        cluster.run_until(lambda: pull[0].done, "the pull, while the writes go on", timeout=5)
+        writer.cancel()
+
+
+def putting_for_ever(client):
+    for number in count():
+        yield from client.plans.put(f"k{number}", number, w=2)
+
+
+def test_a_sweep_gives_way_to_bulk_work_for_a_while(cluster):
+    client, counters = cluster.client("r1"), cluster["r1"].node._env.counters
+    client.run(send_batch(client.plans, [delete(f"gone{number}") for number in range(10)]))
+
+    def write_until(condition, what):
+        def is_over():
+            client.incr("busy")
+            return condition()
+
+        cluster.run_until(is_over, what, timeout=100, every=0.2)
+
+    with knobs.turned("small steps"), patch.object(collection, "_BULK_RATE", 1):
+        write_until(lambda: counters["collected"], "the first step")
+        write_until(lambda: cluster.now > 50, "most of a minute")
+        assert counters["collected"] < 10
+        write_until(lambda: counters["collected"] == 10, "the rest")
