@@ -14,6 +14,7 @@ from swarmctl.model.slots import kinds
 from swarmctl.model.slots.rows import Bundle, row_of
 from swarmctl.model.slots.slot import EMPTY, Version, written
 from swarmctl.protocol.forgetting import collection
+from swarmctl.protocol.replication import push
 from swarmctl.protocol.wire.replication import Dump
 from swarmctl.protocol.wire.requests import Load, MakeBatch
 from tests.sim import knobs
@@ -83,7 +84,7 @@ def test_a_replica_that_restarted_takes_no_more_of_an_import():
 
 @pytest.mark.parametrize("where", ["cached", "unindexed", "indexed"])
 def test_a_run_of_blind_writes_does_what_each_would_by_itself(cluster, where):
-    client, other = cluster.client("r1"), cluster.client("r2")
+    client, reader, other = cluster.client("r1"), cluster.client("r1"), cluster.client("r2")
     made = [put("a", 0), put("b", 0), plain("add", "set", None, None, b"\1"), put("gone", 0), delete("gone")]
     other.run(send_batch(other.plans, made))
     if where == "indexed":
@@ -91,8 +92,8 @@ def test_a_run_of_blind_writes_does_what_each_would_by_itself(cluster, where):
         cluster["r1"].start()
     cluster.run(1)
     if where == "cached":
-        client.get_many(["a", "b", "set", "gone"])
-    watch = client.spawn(client.plans.watch())
+        reader.get_many(["a", "b", "set", "gone"])
+    watch = reader.spawn(reader.plans.watch())
     cluster.run_until(lambda: watch.emitted, "the scan")
     cluster["r1"].store._cache = cluster["r1"].store._cache if where == "cached" else {}
     before = cluster.oracle.checks["blind"]
@@ -113,7 +114,7 @@ def test_a_long_pull_leaves_to_spans_what_they_bring_and_no_more(cluster):
     cluster.partition("r3")
     client.run(send_batch(client.plans, [put(f"k{number}", number, w=2) for number in range(20)]))
     cluster.heal()
-    with knobs.turned("small pages"):
+    with knobs.turned("small pages"), patch.object(push, "PAGES_IN_A_SPAN", 1000):
         cluster.run_until(cluster.is_converged, "the pull")
         assert len(behind.contents()) == 21
 
