@@ -12,8 +12,7 @@ from typing import cast
 
 from swarmctl.api.plan import Call, Plan, T
 from swarmctl.api.reads import all_slots, read_summary, slots_of_keys
-from swarmctl.client.asynchronous import run_plan
-from swarmctl.client.transport.asynchronous import Channel
+from swarmctl.client.transport.asynchronous import Channel, run_plan
 from swarmctl.client.transport.endpoint import Connect, Endpoint
 from swarmctl.model.encoding.values import check_text
 from swarmctl.model.errors import StorageFailed, Unavailable
@@ -119,7 +118,7 @@ class ReplicaAdmin:
     async def call_patiently(self, request: Request[T]) -> T:
         """For work that grows with the data: wait for as long as the replica shows that it is alive."""
         if time.monotonic() - self._checked_at > _KNOWN_ALIVE_FOR:
-            await self.call(requests.CheckAlive())
+            await self._channel.check_alive()
             self._checked_at = time.monotonic()
         work = asyncio.ensure_future(self.call(request, math.inf))
         try:

@@ -10,7 +10,7 @@ from typing import cast
 from swarmctl.api.leases import HeldLease, Places
 from swarmctl.api.models import Model
 from swarmctl.api.operations import Operations, WriteBuffer
-from swarmctl.api.plan import Agent, Apply, Awaiting, Call, Emit, Finished, Pause, Pending, Plan, T, advance
+from swarmctl.api.plan import Agent, Awaiting, Call, Emit, Pending, Plan, T
 from swarmctl.api.queues import HeldTask, TaskQueue
 from swarmctl.api.rates import RateLimiter
 from swarmctl.api.receipts import Written
@@ -19,34 +19,12 @@ from swarmctl.api.writes import Writes
 from swarmctl.client.interrupts import is_cancelled_by_stop, is_stop
 from swarmctl.client.launched import check_not_diverted
 from swarmctl.client.signatures import returning
-from swarmctl.client.transport.asynchronous import Channel, on_own_thread
+from swarmctl.client.transport.asynchronous import Channel, on_own_thread, run_plan
 from swarmctl.client.transport.endpoint import Endpoint, Locate
 from swarmctl.model.errors import Conflict, SwarmError
 from swarmctl.model.keys.write import Outcome, Write
 from swarmctl.model.swarm.config import QuorumSize
 from swarmctl.protocol.wire.requests import MakeWrite
-
-
-async def run_plan(
-    call: Callable[[Call], Awaitable[object]],
-    plan: Plan[object],
-    sleep: Callable[[float], Awaitable[None]] = asyncio.sleep,
-) -> Emit | Finished:
-    """Up to its end, or to what it emits next."""
-    result, error = None, None
-    while True:
-        step, result, error = advance(plan, result, error), None, None
-        try:
-            if isinstance(step, Call):
-                result = await call(step)
-            elif isinstance(step, Pause):
-                await sleep(step.seconds)
-            elif not isinstance(step, Apply):
-                return step
-            elif isinstance(result := step.function(step.argument), Awaitable):
-                result = await result
-        except (Exception, asyncio.CancelledError) as raised:  # so that the plan can give back what it holds
-            error = raised
 
 
 class _OfAsyncSwarm(Awaiting):

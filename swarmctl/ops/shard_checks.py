@@ -12,7 +12,8 @@ from swarmctl.fleet.observe.config_snapshot import take_snapshot
 from swarmctl.model.errors import NewerFormat, NotShardable, Unavailable
 from swarmctl.model.recording.contention import combine
 from swarmctl.model.swarm.config import SwarmConfig
-from swarmctl.ops.inspect.contention import ContentionLogs, never_shard_glob
+from swarmctl.ops.inspect.contention import never_shard_glob
+from swarmctl.ops.inspect.contention_logs import ContentionLogs
 
 _KEYS_NAMED = 5
 

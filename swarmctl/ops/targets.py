@@ -1,10 +1,12 @@
 """Whom a command is about: the replicas that answer, those that were named, and the agent that it acts as."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Mapping, Sequence
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
 from swarmctl.client.admin import ReplicaAdmin
-from swarmctl.client.asynchronous import AsyncSwarm
 from swarmctl.fleet.access import SwarmAccess
 from swarmctl.fleet.hosts.concurrency import first_success
 from swarmctl.fleet.hosts.replicas import Answers
@@ -15,6 +17,9 @@ from swarmctl.model.swarm.config import SwarmConfig
 from swarmctl.model.swarm.groups import group_of
 from swarmctl.model.swarm.status import ReplicaStatus
 from swarmctl.protocol.wire.queries import FRESH, ListKeys
+
+if TYPE_CHECKING:
+    from swarmctl.client.asynchronous import AsyncSwarm
 
 
 async def roll_call(swarm: SwarmAccess) -> Answers[ReplicaStatus]:

@@ -5,18 +5,18 @@ from __future__ import annotations
 import asyncio
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import cast
 
 from swarmctl.api.delivery import Delivery
-from swarmctl.api.plan import Call, T
+from swarmctl.api.plan import Apply, Call, Emit, Finished, Pause, Plan, T, advance
 from swarmctl.client.transport.endpoint import Connect, Endpoint, Locate, framed, reply_in
 from swarmctl.model import limits
 from swarmctl.model.errors import InvalidInput, ProtocolError, SwarmError, Unavailable
 from swarmctl.protocol.wire.frames import Frame, FrameReader, frame
-from swarmctl.protocol.wire.requests import Reply
+from swarmctl.protocol.wire.requests import CheckAlive, Reply
 
 _CHECK_DEADLINES_EVERY = 0.25
 
@@ -120,6 +120,28 @@ class _AsyncConnection(asyncio.Protocol):
             self._check = self._loop.call_later(_CHECK_DEADLINES_EVERY, self._check_deadlines)
 
 
+async def run_plan(
+    call: Callable[[Call], Awaitable[object]],
+    plan: Plan[object],
+    sleep: Callable[[float], Awaitable[None]] = asyncio.sleep,
+) -> Emit | Finished:
+    """Up to its end, or to what it emits next."""
+    result, error = None, None
+    while True:
+        step, result, error = advance(plan, result, error), None, None
+        try:
+            if isinstance(step, Call):
+                result = await call(step)
+            elif isinstance(step, Pause):
+                await sleep(step.seconds)
+            elif not isinstance(step, Apply):
+                return step
+            elif isinstance(result := step.function(step.argument), Awaitable):
+                result = await result
+        except (Exception, asyncio.CancelledError) as raised:  # so that the plan can give back what it holds
+            error = raised
+
+
 class Channel:
     def __init__(
         self, agent: str | None, where: Locate | Endpoint, timeout: float, connect: Connect | None = None
@@ -156,6 +178,15 @@ class Channel:
                 if error:
                     raise error
                 return result
+
+    async def check_alive(self) -> None:
+        """A handshake shows it as well as an answer does."""
+        check = Call(CheckAlive())
+        self._follow_loop()
+        if self._connection and self._connection.is_ready:
+            await self.call(check)
+        else:
+            await self._connected(Delivery(check, self._timeout, time.monotonic()))
 
     def close(self) -> None:
         self.is_closed = True

@@ -6,9 +6,9 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from swarmctl.client.admin import ReplicaAdmin
-from swarmctl.client.asynchronous import AsyncSwarm
 from swarmctl.client.transport.endpoint import Endpoint
 from swarmctl.fleet.access.sites import open_site
 from swarmctl.fleet.health.agents import AgentState, agents_in
@@ -27,6 +27,9 @@ from swarmctl.model.errors import InvalidInput, NewerFormat, SwarmError, Unavail
 from swarmctl.model.swarm.groups import agent_order
 from swarmctl.model.swarm.status import ReplicaStatus
 from swarmctl.replica.server_files import LAUNCH_FILE
+
+if TYPE_CHECKING:
+    from swarmctl.client.asynchronous import AsyncSwarm
 
 
 class SwarmAccess(Replicas):
@@ -98,6 +101,8 @@ class SwarmAccess(Replicas):
 
     async def client(self, agent: str | None = None, *, within_scope: bool = False) -> AsyncSwarm:
         """It writes under the agent's name. Unless `within_scope`, it may read and write any key."""
+        from swarmctl.client.asynchronous import AsyncSwarm  # a command that only asks starts quicker without it
+
         name = self.agent(agent) if agent else await self.first_to_answer()
         loop, known = asyncio.get_running_loop(), [await self.endpoint(name)]
 

@@ -16,7 +16,7 @@ from swarmctl.model.keys.task_listing import Counts
 from swarmctl.model.swarm.config import Member
 from swarmctl.model.swarm.reports import LinkQuality
 from swarmctl.model.swarm.status import ReplicaStatus
-from swarmctl.ops.inspect.contention import ContentionLogs
+from swarmctl.ops.inspect.contention_logs import ContentionLogs
 from swarmctl.ops.targets import require_some
 
 HOT_WINDOW = 10.0

@@ -6,13 +6,14 @@ from typing import Any, Literal
 from swarmctl.client.admin import ReplicaAdmin
 from swarmctl.contention.findings import RecentContention
 from swarmctl.fleet.access import SwarmAccess
+from swarmctl.fleet.hosts.replicas import Answers
 from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.encoding.values import check_text, decode
 from swarmctl.model.keys.read import LeaseState, fold
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.clock import Clock, replica_of
 from swarmctl.model.swarm.groups import is_user
-from swarmctl.ops.inspect.contention import recent_contention
+from swarmctl.ops.inspect.contention_logs import recent_contention
 from swarmctl.ops.inspect.key_versions import KeyCopy, KeyVersion, Slots, clock_of, compare, merged
 from swarmctl.ops.inspect.listing import explain_absence
 from swarmctl.ops.targets import placement, require_some
@@ -71,7 +72,9 @@ class KeyReport:
 
 async def inspect_key(swarm: SwarmAccess, key: str, *, may_abridge: bool = False) -> KeyReport:
     """With `may_abridge`, the early entries of a long log are not fetched if every replica has the same ones."""
-    copies, causes, marks = await _survey(swarm, check_text(key), may_abridge)
+    check_text(key)
+    digests = await swarm.ask_all(lambda admin: admin.key_digest(key))
+    copies, causes, marks = await _survey(swarm, key, digests, may_abridge)
     whole = merged(copies)
     versions = compare(copies, whole)
     read = fold(key, whole)
@@ -92,22 +95,20 @@ async def inspect_key(swarm: SwarmAccess, key: str, *, may_abridge: bool = False
         unreachable=[name for name in swarm.config.by_name if name in causes],
         causes=causes,
         contention=await recent_contention(swarm, key, causes),
-        actors=await _actor_roles(swarm, whole, causes),
+        actors=_actor_roles(swarm, whole, digests.answers),
         entries_left_out=sum(mark.shown for mark in marks),
         hint=None if whole else await explain_absence(swarm, key, causes),
     )
 
 
-async def _actor_roles(swarm: SwarmAccess, whole: Slots, silent: dict[str, str]) -> dict[str, ActorRole]:
+def _actor_roles(swarm: SwarmAccess, whole: Slots, digests: dict[str, KeyDigest]) -> dict[str, ActorRole]:
     members, actors = swarm.config.by_name, clock_of(whole)
-    names = {name for name in map(replica_of, actors) if name in members and name not in silent}
-    statuses = (await swarm.ask_all(lambda admin: admin.status(), sorted(names))).answers
     writers = {(version.actor, version.writer) for slot in whole.values() for version in slot.versions}
 
     def role(actor: str) -> ActorRole:
-        if (name := replica_of(actor)) not in statuses:
+        if (name := replica_of(actor)) not in digests:
             return "unknown" if name in members else "outside"
-        if actor == statuses[name].actor:
+        if actor == digests[name].actor:
             return "plain"
         # Only a decider makes writes on behalf of another replica's agents.
         own = (name, *members[name].agents)
@@ -119,10 +120,9 @@ async def _actor_roles(swarm: SwarmAccess, whole: Slots, silent: dict[str, str])
 
 
 async def _survey(
-    swarm: SwarmAccess, key: str, may_abridge: bool
+    swarm: SwarmAccess, key: str, digests: Answers[KeyDigest], may_abridge: bool
 ) -> tuple[list[KeyCopy], dict[str, str], list[LogMark]]:
     """Digests first, so that a key that has converged crosses the network once."""
-    digests = await swarm.ask_all(lambda admin: admin.key_digest(key))
     causes = dict(digests.unreachable)
     by_digest: dict[str, list[str]] = {}
     for name, digest in digests.answers.items():

@@ -1,14 +1,19 @@
 """Which keys there are."""
 
+from __future__ import annotations
+
 from collections.abc import AsyncIterator, Collection
 from difflib import get_close_matches
+from typing import TYPE_CHECKING
 
-from swarmctl.client.asynchronous import AsyncSwarm
 from swarmctl.fleet.access import SwarmAccess
 from swarmctl.model.errors import SwarmError, Unavailable
 from swarmctl.model.keys.read import KeyInfo, Read, Sibling
 from swarmctl.model.swarm.config import QuorumSize
 from swarmctl.ops.targets import any_client
+
+if TYPE_CHECKING:
+    from swarmctl.client.asynchronous import AsyncSwarm
 
 PAGE = 1000
 

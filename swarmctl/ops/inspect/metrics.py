@@ -6,7 +6,8 @@ from swarmctl.contention.live.timeline import add_up
 from swarmctl.fleet.access import SwarmAccess
 from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.swarm.status import Sample
-from swarmctl.ops.inspect.contention import EXAMINED, ContentionLogs
+from swarmctl.ops.inspect.contention import EXAMINED
+from swarmctl.ops.inspect.contention_logs import ContentionLogs
 from swarmctl.ops.targets import require_some
 from swarmctl.protocol.wire.requests import GetMetrics
 

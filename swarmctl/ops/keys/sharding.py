@@ -15,7 +15,7 @@ from swarmctl.model.encoding.values import check_text
 from swarmctl.model.errors import InvalidInput, NotShardable
 from swarmctl.model.keys.read import Read, fold, value_once_sharded
 from swarmctl.model.recording.contention import combine
-from swarmctl.ops.inspect.contention import ContentionLogs
+from swarmctl.ops.inspect.contention_logs import ContentionLogs
 from swarmctl.ops.inspect.key_versions import KeyCopy, merged
 from swarmctl.ops.inspect.listing import explain_absence
 from swarmctl.ops.targets import any_client, require_some

@@ -38,7 +38,9 @@ async def digest_of(env: Environment, key: str) -> KeyDigest:
                 break
         else:
             whole.update(part.digest())
-            return KeyDigest(whole.hexdigest(), [mark for some in marks.values() for mark in some])
+            return KeyDigest(
+                whole.hexdigest(), [mark for some in marks.values() for mark in some], env.store.state.actor
+            )
         await env.scheduler.sleep()
 
 

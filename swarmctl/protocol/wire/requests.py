@@ -317,6 +317,8 @@ class KeyDigest(NamedTuple):
     digest: str
     marks: list[LogMark]
     """For a long log, a few near the end of each actor's entries."""
+    actor: str | None = None
+    """Who the replica writes as."""
 
 
 @frozen
