@@ -4,8 +4,7 @@
   later one, so none holds a value that only the dropped tombstone or clock entry would have replaced.
 - What goes is a function of the slot and the point alone (`model/slots/history.py`). So replicas sweep without a word
   to each other, and those with the same point end with the same digests.
-- A sweep changes no read, so it may stop at any slot. After a restart it begins again. It gives way to
-  bulk work, for up to a minute.
+- A sweep changes no read, so it may stop at any slot. After a restart it begins again.
 """
 
 from __future__ import annotations
@@ -21,9 +20,6 @@ from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
 
 _SLOTS_AT_ONCE = 250
-_BULK_RATE = 10_000
-"""Writes a second. An import or a delete of many keys goes faster, and somebody waits for it."""
-_LOOK_EVERY, _LONGEST_GIVING_WAY = 1.0, 60.0
 
 
 class GarbageCollector:
@@ -33,19 +29,12 @@ class GarbageCollector:
         self._collected = collected
         self._shedding = Shedding(collected)
         self._work: Promise[None] | None = None
-        self._looked_at = self._calm_at = env.scheduler.now
-        self._written = sum(env.store.progress.values())
 
     @property
     def is_idle(self) -> bool:
         return not self._collected.needs_sweep and (self._work is None or self._work.done)
 
     def tick(self) -> None:
-        now, written = self._env.scheduler.now, sum(self._store.progress.values())
-        if (elapsed := now - self._looked_at) >= _LOOK_EVERY:
-            if written - self._written < _BULK_RATE * elapsed:
-                self._calm_at = now
-            self._looked_at, self._written = now, written
         if self._collected.needs_sweep and (self._work is None or self._work.done):
             self._collected.needs_sweep = False
             self._work = self._env.scheduler.spawn(self._sweep())
@@ -68,5 +57,3 @@ class GarbageCollector:
             self._env.counters["collected"] += len(changes)
             after = page[-1][0][0]
             await self._env.scheduler.sleep()
-            while 0 < self._looked_at - self._calm_at < _LONGEST_GIVING_WAY:
-                await self._env.scheduler.sleep(_LOOK_EVERY)

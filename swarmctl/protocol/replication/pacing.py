@@ -12,7 +12,7 @@ from swarmctl.protocol.replication.quorum import WriteQuorum
 from swarmctl.protocol.runtime.environment import Environment
 
 _MOST_AHEAD = 4000
-"""Slots. A peer takes about half a second to store them."""
+"""Slots. The work waits for the first half of them, so that the peers store some while it writes the next."""
 _PATIENCE = 5.0
 """A decider that stores nothing slows the work down, and does not stop it."""
 

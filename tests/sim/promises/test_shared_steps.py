@@ -13,7 +13,6 @@ from swarmctl.model.keys.write import Ticket, delete, plain, put
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.rows import Bundle, row_of
 from swarmctl.model.slots.slot import EMPTY, Version, written
-from swarmctl.protocol.forgetting import collection
 from swarmctl.protocol.replication import push
 from swarmctl.protocol.wire.replication import Dump
 from swarmctl.protocol.wire.requests import Load, MakeBatch
@@ -129,21 +128,3 @@ def test_a_long_pull_leaves_to_spans_what_they_bring_and_no_more(cluster):
 def putting_for_ever(client):
     for number in count():
         yield from client.plans.put(f"k{number}", number, w=2)
-
-
-def test_a_sweep_gives_way_to_bulk_work_for_a_while(cluster):
-    client, counters = cluster.client("r1"), cluster["r1"].node._env.counters
-    client.run(send_batch(client.plans, [delete(f"gone{number}") for number in range(10)]))
-
-    def write_until(condition, what):
-        def is_over():
-            client.incr("busy")
-            return condition()
-
-        cluster.run_until(is_over, what, timeout=100, every=0.2)
-
-    with knobs.turned("small steps"), patch.object(collection, "_BULK_RATE", 1):
-        write_until(lambda: counters["collected"], "the first step")
-        write_until(lambda: cluster.now > 50, "most of a minute")
-        assert counters["collected"] < 10
-        write_until(lambda: counters["collected"] == 10, "the rest")
