@@ -43,6 +43,12 @@ LOADER = (
     'sys.path.append("/proc/self/fd/%d" % code); '
     "from swarmctl.fleet.remote.helper.serving import serve; serve(sys.argv[1])"
 )
+_COMPILE_ONCE = """\
+import functools, zipimport
+if hasattr(zipimport, "_get_module_code"):
+    zipimport._get_module_code = functools.cache(zipimport._get_module_code)
+"""
+"""The helper's first module. zipimport compiles each of the others to name its file, and would again to run it."""
 _UNCHECKED_PYC = MAGIC_NUMBER + struct.pack("<I8x", 1)
 """The header that PEP 552 gives to bytecode which is not compared with its source."""
 
@@ -115,7 +121,7 @@ def helper_code(compiled: bool) -> bytes:
     with zipfile.ZipFile(archive := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as files:
         # The other packages' own files are left empty, since they import far more than the helper needs.
         for blank in {parent / "__init__.py" for path in paths for parent in path.parents}.difference(paths):
-            files.writestr(f"swarmctl/{blank}", "")
+            files.writestr(f"swarmctl/{blank}", "" if blank.parent.name else _COMPILE_ONCE)
         for path in paths:
             if compiled:
                 code = SourceFileLoader(path.stem, str(PACKAGE / path)).get_code(path.stem)
