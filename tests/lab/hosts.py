@@ -19,6 +19,12 @@ REPOSITORY = Path(__file__).parents[2]
 NO_IPV6 = "for f in /proc/sys/net/ipv6/conf/*/disable_ipv6; do [ ! -e $f ] || echo 1 > $f; done"
 NOT_THE_OPERATORS = ("SSH_AUTH_SOCK", "SWARMCTL_INVENTORY")
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+SETTINGS = {
+    "ssh/sshd_config.d": "AuthorizedKeysFile /etc/ssh/authorized/keys\n",
+    # These save CPU, which all hosts share: a login starts no service manager anew, and wireguard-go does not spin.
+    "systemd/logind.conf.d": "[Login]\nUserStopDelaySec=infinity\n",
+    "systemd/system/wg-quick@.service.d": "[Service]\nEnvironment=GOMAXPROCS=1\n",
+}
 LOADING_SSH = """
 import swarmctl.fleet.remote.site, swarmctl.ops.doctor.server_checks
 from swarmctl.fleet.remote.connection.helper_start import helper_code
@@ -67,8 +73,9 @@ class Host:
         (etc / "hosts").write_text(f"127.0.0.1 localhost {self.name}\n")
         run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", etc / "ssh/ssh_host_ed25519_key")
         shutil.copy(self.lab.ssh / "id.pub", etc / "ssh/authorized/keys")
-        (etc / "ssh/sshd_config.d").mkdir()
-        (etc / "ssh/sshd_config.d/lab.conf").write_text("AuthorizedKeysFile /etc/ssh/authorized/keys\n")
+        for folder, text in SETTINGS.items():
+            (etc / folder).mkdir(parents=True)
+            (etc / folder / "lab.conf").write_text(text)
         self.lab.plug_in(self.netns, self.name, self.address)
         self.cgroup.mkdir(parents=True)
         image = base_image(self.suite)

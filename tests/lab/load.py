@@ -16,6 +16,19 @@ import json, sys, swarmctl
 with swarmctl.connect(agent=sys.argv[1], inventory="swarm.yaml") as swarm:
     print(json.dumps({read.key: read.value for read in swarm.scan(sys.argv[2])}))
 """
+SYNCED_READER = """
+import asyncio, json, pathlib, sys
+from swarmctl.fleet.access import open_swarm
+from swarmctl.fleet.inventory import load_inventory
+from swarmctl.ops.sync import sync_swarm
+async def read():
+    async with open_swarm(load_inventory(pathlib.Path("swarm.yaml"))) as swarm:
+        report = await sync_swarm(swarm)
+        assert report.converged and not report.unreachable, report
+        return {read.key: read.value async for read in (await swarm.client(sys.argv[1])).scan(sys.argv[2])}
+print(json.dumps(asyncio.run(read())))
+"""
+"""As `swarmctl sync` and then the other, with one login to each server."""
 
 
 def content(operator, agent, prefix=""):
@@ -69,8 +82,7 @@ class Load:
 
     def assert_kept(self, reader, lost_agents=()):
         """Every acknowledged write is there, once. The pending writes of agents on a destroyed server may not be."""
-        assert self.operator.json("sync")["converged"]
-        held, entries = content(self.operator, reader, f"{self.name}/"), self.entries()
+        held, entries = json.loads(self.operator.python(SYNCED_READER, reader, f"{self.name}/")), self.entries()
         owed = [e for e in entries if "key" in e and (e["committed"] or e["agent"] not in lost_agents)]
         puts = {entry["key"]: int(entry["key"].rpartition("/")[2]) for entry in owed if entry["kind"] == "put"}
         assert {key: held.get(key) for key in puts} == puts
