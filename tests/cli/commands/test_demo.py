@@ -1,3 +1,4 @@
+import json
 import signal
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +12,11 @@ PATIENT = (
     "from swarmctl.cli import main; from swarmctl.cli.terminal import interrupts; "
     "interrupts.GRACE_SECONDS = 60; main.main()"
 )
+BRIEF = (
+    "from swarmctl.cli import main; from swarmctl.cli.commands import demo; "
+    "demo.ROUND_SECONDS = demo.BUDGET_SECONDS = 1; main.main()"
+)
+"""Each round takes all the CPU for as long as it lasts. The story is told at full length."""
 
 
 def replicas_of(home):
@@ -42,7 +48,9 @@ def test_its_figures_add_up_and_it_clears_away_a_demo_that_was_killed(cli, swarm
     killed.wait()
     assert replicas_of(swarmctl_home)
 
-    result = cli("demo", "--agents", "9", "--json").json
+    printed, complaints = (brief := cli.spawn("demo", "--agents", "9", "--json", program=("-c", BRIEF))).communicate()
+    assert brief.returncode == 0, complaints
+    result = json.loads(printed)
     before, after = result["before"], result["after"]
     assert (before["conflicts"], before["lost"], result["siblings"]) == (0, 0, 2)
     assert before["retries"] > 0
