@@ -14,6 +14,7 @@ from hashlib import blake2b
 from itertools import islice
 from operator import mul
 
+from swarmctl.model.slots.clock import covers
 from swarmctl.protocol.forgetting.collection import GarbageCollector
 from swarmctl.protocol.keyspace.collected import Collected
 from swarmctl.protocol.keyspace.pruning import Pruner
@@ -75,6 +76,12 @@ class Gossip:
 
     @property
     def lag_seconds(self) -> float:
+        """New writes soon make up a sum, so a few large ones that are slow to come show only in their pull."""
+        peer, dots, since = self._pulls.wanted or ("", {}, 0.0)
+        is_fetching = not covers(self._env.store.progress, dots) and self._membership.is_responsive(peer)
+        return max(self._seconds_behind_sum(), self._scheduler.now - since if is_fetching else 0.0)
+
+    def _seconds_behind_sum(self) -> float:
         if self._behind:
             peer, total, since = self._behind
             if self._progress()[0] < total and self._membership.is_responsive(peer):
@@ -102,7 +109,7 @@ class Gossip:
         if theirs.collected != self._collected.total and self._collected.total:
             self._env.network.send((peer,), Collect(self._collected.point))
         if digest != own_digest:
-            if total > own_total and not self.lag_seconds:
+            if total > own_total and not self._seconds_behind_sum():
                 self._behind = (peer, total, now)
             is_pushed = now - self._push.received_at < _PUSHES_LAPSE_AFTER
             if not is_pushed:

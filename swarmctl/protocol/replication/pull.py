@@ -99,6 +99,8 @@ class Pulls:
         self._long_pull: Promise[None] | None = None
         self.pages = 0
         """Rises with each page of a long pull."""
+        self.wanted: tuple[str, Clock, float] | None = None
+        """Of the first long pull since one ended well: its peer, the dots that it is to bring, and when it began."""
         self._round_trip = RoundTrip()
         self._nudged: tuple[float, Promise[PullResult]] | None = None
         env.network.serve(Pull, lambda _, pull: env.scheduler.spawn(self._on_pull(pull)))
@@ -176,6 +178,8 @@ class Pulls:
             if not self._long_pull:
                 finished: Promise[None] = self._env.scheduler.promise()
                 self._long_pull = finished
+                if not self.wanted or covers(self._env.store.progress, self.wanted[1]):
+                    self.wanted = (peer, first.vector, started)
                 # A purge need look only at what the store had before, and at what others send it meanwhile.
                 suspects = self._purge.few_places() if first.collected else None
                 try:
@@ -185,6 +189,7 @@ class Pulls:
                     self._long_pull = None
                     finished.resolve(None)
                 break
+        self.wanted = None
         self._env.counters["pulls"] += 1
         self._sync.pulled_from(peer, first.sync_state, started)
         return PullResult(changed, first.sync_state)

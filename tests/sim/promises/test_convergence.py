@@ -3,7 +3,7 @@
 from swarmctl.protocol.wire.queries import AS_IT_IS, ReadSlots
 from swarmctl.protocol.wire.requests import DigestKey, ListPending, Reconcile
 from tests.sim import knobs
-from tests.sim.cluster import only
+from tests.sim.cluster import kind_of, only
 
 
 def test_replicas_converge_under_a_floor_that_names_lost_entries(simulate):
@@ -53,3 +53,23 @@ def test_inspecting_changes_nothing(simulate):
         assert operator.ask(name, DigestKey("k")) != operator.ask(peer, DigestKey("k"))
         assert not operator.ask(name, ListPending())
     assert [(replica.contents(), replica.store.progress) for replica in cluster] == before
+
+
+def test_a_replica_that_can_not_finish_a_pull_lags_however_many_new_writes_reach_it(simulate):
+    cluster = simulate(3, write=2)
+    cluster.partition("r3")
+    for number in range(12):
+        cluster.client("r1").put(f"large/{number}", bytes(2**20))
+    cluster.intercept = lambda sender, _, message: (
+        sender == "r3" and kind_of(message) == "pull" and not message.question.is_first
+    )
+    cluster.heal()
+    writer = cluster.client("r2")
+    for _ in range(100):
+        writer.incr("n")
+        cluster.run(0.1)
+    assert cluster.client("r3").get("n", r=1).value > 50 and not cluster["r3"].slots("large/11")
+    assert cluster["r3"].node.describe().lag_seconds > 5
+    cluster.intercept = None
+    cluster.converge()
+    assert cluster["r3"].node.describe().lag_seconds == 0
