@@ -85,7 +85,7 @@ class Promise(Generic[T]):
         return self.value
 
 
-class _Task(Promise[T]):
+class _Spawned(Promise[T]):
     """The result of a coroutine."""
 
     __slots__ = ("coroutine",)
@@ -230,7 +230,7 @@ class Scheduler:
 
     def spawn(self, coroutine: Coroutine[Promise[object], None, T]) -> Promise[T]:
         """Runs it now, up to its first wait. A SwarmError fails the promise; any other exception reaches the driver."""
-        task: _Task[T] = _Task(self._ready)
+        task: _Spawned[T] = _Spawned(self._ready)
         task.coroutine = coroutine
         task.step(None)
         return task
