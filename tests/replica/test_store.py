@@ -257,3 +257,22 @@ def test_a_large_write_that_the_disk_refuses_is_not_blamed_on_another_program(tm
         assert "Free some space" in store.error and "checking every row" not in caplog.text
         store.end_snapshot()
         file.check_untouched()
+
+
+@pytest.mark.parametrize("wrong_id", [b"\3", b"\x42"], ids=["another row", "no row"])
+def test_a_peers_row_does_not_trust_an_index_that_leads_astray(tmp_path, wrong_id):
+    def row(key, counter):
+        return row_of(key, kinds.REGISTER, written(EMPTY, Version("x", counter, 0.0, "x", 1, b"\1")))
+
+    path, witness = tmp_path / "store", MemoryWitness()
+    with closing(sqlite3.connect(path, isolation_level=None)) as db:
+        schema.prepare(db, "swarm")
+        store = opened(db, witness)
+        store.put_newer([row(f"key-{number}", number) for number in (1, 2, 3)])
+        store.close()
+    whole, entry = path.read_bytes(), b"key-2" + kinds.REGISTER
+    assert whole.count(entry + b"\2") == 1
+    path.write_bytes(whole.replace(entry + b"\2", entry + wrong_id))
+
+    with closing(sqlite3.connect(path, isolation_level=None)) as db, pytest.raises(schema.RowsDamaged):
+        opened(db, witness).put_newer([row("key-2", 4)])

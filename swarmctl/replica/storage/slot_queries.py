@@ -84,7 +84,9 @@ _SMALL_LONE_REGISTERS = f"SELECT key, id, {_BODY} FROM slots AS one WHERE key IN
 _ID_AT_PLACE = ", ".join(
     f"(SELECT id FROM slots WHERE shelf = {n} AND key = column1 AND slot = column2)" for n in (DATA, BACK, LEASES)
 )
-_AT_PLACES = f"SELECT key, slot, id, {_BODY} FROM (VALUES {{}}) CROSS JOIN slots ON id = coalesce({_ID_AT_PLACE})"
+# The checksum is tried on the place that was sought, so it fails if the index leads to another row, or to none.
+_AT_PLACES = f"""SELECT column1, column2, id, ifnull(CAST(body AS BLOB), x''), checksum FROM (VALUES {{}})
+LEFT JOIN slots ON id = coalesce({_ID_AT_PLACE}) WHERE coalesce(id, {_ID_AT_PLACE}) IS NOT NULL"""
 _LONE_AT = f"SELECT {_BODY} FROM slots AS one WHERE shelf = {DATA} AND key = ? AND {_IS_LONE}"
 _BY_DOT = "FROM dots CROSS JOIN slots ON slots.id = dots.slot WHERE actor = ? AND counter"
 
