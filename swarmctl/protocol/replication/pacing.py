@@ -13,8 +13,8 @@ from swarmctl.protocol.runtime.environment import Environment
 
 _MOST_AHEAD = 4000
 """Slots. The work waits for the first half of them, so that the peers store some while it writes the next."""
-_PATIENCE = 5.0
-"""A decider that stores nothing slows the work down, and does not stop it."""
+_PATIENCE, _PATIENCE_ONCE_LET_DOWN = 5.0, 1.0
+"""A decider that stores nothing slows the work down, and must not hold a batch past its client's timeout."""
 
 
 class Pacing:
@@ -26,6 +26,7 @@ class Pacing:
         self._issued_at_mark = 0
         self._mark = ("", 0)
         """An actor and its counter, which the deciders must reach before the work goes past the next mark."""
+        self._patience = _PATIENCE
 
     async def between_steps(self) -> None:
         env, issued, actor = self._env, self._author.issued, self._env.store.state.actor
@@ -36,9 +37,11 @@ class Pacing:
         await env.scheduler.sleep()
 
     async def _wait_for_deciders(self, actor: str, counter: int) -> None:
-        env, deadline = self._env, self._env.scheduler.now + _PATIENCE
+        env, deadline = self._env, self._env.scheduler.now + self._patience
         while counter and env.scheduler.now < deadline:
             others = [it for it in env.config.deciders if it != env.name and self._membership.is_responsive(it)]
             if (await self._quorum.confirm(actor, counter, 1 + len(others))).committed:
+                self._patience = _PATIENCE
                 return
+            self._patience = _PATIENCE_ONCE_LET_DOWN
             await env.scheduler.sleep(0.01)

@@ -6,6 +6,7 @@ from unittest.mock import patch
 
 import pytest
 
+from swarmctl.api.deletion import Deleted
 from swarmctl.api.plan import ask
 from swarmctl.api.receipts import send_batch
 from swarmctl.model.errors import Unavailable
@@ -128,3 +129,14 @@ def test_a_long_pull_leaves_to_spans_what_they_bring_and_no_more(cluster):
 def putting_for_ever(client):
     for number in count():
         yield from client.plans.put(f"k{number}", number, w=2)
+
+
+def test_a_decider_with_a_full_disk_does_not_hold_a_batch_of_deletes_past_its_timeout(cluster):
+    client = cluster.client("r1")
+    client.run(send_batch(client.plans, [put(f"k{number}", number) for number in range(40)]))
+    cluster["r3"].stop()
+    cluster["r3"].start(disk_is_full=True)
+    cluster.run(1)
+
+    with knobs.turned("small steps"):  # with which these stand for the 10,000 of a full batch
+        assert client.delete_prefix("k", w=2) == Deleted(40, committed=True)
