@@ -4,8 +4,9 @@ BIN := $(VENV)/bin
 PYTEST ?= $(BIN)/pytest -q
 # ARGS may choose no test of one lane, for which pytest exits with 5.
 MAY_BE_EMPTY := $(if $(ARGS),|| test $$? = 5)
+IN_LANES := -o testpaths=tests/lab -n 3 --dist loadgroup -p no:cacheprovider
 
-.PHONY: demo quick test test-computing test-processes test-saturating test-local test-lab lint docs picture soak bench lab lab-down clean
+.PHONY: demo quick test test-computing test-processes test-saturating test-local test-lab test-long lint docs picture soak bench lab lab-down clean
 
 demo: $(VENV)/.installed
 	@$(BIN)/swarmctl demo
@@ -36,7 +37,10 @@ test-local: $(VENV)/.installed-dev
 	$(PYTEST) -m "not lab and not saturating and not computing" -n 3 --dist loadfile $(ARGS) $(MAY_BE_EMPTY)
 
 test-lab: $(VENV)/.installed-dev
-	$(PYTEST) -m lab -o testpaths=tests/lab -n 4 --dist loadgroup -p no:cacheprovider $(ARGS) $(MAY_BE_EMPTY)
+	$(PYTEST) -m "lab and not long" $(IN_LANES) $(ARGS) $(MAY_BE_EMPTY)
+
+test-long: $(VENV)/.installed-dev
+	$(PYTEST) -m long $(IN_LANES) $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

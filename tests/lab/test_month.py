@@ -18,7 +18,7 @@ from tests.lab.load import Load, content, under_load
 from tests.support.cures import await_health, cure_for, follow, troubles
 from tests.support.released import edited_swarmctl, released_swarmctl
 
-pytestmark = pytest.mark.lab
+pytestmark = [pytest.mark.lab, pytest.mark.long]
 
 DATA = "/var/lib/swarmctl/lab"
 WRITERS = ["agent-1", "agent-2", "agent-3"]

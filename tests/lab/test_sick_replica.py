@@ -15,7 +15,7 @@ from tests.lab.hosts import wait_for
 from tests.lab.load import Load
 from tests.support.cures import await_health, follow, troubles
 
-pytestmark = pytest.mark.lab
+pytestmark = [pytest.mark.lab, pytest.mark.long]
 
 UNIT, CONFIG, FOLDER = "swarmctl-lab@agent-2", "/etc/swarmctl/lab", "/var/lib/swarmctl/lab/agent-2"
 MAKE_AILING = f"""

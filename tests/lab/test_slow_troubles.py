@@ -11,7 +11,7 @@ from tests.lab.load import under_load
 from tests.support.cures import await_health, follow, troubles
 from tests.support.webhook import SECRET
 
-pytestmark = pytest.mark.lab
+pytestmark = [pytest.mark.lab, pytest.mark.long]
 
 WORKER = """\
 import os, swarmctl
