@@ -13,6 +13,7 @@ from swarmctl.model.keys.context import from_token
 from swarmctl.model.keys.read import fold
 from swarmctl.model.keys.rollup import summary_rows
 from swarmctl.model.slots import kinds
+from swarmctl.model.slots.clock import covers
 from swarmctl.protocol.wire.queries import FRESH, ReadKey, ReadKeys, ScanKeys
 from swarmctl.protocol.wire.requests import Confirm, MakeBatch, MakeWrite, TryTransaction
 from swarmctl.protocol.writes.edit import Edit
@@ -239,7 +240,7 @@ class Oracle:
         config = replica.node._env.config  # after a freeze, it serves waiting requests before it reads a new one
         intent.configs_before, intent.losses_before = self.configs.index(config), len(self.losses)
         is_sharding = write.op in ("shard", "unshard")
-        before = is_sharding and fold(write.key, visible(replica, write.key, store))
+        before = is_sharding and visible(replica, write.key, store)
         try:
             steps = self._making(intent, apply, edit)
         except SwarmError:
@@ -247,7 +248,7 @@ class Oracle:
                 raise Violation(2, f"{intent} was refused, and changed the key") from None
             raise
         if is_sharding and write.key not in self.damaged:
-            self._check_same_value(intent, before, fold(write.key, visible(replica, write.key, store)))
+            self._check_same_value(intent, before, fold(write.key, visible(replica, write.key, store)), edit.findings)
         return steps and self._stepping(intent, steps)
 
     def _making_blind(self, make, agent, writes):
@@ -291,8 +292,13 @@ class Oracle:
             intent.took_steps = True
             yield
 
-    def _check_same_value(self, intent, before, after):
+    def _check_same_value(self, intent, slots, after, findings):
         self.checks[intent.write.op] += 1
+        before = fold(after.key, slots)
+        if findings and before.kind == "map" and after.exists:  # it outlasts a delete that came while it was looking
+            deleted = [at for at, it in slots.items() if not it.live and not covers(findings.through, it.clock)]
+            names = {kinds.name_of(at) for at in deleted if at[:1] == kinds.FIELD} - before.value.keys()
+            after = replace(after, siblings=[{name: it for name, it in after.value.items() if name not in names}])
         if before.kind == "log" and after.exists and sorted(map(repr, before.value)) == sorted(map(repr, after.value)):
             return  # an entry that arrives during a long undo comes after the others, whatever its time
         if before.exists and len(before.siblings) == 1 and after.siblings[-1:] != before.siblings:
