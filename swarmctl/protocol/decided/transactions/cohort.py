@@ -1,6 +1,6 @@
 """Keeping together the clients of one replica that were answered together. It is only for speed.
 
-Busy clients come back one by one, within a millisecond or two. If each went on at once, the first few would take a
+Busy clients come back one by one, within a few milliseconds. If each went on at once, the first few would take a
 quorum check, a proposal and a batch of their own, and those cost as much as twenty transactions do. So the first wait
 for the last. A client that is alone, or among few, never waits.
 """
@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from swarmctl.protocol.runtime.scheduler import Promise, Scheduler
 
-_MANY, _BACK_WITHIN = 4, 0.003
+_MANY, _BACK_WITHIN = 4, 0.006
 
 
 class Cohort:
