@@ -84,6 +84,8 @@ def field_path(path: Sequence[str | int]) -> str:
 
 def check_text(text: object, what: str = "key", *, may_be_empty: bool = False) -> str:
     """Check a key, a prefix, a field or an op_id."""
+    if type(text) is str and text.isascii() and 0 < len(text) <= limits.KEY_BYTES:  # nearly all
+        return text
     if not isinstance(text, str):
         raise InvalidInput(f"The {what} must be a string, not {type(text).__name__}.")
     if not text and not may_be_empty:

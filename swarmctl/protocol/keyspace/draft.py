@@ -10,8 +10,8 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Container, Iterator
-from itertools import chain
-from operator import itemgetter
+from itertools import chain, starmap
+from operator import eq, itemgetter
 from typing import NamedTuple
 
 from swarmctl.model.slots import kinds
@@ -86,7 +86,7 @@ class Draft:
         """Go on after a pause. Returns False if the draft would hide something that has reached the store since."""
         self.state.marked = self.state.marked or self._store.state.marked
         self.progress = join(self.progress, self._store.progress)
-        return all(self._store.get(*place) == slot for place, slot in self._beneath.items())
+        return all(map(eq, starmap(self._store.get, self._beneath), self._beneath.values()))
 
     def written(self, key: str, slot_id: bytes) -> Slot | None:
         return self._slots[key].get(slot_id) if key in self._slots else None
@@ -112,7 +112,7 @@ class Draft:
 
     def tags(self, key: str) -> set[bytes]:
         tags = self._store.tags(key)
-        return tags | self._tags[key] if key in self._tags else tags
+        return tags | self._tags[key] if key in self._tags and not self._tags[key] <= tags else tags
 
     def scan(self, key: str, low: bytes, high: bytes) -> Iterator[tuple[bytes, Slot]]:
         return self._over(self._store.scan(key, low, high), key, low, high)

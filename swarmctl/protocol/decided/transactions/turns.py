@@ -18,6 +18,7 @@ from operator import attrgetter
 from swarmctl.protocol.runtime.scheduler import Promise, Scheduler, Timer
 
 _MOST_PASSING = 8
+_number, _passed = attrgetter("number"), attrgetter("passed")
 
 
 @dataclass(eq=False, slots=True)
@@ -63,7 +64,7 @@ class Turns:
                 return
         place = PlaceInLine(before.number if before else next(self._numbers), lines, go_on)
         for name in lines:
-            insort(self._lines.setdefault(name, []), place, key=attrgetter("number"))
+            insort(self._lines.setdefault(name, []), place, key=_number)
         self.waiting += len(lines)
         if before:
             place.refusals = before.refusals
@@ -101,7 +102,7 @@ class Turns:
         if not self._taken.isdisjoint(place.lines):
             return False
         older = [each for name in place.lines for each in self._lines[name][: self._lines[name].index(place)]]
-        if any(each.passed >= _MOST_PASSING for each in older):
+        if max(map(_passed, older), default=0) >= _MOST_PASSING:
             return False
         for each in older:
             each.passed += 1
