@@ -23,7 +23,7 @@ def test_one_that_waits_for_nobody_holds_up_nobody(simulate, patience):
     assert task.done == (not patience)
 
 
-def test_one_that_waits_for_two_keys_lets_a_few_pass_and_no_more():
+def test_one_that_waits_for_two_keys_lets_so_many_pass_and_no_more():
     scheduler, holders, wide = Scheduler(0.0), [], []
     turns = Turns(scheduler, scheduler.promise())
     for key in "ab":
@@ -34,4 +34,4 @@ def test_one_that_waits_for_two_keys_lets_a_few_pass_and_no_more():
         holder, passed = holders.pop(0), passed + 1
         turns.wait(passed, holder.lines, 60, holders.append)
         turns.leave(holder)
-    assert wide and 0 < passed <= 10
+    assert wide and 0 < passed <= 18

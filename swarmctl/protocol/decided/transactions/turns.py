@@ -4,7 +4,7 @@ Each transaction gets a number when it first comes, and stands in the line of ea
 is for all its lines at once, and nobody waits while it has a turn, which rules out a deadlock.
 
 One whose keys are free may pass an older one that is waiting for another key, or most keys would stand idle. But each
-lets only a few pass, and from then on its lines are kept free for it, so none starves.
+lets only so many pass, and from then on its lines are kept free for it, so none starves.
 """
 
 from __future__ import annotations
@@ -17,7 +17,8 @@ from operator import attrgetter
 
 from swarmctl.protocol.runtime.scheduler import Promise, Scheduler, Timer
 
-_MOST_PASSING = 8
+_MOST_PASSING = 16
+"""With half as many, ten hot keys get a tenth fewer turns. Twice as many gain little, and lengthen the worst waits."""
 _number, _passed = attrgetter("number"), attrgetter("passed")
 
 
