@@ -160,8 +160,6 @@ class OpenTransaction(Writes[None], Generic[W]):
     @operation
     def get(self, key: str, *, merge: Merge | None = None, model: Model = None) -> Plan[Read]:
         """The key, with this transaction's own `put` or `delete` of it. `merge` makes one value of any siblings."""
-        if model is None:
-            return (yield from self._get(key, merge))
         return typed_read(model, (yield from with_typed_functions(model, key, self._get(key, merge), merge)))
 
     def _get(self, key: str, merge: Merge | None) -> Plan[Read]:

@@ -15,7 +15,7 @@ from swarmctl.model.release import CONTEXT_FORMAT
 from swarmctl.model.slots import kinds, retirement
 from swarmctl.model.slots.bookkeeping import ShardTotal, deleted_tally, shard_tally
 from swarmctl.model.slots.clock import CheckedClock, CheckedCounter, Clock, checked_clock, covers, join, meet
-from swarmctl.model.slots.slot import EMPTY, Slot, depth_of
+from swarmctl.model.slots.slot import EMPTY, Slot
 
 MOST_LISTED = 16
 """Past so many fields or elements, a context sums them up."""
@@ -31,7 +31,6 @@ class Seen(NamedTuple):
 
 
 UNSEEN = Seen({}, 0, 0)
-_new = tuple.__new__
 _SEEN_BY_SLOT, _TALLY_BY_ACTOR = dict[bytes, Seen], dict[str, ShardTotal]
 
 
@@ -67,9 +66,7 @@ class Context(NamedTuple):
         try:
             slots, tallies, tails, folded, *later = raw
             if raw[1:] == _NO_MORE and type(slots) is dict and slots.keys() <= _ONLY_REGISTER:  # most
-                return _new(
-                    Context, (slots and {kinds.REGISTER: _seen_from(slots[kinds.REGISTER])}, {}, {}, None, None)
-                )
+                return Context(slots and {kinds.REGISTER: _seen_from(slots[kinds.REGISTER])}, {}, {})
             is_listed = all(slot_id[:1] in kinds.REPLACEABLE for slot_id in slots)
             if not is_listed or folded not in (None, *kinds.SHARDED_KINDS):
                 raise ValueError("not a context")
@@ -98,9 +95,7 @@ class Extent(NamedTuple):
 
 def context_of(slots: Mapping[bytes, Slot], folded: str | None = None) -> Context:
     if len(slots) == 1 and (only := slots.get(kinds.REGISTER)):  # most keys
-        clock, versions = only
-        values = int(versions[0].value is not None) if len(versions) == 1 else len(only.live)
-        return _new(Context, ({kinds.REGISTER: _new(Seen, (clock, depth_of(versions), values))}, {}, {}, folded, None))
+        return Context({kinds.REGISTER: Seen(only.clock, only.depth, len(only.live))}, {}, {}, folded)
     context = Context({}, {}, {}, folded)
     for slot_id, slot in slots.items():
         tag = slot_id[:1]

@@ -136,10 +136,8 @@ class Proposer:
 
     @property
     def term(self) -> Term | None:
-        if (term := self._term) and not (
-            self._state.promised == term.ballot and term.ballot.epoch == self._env.config.epoch and self._acceptor.votes
-        ):
-            self._end(term)
+        if self._term and not (self._acceptor.votes and self._state.promised == self._term.ballot and self._is_current):
+            self._end(self._term)
         return self._term
 
     @property

@@ -252,7 +252,7 @@ class TransactionProposer:
             return []
         if write and write.change and write.change.fields and key_view.kind_of(self._env.store, write.key) == "map":
             return [(write.key, write.change.fields), *([write.key] if write.key in state.turns else [])]
-        joined = [each.key for each in transaction.writes if not each.conditional and each.key in state.turns]
+        joined = [each.key for each in transaction.writes if each.key in state.turns]
         return [*sorted({*transaction.checked_keys, *joined})]
 
     def _time_to_come_back(self, arrival: _Arrival, who: Hashable) -> float:
