@@ -135,11 +135,11 @@ class _WatchedStore(Store):
             self.replica.meter.touched.add(row[:2])
             self.replica.cluster.oracle.ledger.storing(self.replica, row.key, row.slot_id, before, after)
 
-    def rewrite(self, records):
-        for key, slot_id, slot in records:
+    def _rewrite(self, changes):
+        for (key, slot_id, slot), _ in changes:
             self.replica.has_news = True
             self.replica.cluster.oracle.forgetting.rewriting(self.replica, key, slot_id, self.get(key, slot_id), slot)
-        super().rewrite(records)
+        super()._rewrite(changes)
 
     def commit(self, *, is_required=False):
         self.replica.crash_if_due("before the commit")

@@ -33,7 +33,7 @@ def has_history(slot_id: bytes, slot: Slot) -> bool:
 
 def tidied(slot_id: bytes, slot: Slot, collected: Clock) -> Slot:
     """Without its history, if `collected` covers all of that. Otherwise `slot` itself."""
-    if not (has_history(slot_id, slot) and covers(collected, slot.clock)):
+    if not (covers(collected, slot.clock) and has_history(slot_id, slot)):
         return slot
     live = lasting(slot_id, slot)
     return Slot(dict(sorted(version[:2] for version in live)), tuple(live)) if live else EMPTY

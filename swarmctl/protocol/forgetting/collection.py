@@ -9,17 +9,19 @@
 
 from __future__ import annotations
 
-from itertools import islice
-
 from swarmctl.model.slots.history import tidied
+from swarmctl.model.slots.slot import Record, Slot
 from swarmctl.protocol.forgetting.shedding import Shedding
 from swarmctl.protocol.keyspace.collected import Collected
 from swarmctl.protocol.keyspace.generations import newest_generation
-from swarmctl.protocol.keyspace.key_view import page_of
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
 
-_SLOTS_AT_ONCE = 250
+_SLOTS_AT_ONCE, _SLOTS_AT_ONCE_WHEN_LATE = 250, 2000
+_BULK_WRITES, _REST = 1500, 0.2
+"""After so many writes between two of its steps, a sweep rests: an agent waits for those, and nobody for the sweep."""
+_LATE_AFTER = 60.0
+"""From then on its steps are as long as a bulk write's and it never rests, or endless deletes would outrun it."""
 
 
 class GarbageCollector:
@@ -40,20 +42,21 @@ class GarbageCollector:
             self._work = self._env.scheduler.spawn(self._sweep())
 
     async def _sweep(self) -> None:
-        after, generation = 0, newest_generation(self._store)
+        scheduler, collected, generation = self._env.scheduler, self._collected, newest_generation(self._store)
+
+        def swept(record: Record) -> Slot:
+            _, slot_id, slot = record
+            if (tidy := tidied(slot_id, slot, point)) is slot and generation:
+                return self._shedding.swept(record, point, generation.clock)
+            return tidy
+
         self._shedding.start_sweep()
+        after, writes, late_at = 0, sum(self._store.progress.values()), scheduler.now + _LATE_AFTER
         while True:
-            rows = islice(self._store.with_history(after), _SLOTS_AT_ONCE)
-            page, _ = page_of(((number, record), record.slot) for number, record in rows)
-            if not page:
+            point, is_late = collected.point, scheduler.now >= late_at
+            changed, after = self._store.tidy(after, _SLOTS_AT_ONCE_WHEN_LATE if is_late else _SLOTS_AT_ONCE, swept)
+            self._env.counters["collected"] += changed
+            if not after:
                 return
-            changes = []
-            for (_, record), slot in page:
-                if (tidy := tidied(record.slot_id, slot, self._collected.point)) is slot and generation:
-                    tidy = self._shedding.swept(record, self._collected.point, generation.clock)
-                if tidy is not slot:
-                    changes.append(record._replace(slot=tidy))
-            self._store.rewrite(changes)
-            self._env.counters["collected"] += len(changes)
-            after = page[-1][0][0]
-            await self._env.scheduler.sleep()
+            before, writes = writes, sum(self._store.progress.values())
+            await scheduler.sleep(_REST if writes - before > _BULK_WRITES and not is_late else 0.0)

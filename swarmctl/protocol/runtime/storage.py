@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from swarmctl.model.slots.clock import Clock
@@ -121,11 +121,14 @@ class Storage(SlotStore, Protocol):
     def leased_keys(self, low: str) -> Iterator[str]:
         """In order, every key with a lease that was not released, and a few others that changed lately."""
 
-    def with_history(self, after: int) -> Iterator[tuple[int, Record]]:
-        """The slots that `model.history` would tidy, each with a number to go on after."""
+    def tidy(self, after: int, limit: int, tidied: Callable[[Record], Slot]) -> tuple[int, int]:
+        """`rewrite` the next slots that have history (`model/slots/history.py`), each as `tidied` gives it back.
+
+        Returns how many changed, and the number to go on after. That is 0 at the start, and when none is left.
+        """
 
     def count_history(self) -> int:
-        """Of those slots, as of a few seconds ago."""
+        """Of the slots that have some, as of a few seconds ago."""
 
     def expiring(self, after: float, through: float) -> Iterator[tuple[float, str, bytes]]:
         """The time, key and id of each slot whose first version to expire does so in this period, in order."""

@@ -22,6 +22,7 @@ _INSERT = "INSERT OR FAIL INTO slots VALUES {}"
 _UPDATE = f"""{_INSERT} ON CONFLICT (id) DO UPDATE SET body = excluded.body, checksum = excluded.checksum,
 shelf = excluded.shelf, history = excluded.history, expires = excluded.expires"""
 """Unlike an UPDATE, it takes many rows."""
+_DELETE_DOTS = "DELETE FROM dots WHERE (actor, counter, slot) IN (SELECT * FROM (VALUES {}))"
 
 _key = itemgetter(0)
 
@@ -42,8 +43,8 @@ def write_rows(
             number += 1
             inserts += number, key, bytearray(slot_id), bytearray(body), summed, shelf, history, expires or 0
             indexes.add(number, clock, summed)
-    _insert_many(db, _INSERT, _SLOT_COLUMNS, inserts)
-    _insert_many(db, _UPDATE, _SLOT_COLUMNS, updates)
+    _run_on_many(db, _INSERT, _SLOT_COLUMNS, inserts)
+    _run_on_many(db, _UPDATE, _SLOT_COLUMNS, updates)
     indexes.write(db)
     others = [row for row in rows if row[1] != kinds.REGISTER]
     db.executemany("INSERT OR IGNORE INTO logs VALUES (?)", [(key,) for key in logs_among(others)])
@@ -58,7 +59,7 @@ def remove_rows(db: sqlite3.Connection, state: schema.Checkpoint, rows: Sequence
     indexes = Indexes(state)
     for row in rows:
         indexes.move(row, {}, 0)
-    db.executemany("DELETE FROM slots WHERE id = ?", [(row.id,) for row in rows])
+    _run_on_many(db, "DELETE FROM slots WHERE id IN ({})", "?", [row[0] for row in rows])
     db.execute("DELETE FROM edited")
     indexes.write(db)
 
@@ -89,7 +90,7 @@ class Indexes:
         self._state = state
         self.added: list[int] = []
         """The columns of one row of `dots` after another."""
-        self._removed: list[tuple[int, int, int]] = []
+        self._removed: list[int] = []
         self.digests: defaultdict[tuple[str, int], int] = defaultdict(int)
 
     def add(self, number: int, clock: Clock, summed: int, but: Clock | None = None) -> None:
@@ -109,18 +110,20 @@ class Indexes:
 
     def move(self, old: Indexed, clock: Clock, summed: int) -> None:
         """With an empty clock, the row is gone."""
-        number, before, old_sum, _ = old
-        first = min(before)
-        self.digests[first, before[first] >> schema.RANGE_BITS] ^= old_sum
+        (number, before, old_sum, _), actors, first = old, self._state.actors, ""
         for actor, counter in before.items():
+            if not first or actor < first:
+                first = actor
             if clock.get(actor) != counter:
-                self._removed.append((self._state.actors[actor], counter, number))
-        self.add(number, clock, summed, before)
+                self._removed += actors[actor], counter, number
+        self.digests[first, before[first] >> schema.RANGE_BITS] ^= old_sum
+        if clock:
+            self.add(number, clock, summed, before)
 
     def write(self, db: sqlite3.Connection) -> None:
         state = self._state
-        db.executemany("DELETE FROM dots WHERE actor = ? AND counter = ? AND slot = ?", self._removed)
-        _insert_many(db, "INSERT OR IGNORE INTO dots VALUES {}", "(?, ?, ?)", self.added)
+        _run_on_many(db, _DELETE_DOTS, "(?, ?, ?)", self._removed)
+        _run_on_many(db, "INSERT OR IGNORE INTO dots VALUES {}", "(?, ?, ?)", self.added)
         digests = [(state.actors[actor], number, digest) for (actor, number), digest in self.digests.items()]
         xor = "(digest | excluded.digest) & ~(digest & excluded.digest)"
         db.executemany(
@@ -132,10 +135,10 @@ class Indexes:
             state.roots[actor] = state.roots.get(actor, 0) ^ digest
 
 
-def _insert_many(db: sqlite3.Connection, insert: str, row: str, values: Sequence[object]) -> None:
+def _run_on_many(db: sqlite3.Connection, statement: str, row: str, values: Sequence[object]) -> None:
     """Many rows to a statement take little more than half the time."""
     width = row.count("?")
     whole = len(values) - len(values) % (_ROWS_PER_STATEMENT * width)
     for rows, start, end in ((_ROWS_PER_STATEMENT, 0, whole), (1, whole, len(values))):
         if parts := [values[at : at + rows * width] for at in range(start, end, rows * width)]:
-            db.executemany(insert.format(", ".join([row] * rows)), parts)
+            db.executemany(statement.format(", ".join([row] * rows)), parts)

@@ -88,6 +88,7 @@ _ID_AT_PLACE = ", ".join(
 _AT_PLACES = f"""SELECT column1, column2, id, ifnull(CAST(body AS BLOB), x''), checksum FROM (VALUES {{}})
 LEFT JOIN slots ON id = coalesce({_ID_AT_PLACE}) WHERE coalesce(id, {_ID_AT_PLACE}) IS NOT NULL"""
 _LONE_AT = f"SELECT {_BODY} FROM slots AS one WHERE shelf = {DATA} AND key = ? AND {_IS_LONE}"
+_WITH_HISTORY = f"SELECT id, key, slot, {_BODY} FROM slots WHERE history AND id > ? ORDER BY id LIMIT ?"
 _BY_DOT = "FROM dots CROSS JOIN slots ON slots.id = dots.slot WHERE actor = ? AND counter"
 
 
@@ -218,10 +219,17 @@ class SlotQueries:
         for slot_id, body, stored, _ in self._run(f"{_SCAN_DATA} DESC", (key, low, high)):
             yield slot_id, _decoded(key, slot_id, body, stored)
 
-    def with_history(self, after: int) -> Iterator[tuple[int, Record]]:
-        query = f"SELECT id, key, slot, {_BODY} FROM slots WHERE history AND id > ? ORDER BY id"
-        for number, key, slot_id, body, stored in self._run(query, (after,)):
-            yield number, Record(key, slot_id, _decoded(key, slot_id, body, stored))
+    def with_history(self, after: int, limit: int) -> list[tuple[Record, Indexed]]:
+        """Fewer if they are large."""
+        found, room = [], limit * _SMALL_BYTES
+        with closing(self._run(_WITH_HISTORY, (after, limit))) as rows:
+            for number, key, slot_id, body, stored in rows:
+                slot = _decoded(key, slot_id, body, stored)
+                indexed = _new(Indexed, (number, slot[0], stored, depth_of(slot[1])))
+                found.append((_new(Record, (key, slot_id, slot)), indexed))
+                if (room := room - len(body)) <= 0:
+                    break
+        return found
 
     def count_history(self) -> int:
         return int(self._run("SELECT count(*) FROM slots WHERE history").fetchone()[0])

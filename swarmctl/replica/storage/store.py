@@ -7,7 +7,7 @@ journal, and every few seconds they go into the indexed tables together. This is
 from __future__ import annotations
 
 import sqlite3
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import reduce
 from itertools import repeat
 from operator import itemgetter, xor
@@ -157,13 +157,17 @@ class Store(StoreView):
     def rewrite(self, records: Sequence[Record]) -> None:
         if records:
             self._index()
-            for record in records:
-                self._cache.pop(record.key, None)
-            self._note_changes(places := [record[:2] for record in records])
-            held = self._queries.indexed_at(places)
-            rows = [row_of(*record) for record in records if record.slot.versions and record[:2] in held]
-            self._write_rows(rows, held)
-            self._remove([held[record[:2]] for record in records if not record.slot.versions and record[:2] in held])
+            held = self._queries.indexed_at([record[:2] for record in records])
+            self._rewrite([(record, held[record[:2]]) for record in records if record[:2] in held])
+
+    def tidy(self, after: int, limit: int, tidied: Callable[[Record], Slot]) -> tuple[int, int]:
+        self._index()
+        found, changes = self._queries.with_history(after, limit), []
+        for record, indexed in found:
+            if (slot := tidied(record)) is not record[2]:
+                changes.append((tuple.__new__(Record, (record[0], record[1], slot)), indexed))
+        self._rewrite(changes)
+        return len(changes), found[-1][1].id if found else 0
 
     def operation(self, name: bytes) -> DedupRecord | None:
         return self._operations.get(name) or self._tables.operation(name)
@@ -175,10 +179,6 @@ class Store(StoreView):
         self._operations[name] = self._unindexed_operations[name] = self._uncommitted.operations[name] = operation
 
     # These reads need the indexes, and so bring them up to date first.
-
-    def with_history(self, after: int) -> Iterator[tuple[int, Record]]:
-        self._index()
-        return self._queries.with_history(after)
 
     def expiring(self, after: float, through: float) -> Iterator[tuple[float, str, bytes]]:
         if self._unindexed.first_expiry <= through and not self.error:
@@ -336,6 +336,16 @@ class Store(StoreView):
         write_rows(self._tables.snapshot(), self._checkpoint, rows, replaced)
         self._queries.first_expiry = None
         self._queries.presence.add([place for row in rows if (place := row[:2]) not in replaced], replaced)
+
+    def _rewrite(self, changes: Sequence[tuple[Record, Indexed]]) -> None:
+        """Call only once all changes are indexed."""
+        if changes:
+            held = {record[:2]: indexed for record, indexed in changes}
+            for key in self._cache.keys() & map(_key, held):
+                del self._cache[key]
+            self._note_changes(held)
+            self._write_rows([row_of(*record) for record, _ in changes if record.slot.versions], held)
+            self._remove([indexed for record, indexed in changes if not record.slot.versions])
 
     def _remove(self, rows: Sequence[Indexed]) -> None:
         """Call only once all changes are indexed."""

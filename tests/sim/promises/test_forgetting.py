@@ -6,9 +6,12 @@ from dataclasses import replace
 
 import pytest
 
+from swarmctl.api.plan import Pause
+from swarmctl.api.receipts import send_batch
 from swarmctl.model.encoding.packing import pack
 from swarmctl.model.errors import Conflict, InvalidInput, NotShardable, Unavailable
 from swarmctl.model.keys.context import seal
+from swarmctl.model.keys.write import put
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.clock import covers
 from swarmctl.model.slots.rows import Bundle
@@ -61,6 +64,32 @@ def test_tombstones_and_released_leases_go_only_once_every_replica_has_them(simu
     collect(cluster)
     assert [replica.contents() for replica in cluster] == [{}] * 3
     assert client.claim("task").token > first.token
+
+
+def test_a_sweep_gives_way_to_bulk_writes_but_ends_while_they_go_on(simulate):
+    def put_all(client, keys):
+        return send_batch(client.plans, [put(key, 1) for key in keys])
+
+    def writing():
+        while True:
+            yield from put_all(writer, "abcde")
+            yield Pause(0.01)
+
+    def left():
+        return sum(key.startswith("gone") for key in cluster["r1"].contents())
+
+    cluster = simulate(3)
+    client, writer = cluster.client("r1"), cluster.client("r1")
+    client.run(put_all(client, [f"gone{n}" for n in range(500)]))
+    client.delete_prefix("gone")
+    cluster.run(COLLECT_EVERY + 5)
+    with knobs.turned("small steps"):
+        cluster.run_until(lambda: cluster["r1"].node.describe().uncollected < 500, "a sweep", every=0.002)
+        task = writer.spawn(writing())
+        cluster.run(1)
+        assert left()
+        cluster.run_until(lambda: not left(), "the end of the sweep", timeout=2, every=0.5)
+        task.cancel()
 
 
 def test_a_replica_that_answers_and_lacks_writes_holds_collection_up(simulate):
