@@ -10,7 +10,7 @@ from swarmctl.model.swarm.config import QuorumSize
 from swarmctl.ops.inspect.listing import kind_of, list_keys
 from swarmctl.ops.keys.writing import WriteOptions
 
-BATCH = 200
+BATCH = 1000
 
 
 @frozen

@@ -6,6 +6,7 @@ from unittest.mock import patch
 
 import pytest
 
+from swarmctl.api import deletion
 from swarmctl.api.deletion import Deleted
 from swarmctl.api.plan import ask
 from swarmctl.api.receipts import send_batch
@@ -140,3 +141,22 @@ def test_a_decider_with_a_full_disk_does_not_hold_a_batch_of_deletes_past_its_ti
 
     with knobs.turned("small steps"):  # with which these stand for the 10,000 of a full batch
         assert client.delete_prefix("k", w=2) == Deleted(40, committed=True)
+
+
+@pytest.mark.parametrize("keys", [300, 350])  # with the first, the last page of the listing is empty
+@pytest.mark.parametrize("is_cut_off", [False, True])
+def test_a_delete_in_several_batches_is_committed_only_if_all_of_them_have_their_copies(cluster, keys, is_cut_off):
+    client = cluster.client("r1")
+    client.run(send_batch(client.plans, [put(f"k{number}", number) for number in range(keys)]))
+    batches = count()
+
+    def cut_off_after_the_first(*arguments):
+        if next(batches) and is_cut_off:
+            cluster.partition("r1")
+        return send_batch(*arguments)
+
+    with patch.multiple(deletion, KEYS_PER_PAGE=100, BATCH_WRITES=100, send_batch=cut_off_after_the_first):
+        assert client.delete_prefix("k") == Deleted(keys, committed=not is_cut_off)
+
+    live = sum(bool(slots[kinds.REGISTER].live) for slots in cluster["r3"].contents().values())
+    assert live == (keys - 100 if is_cut_off else 0)
