@@ -51,8 +51,11 @@ class ReplicaAdmin:
                 yield item
             keys = keys[len(found) :]
 
-    async def scan(self, prefix: str) -> AsyncIterator[list[tuple[str, dict[bytes, Slot]]]]:
-        """Every key with the prefix, and the slots that a read folds. The replica fills the next page meanwhile."""
+    async def scan(self, prefix: str) -> AsyncIterator[list[tuple[str, dict[bytes, Slot] | bytes]]]:
+        """Every key with the prefix, and the slots that a read folds; or a lone register, as it is stored.
+
+        The replica fills the next page meanwhile.
+        """
         coming = asyncio.ensure_future(self.call_patiently(ScanKeys(1, prefix, "")))
         try:
             while True:
@@ -60,9 +63,11 @@ class ReplicaAdmin:
                 if (rest := scanned.rest) is not None:
                     coming = asyncio.ensure_future(self.call_patiently(ScanKeys(1, prefix, rest)))
                     await asyncio.sleep(0.001)  # for the request to leave
-                some = []
-                for key, page in scanned.unpacked().items():
-                    if page.bookmark is None:
+                some: list[tuple[str, dict[bytes, Slot] | bytes]] = []
+                for key, page in scanned.keys.items():
+                    if isinstance(page, bytes):
+                        some.append((key, page))
+                    elif page.bookmark is None:
                         some.append((key, dict(page.slots)))
                     else:  # by itself, so that only one large key is in memory
                         yield [*some, (key, await self.run(all_slots(ReadKey, key, page), patiently=True))]

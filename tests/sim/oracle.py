@@ -14,7 +14,7 @@ from swarmctl.model.keys.read import fold
 from swarmctl.model.keys.rollup import summary_rows
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.clock import covers
-from swarmctl.protocol.wire.queries import FRESH, ReadKey, ReadKeys, ScanKeys
+from swarmctl.protocol.wire.queries import FRESH, ReadKey, ReadKeys, ScanKeys, SlotPage
 from swarmctl.protocol.wire.requests import Confirm, MakeBatch, MakeWrite, TryTransaction
 from swarmctl.protocol.writes.edit import Edit
 from tests.sim import meaning
@@ -388,7 +388,8 @@ class Oracle:
                 for key, page in zip(request.keys, result, strict=False):
                     self._take_page(task, key, *page)
             case ScanKeys():
-                for key, page in result.unpacked().items():
+                for key, found in result.keys.items():
+                    page = SlotPage.decoded(found) if isinstance(found, bytes) else found
                     unwritten = SimpleNamespace(slots={}, progress=None, began=None, r=request.r, owed=[])
                     task.readings.setdefault(key, unwritten)  # when it was asked for
                     self._take_page(task, key, *page)

@@ -11,6 +11,7 @@ import json
 import math
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import is_dataclass
 from typing import Any
 
@@ -20,7 +21,7 @@ _BYTES = "$base64"
 # JSON may leave these raw, but terminals obey them, and some programs end a line at them.
 _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _STAND_IN = "\ud800"
-"""For `$base64`, while a value is searched for dicts that look like bytes. No value can have it as a name."""
+"""For `$base64`, while a value is searched for dicts that look like bytes. No value can hold it."""
 _unmarked_json = json.JSONEncoder(
     ensure_ascii=False,
     check_circular=False,
@@ -29,7 +30,17 @@ _unmarked_json = json.JSONEncoder(
 
 
 def to_json(value: Any) -> str:
-    text = _unmarked_json(value)
+    return _finished(_unmarked_json(value), value)
+
+
+def to_json_each(values: Sequence[Any]) -> list[str]:
+    """Starting the encoder costs as much as a small value does, so it is started once."""
+    parted = [_STAND_IN] * (2 * len(values) - 1)
+    parted[::2] = values
+    return list(map(_finished, _unmarked_json(parted)[1:-1].split(f', "{_STAND_IN}", '), values))
+
+
+def _finished(text: str, value: Any) -> str:
     if '$base64": ' in text:  # few values need one more `$`, and that walk is most of the cost
         text = json.dumps(marked(value), ensure_ascii=False)
     elif _STAND_IN in text:

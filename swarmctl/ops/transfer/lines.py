@@ -9,7 +9,7 @@ from swarmctl.model.keys.read import Read, fold
 from swarmctl.model.keys.sharding import fits
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.bookkeeping import marker_in
-from swarmctl.model.slots.slot import EMPTY, Slot, age_order
+from swarmctl.model.slots.slot import EMPTY, Slot, age_order, unpacked
 
 LONGEST_LINE = 256 * limits.MIB
 """Characters."""
@@ -18,8 +18,10 @@ Line = dict[str, Any]
 Slots = Mapping[bytes, Slot]
 
 
-def line_of(key: str, slots: Slots) -> Line | None:
-    """None for a key that is deleted, or only claimed."""
+def line_of(key: str, slots: Slots | bytes) -> Line | None:
+    """None for a key that is deleted, or only claimed. A lone register may come as it is stored."""
+    if isinstance(slots, bytes):
+        slots = {kinds.REGISTER: unpacked(slots)}
     if len(slots) == 1 and len(versions := slots.get(kinds.REGISTER, EMPTY).versions) == 1:
         only = versions[0]
         if only.value and only.expires is None:  # most keys

@@ -147,9 +147,6 @@ class ScanPage(NamedTuple):
         pages = {key: SlotPage.decoded(page) for key, page in keys.items() if type(page) is not bytes}
         return ScanPage(keys | pages if pages else keys, rest)
 
-    def unpacked(self) -> dict[str, SlotPage]:
-        return {key: SlotPage.decoded(it) if isinstance(it, bytes) else it for key, it in self.keys.items()}
-
 
 @frozen
 class ScanKeys(Query[ScanPage]):

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from swarmctl.model.encoding.json_values import from_json, to_json
+from swarmctl.model.encoding.json_values import from_json, to_json, to_json_each
 from swarmctl.model.encoding.values import encode
 from swarmctl.model.errors import InvalidInput
 from swarmctl.model.slots import kinds
@@ -171,6 +171,12 @@ values = st.recursive(
 @given(values)
 def test_json_loses_nothing_of_a_value(value):
     assert encode(from_json(to_json(value))) == encode(value)
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.lists(values | st.sampled_from([', "\\ud800", ', ["", "\\ud800", ""], {"$base64": ""}]), max_size=4))
+def test_values_that_are_encoded_together_come_out_as_they_do_alone(some):
+    assert to_json_each(some) == list(map(to_json, some))
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=200)
