@@ -21,7 +21,7 @@ def blocks(language):
 def test_its_swarm_runs_its_agent(cli, tmp_path):
     (tmp_path / "swarm.yaml").write_text(blocks("yaml")[0].replace("count: 6", "count: 3"))
     (tmp_path / "agent").mkdir()
-    (tmp_path / "agent/worker.py").write_text(blocks("python")[0].replace("300", "40"))
+    (tmp_path / "agent/worker.py").write_text(blocks("python")[0].replace("30_000", "40"))
     up, watch, report, shard, inspect, down = [
         shlex.split(line, comments=True)[1:] for line in blocks("sh")[1].splitlines()
     ]
