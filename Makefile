@@ -26,7 +26,7 @@ test-computing: $(VENV)/.installed-dev
 	nice -n 19 $(PYTEST) -m computing -n 2 $(ARGS) $(MAY_BE_EMPTY)
 
 # These mostly wait for processes and timers, so more run at once than there are cores.
-# Fifty busy processes would starve whatever ran beside them, so their tests go first.
+# The kinds take turns: a swarm uses CPU for as long as it is up, so tests that hold each other up cost more in all.
 test-processes: test-saturating
 	@$(MAKE) --no-print-directory --keep-going test-local test-lab
 
@@ -34,13 +34,14 @@ test-saturating: $(VENV)/.installed-dev
 	$(PYTEST) -m saturating $(ARGS) $(MAY_BE_EMPTY)
 
 test-local: $(VENV)/.installed-dev
-	$(PYTEST) -m "not lab and not saturating and not computing" -n 3 --dist loadfile $(ARGS) $(MAY_BE_EMPTY)
+	$(PYTEST) -m "not lab and not saturating and not computing" -n 4 --dist loadfile $(ARGS) $(MAY_BE_EMPTY)
 
 test-lab: $(VENV)/.installed-dev
 	$(PYTEST) -m "lab and not long" $(IN_LANES) $(ARGS) $(MAY_BE_EMPTY)
 
 test-long: $(VENV)/.installed-dev
-	$(PYTEST) -m long $(IN_LANES) $(ARGS)
+	TEST_AGENTS=50 $(PYTEST) -m "sized and not lab" $(ARGS) $(MAY_BE_EMPTY)
+	TEST_AGENTS=50 $(PYTEST) -m "lab and (long or sized)" $(IN_LANES) $(ARGS) $(MAY_BE_EMPTY)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -13,9 +13,10 @@ from contextlib import suppress
 import pytest
 
 from tests.examples.workload import EXAMPLES, LEASE_LINES, assert_done, inventory_fields, put_tasks
+from tests.support.sizes import AGENTS
 from tests.support.waiting import wait_for
 
-TASKS = 1000
+TASKS = 20 * AGENTS
 
 
 @pytest.fixture
@@ -38,9 +39,10 @@ def kill_workers(swarm, count, killed):
 
 
 @pytest.mark.saturating
-def test_fifty_workers_finish_every_task_through_kills_and_a_partition(make_swarm, model_url, tmp_path):
-    swarm = make_swarm(50, up=False)
-    fields = inventory_fields(swarm.path.parent, 50, model_url)
+@pytest.mark.sized
+def test_the_workers_finish_every_task_through_kills_and_a_partition(make_swarm, model_url, tmp_path):
+    swarm = make_swarm(AGENTS, up=False)
+    fields = inventory_fields(swarm.path.parent, AGENTS, model_url)
     fields["agents"]["command"][0] = sys.executable
     swarm.edit(**fields)
     swarm.up()
@@ -53,14 +55,14 @@ def test_fifty_workers_finish_every_task_through_kills_and_a_partition(make_swar
         return goal
 
     killed = {}
-    finish(50)
-    kill_workers(swarm, 10, killed)
-    finish(50)
+    finish(AGENTS)
+    kill_workers(swarm, AGENTS // 5, killed)
+    finish(AGENTS)
     swarm.cut("s3")
-    kill_workers(swarm, 10, killed)
-    assert finish(150) < TASKS, "the partition came too late to matter"
+    kill_workers(swarm, AGENTS // 5, killed)
+    assert finish(3 * AGENTS) < TASKS, "the partition came too late to matter"
     swarm.cut()
-    kill_workers(swarm, 10, killed)
+    kill_workers(swarm, AGENTS // 5, killed)
     finish(TASKS)
     assert importing.wait() in (0, 3)
 

@@ -2,7 +2,7 @@ import pytest
 
 from tests.lab.hosts import temporary_lab, why_no_lab
 
-BUSY = ("test_agents.py", "test_day_two.py", "test_fifty_replicas.py")
+BUSY = ("test_agents.py", "test_day_two.py", "test_many_replicas.py")
 """These have many replicas or much load, so they take turns: two would starve each other. The rest mostly wait."""
 
 

@@ -5,15 +5,17 @@ import pytest
 from tests.lab.desk import Operator
 from tests.lab.load import Load, content
 from tests.support.released import edited_swarmctl
+from tests.support.sizes import AGENTS
 
-pytestmark = pytest.mark.lab
+pytestmark = [pytest.mark.lab, pytest.mark.sized]
 
 STAYING = ["agent-1", "agent-2", "agent-3"]
+AT_FIRST, AT_LAST = AGENTS * 3 // 5, AGENTS * 2 // 5
 
 
 @pytest.fixture(scope="module")
 def swarmctl(lab):
-    operator = Operator(lab, agents={"count": 30})
+    operator = Operator(lab, agents={"count": AT_FIRST})
     operator.up()
     return operator
 
@@ -26,22 +28,22 @@ def versions(swarmctl):
     return {replica["version"] for replica in swarmctl.replicas().values()}
 
 
-def test_it_grows_to_fifty_and_shrinks_to_twenty(swarmctl):
+def test_it_grows_and_shrinks(swarmctl):
     first = placement(swarmctl)
-    with Load(swarmctl, "scaling", [*STAYING, "agent-30"]) as load:
-        swarmctl.edit(agents={"count": 50})
+    with Load(swarmctl, "scaling", [*STAYING, f"agent-{AT_FIRST}"]) as load:
+        swarmctl.edit(agents={"count": AGENTS})
         swarmctl.up()
         grown = placement(swarmctl)
-        assert len(grown) == 50 and first.items() <= grown.items()
-        swarmctl("incr", "by-a-newcomer", "7", "--agent", "agent-50")
+        assert len(grown) == AGENTS and first.items() <= grown.items()
+        swarmctl("incr", "by-a-newcomer", "7", "--agent", f"agent-{AGENTS}")
         load.wait_for_writes()
 
-        swarmctl.edit(agents={"count": 20})
+        swarmctl.edit(agents={"count": AT_LAST})
         swarmctl.up("--yes")
         load.wait_for_writes(STAYING)
     shrunk = placement(swarmctl)
-    assert len(shrunk) == 20 and shrunk.items() <= first.items()
-    load.assert_kept("agent-20")
+    assert len(shrunk) == AT_LAST and shrunk.items() <= first.items()
+    load.assert_kept(f"agent-{AT_LAST}")
     assert swarmctl.json("get", "by-a-newcomer")["value"] == 7
 
 
@@ -77,7 +79,7 @@ def test_a_new_version_rolls_out_and_a_broken_one_rolls_back(lab, swarmctl, tmp_
     after = swarmctl.replicas()
     assert {replica["version"] for replica in after.values()} == {f"{old}.post1"}
     assert {replica["server"] for name, replica in after.items() if replica["pid"] != before[name]["pid"]} == {"node-1"}
-    load.assert_kept("agent-20")
+    load.assert_kept(f"agent-{AT_LAST}")
     assert swarmctl.up(**newer) == []
 
 

@@ -1,4 +1,4 @@
-"""Fifty replicas on three servers that start bare, and what they live through."""
+"""Many replicas on three servers that start bare, and what they live through."""
 
 import json
 import re
@@ -10,15 +10,17 @@ import pytest
 from tests.lab.desk import SWARMCTL, Operator
 from tests.lab.hosts import run, wait_for
 from tests.lab.load import Load
+from tests.support.sizes import AGENTS
 
-pytestmark = pytest.mark.lab
+pytestmark = [pytest.mark.lab, pytest.mark.sized]
 
 WRITERS = ["agent-1", "agent-2", "agent-3"]
+LAST = f"agent-{AGENTS}"
 
 CONTEND = """
-import swarmctl
+import swarmctl, sys
 with swarmctl.connect(agent="agent-1", inventory="swarm.yaml") as one:
-    with swarmctl.connect(agent="agent-50", inventory="swarm.yaml") as other:
+    with swarmctl.connect(agent=sys.argv[1], inventory="swarm.yaml") as other:
         for turn in range(30):
             context = one.get("hot").context
             one.put("hot", turn, context=context)
@@ -33,7 +35,7 @@ def swarmctl(lab):
     lab.hosts["node-2"].configure_sshd("AllowTcpForwarding no")
     servers = {"node-1": "node-1", "node-2": f"root@{lab.hosts['node-2'].address}", "node-3": "deploy@node-3"}
     rollups = [{"log": "events/*", "window": "1h", "by": ["model"], "measure": ["tokens"]}]
-    operator = Operator(lab, servers=servers, agents={"count": 50}, rollups=rollups)
+    operator = Operator(lab, servers=servers, agents={"count": AGENTS}, rollups=rollups)
     operator.up()
     return operator
 
@@ -46,16 +48,16 @@ def writers_on(swarmctl, server):
 
 def test_up_returns_with_every_replica_alive_and_seen(swarmctl):
     status = swarmctl.json("status")
-    assert status["healthy"] and [replica["state"] for replica in status["replicas"]] == ["alive"] * 50
+    assert status["healthy"] and [replica["state"] for replica in status["replicas"]] == ["alive"] * AGENTS
     assert all(set(member["seen_as"]) == {"alive"} for member in swarmctl.json("inspect", "members")["members"])
 
 
 def test_the_four_headline_commands_work(swarmctl):
-    swarmctl.python(CONTEND)
+    swarmctl.python(CONTEND, LAST)
     assert swarmctl.json("sync")["converged"]
     key = swarmctl.json("inspect", "key", "hot")
-    assert key["converged"] and {sibling["writer"] for sibling in key["siblings"]} == {"agent-1", "agent-50"}
-    assert [len(version["replicas"]) for version in key["versions"]] == [50]
+    assert key["converged"] and {sibling["writer"] for sibling in key["siblings"]} == {"agent-1", LAST}
+    assert [len(version["replicas"]) for version in key["versions"]] == [AGENTS]
     [log] = swarmctl.json("rollup", "events/llm")["logs"]
     assert sum(row["measures"]["tokens"]["sum"] for row in log["rows"]) == 300
     [hot] = swarmctl.json("contention-report")["contended"]
@@ -123,7 +125,7 @@ def test_keys_rotate_under_load_with_nothing_lost(swarmctl):
     with Load(swarmctl, "rotation", WRITERS) as load:
         new = {key["public_key"] for key in swarmctl.json("mesh", "rotate-keys")["rotated"]}
         load.wait_for_writes()
-    load.assert_kept("agent-50")
+    load.assert_kept(LAST)
     assert keys() == new and len(new | old) == 6
     assert swarmctl.pids() == pids
 
@@ -138,7 +140,7 @@ def test_a_partition_under_load_heals_with_nothing_lost(lab, swarmctl):
         load.wait_for_writes()
     swarmctl.wait_until_healthy()
     assert not any(replica["pending"] for replica in swarmctl.replicas().values())
-    load.assert_kept("agent-50")
+    load.assert_kept(LAST)
 
 
 def test_a_rebooted_server_rejoins_by_itself(lab, swarmctl):
@@ -146,7 +148,7 @@ def test_a_rebooted_server_rejoins_by_itself(lab, swarmctl):
         lab.hosts["node-2"].reboot()
         load.wait_for_writes()
     swarmctl.wait_until_healthy()
-    load.assert_kept("agent-50")
+    load.assert_kept(LAST)
     assert swarmctl.up() == []
 
 
@@ -161,5 +163,5 @@ def test_a_destroyed_server_takes_no_committed_write_with_it(lab, swarmctl):
 
     swarmctl.edit(servers={name: ssh for name, ssh in swarmctl.inventory["servers"].items() if name != "node-1"})
     swarmctl.up("--yes")
-    load.assert_kept("agent-50", lost_agents=lost)
-    assert len(swarmctl.replicas()) == 50
+    load.assert_kept(LAST, lost_agents=lost)
+    assert len(swarmctl.replicas()) == AGENTS
