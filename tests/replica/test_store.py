@@ -124,6 +124,37 @@ def test_rows_that_come_packed_are_journalled_replayed_and_indexed_without_being
     assert checksums.mend(db) == 0
 
 
+ODD_ONES = {
+    "none": [],
+    "a key between": [("k20+", kinds.REGISTER, b"\1", None)],
+    "a set in its place": [("k20", kinds.REGISTER, None, None), ("k20", b"sz", b"\1", None)],
+    "a second kind": [("k20", b"sz", b"\1", None)],
+    "a second kind of the last": [("k49", b"sz", b"\1", None)],
+    "a deleted field": [("k20", b"mx", None, None)],
+    "a tombstone": [("k20", kinds.REGISTER, None, None)],
+    "a ttl": [("k20", kinds.REGISTER, b"\1", 5.0)],
+    "a large value": [("k20", kinds.REGISTER, bytes(5000), None)],
+}
+
+
+@pytest.mark.parametrize("odd", ODD_ONES)
+def test_keys_that_follow_each_other_are_found_in_one_pass_as_they_are_one_by_one(odd):
+    db, witness, keys = new_database(), MemoryWitness(), [f"k{n}" for n in range(10, 50)]
+    store = opened(db, witness)
+    plain = [(key, kinds.REGISTER, key.encode(), None) for key in keys]
+    for counter, (key, slot_id, value, expires) in enumerate(plain + ODD_ONES[odd], 1):
+        store.put(key, slot_id, written(store.get(key, slot_id), Version("x", counter, 0.0, "x", 1, value, expires)))
+    store.close()
+    queries = opened(db, witness)._queries
+
+    def found(keys):
+        places = [(key, kinds.REGISTER) for key in keys]
+        return [*queries.held_with_registers(keys), *queries.small_lone_bodies(keys), *queries.find(places)]
+
+    assert bool(queries._neighbours(keys)) == (odd == "none")
+    assert sorted(found(keys), key=repr) == sorted([each for key in keys for each in found([key])], key=repr)
+
+
 def test_a_load_that_nobody_waits_for_is_indexed_and_committed_later_and_no_read_shows_it_before():
     db, witness = new_database(), MemoryWitness()
     commit(store := opened(db, witness))
@@ -259,8 +290,11 @@ def test_a_large_write_that_the_disk_refuses_is_not_blamed_on_another_program(tm
         file.check_untouched()
 
 
+@pytest.mark.parametrize("fewest_neighbours", [1, 2], ids=["in one pass", "sought"])
 @pytest.mark.parametrize("wrong_id", [b"\3", b"\x42"], ids=["another row", "no row"])
-def test_a_peers_row_does_not_trust_an_index_that_leads_astray(tmp_path, wrong_id):
+def test_a_peers_row_does_not_trust_an_index_that_leads_astray(tmp_path, monkeypatch, wrong_id, fewest_neighbours):
+    monkeypatch.setattr(slot_queries, "_FEWEST_NEIGHBOURS", fewest_neighbours)
+
     def row(key, counter):
         return row_of(key, kinds.REGISTER, written(EMPTY, Version("x", counter, 0.0, "x", 1, b"\1")))
 

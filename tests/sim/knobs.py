@@ -16,7 +16,7 @@ from swarmctl.protocol.forgetting import collection, expiry, purge, rounds
 from swarmctl.protocol.keyspace import deletes, key_view, pruning
 from swarmctl.protocol.replication import pacing, pull, push, quorum, sync_state
 from swarmctl.protocol.rollups import rollups
-from swarmctl.replica.storage import presence, schema, store
+from swarmctl.replica.storage import presence, schema, slot_queries, store
 
 KNOBS = {
     "small pages": [(key_view, "PAGE_BYTES", 200), (pull, "PAGE_BYTES", 200), (push, "PAGES_IN_A_SPAN", 1)],
@@ -47,6 +47,7 @@ KNOBS = {
         (store, "_MOST_JOURNALLED", 3),
         (presence, "FEWEST_BITS", 64),
         (presence, "ROWS_PER_TICK", 3),
+        (slot_queries, "_FEWEST_NEIGHBOURS", 1),
     ],
     "early indexing": [(store, "INDEX_AFTER_SECONDS", 0.5)],
     "small ranges": [(schema, "RANGE_BITS", 3)],

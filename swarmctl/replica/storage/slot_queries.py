@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import cache
 from itertools import chain, starmap
@@ -26,6 +26,7 @@ BYTES_PER_WORK = 8 * limits.KIB
 _BODY = "CAST(body AS BLOB), checksum"
 _SOUGHT_AT_ONCE = 256
 _SMALL_BYTES = 2048
+_FEWEST_NEIGHBOURS = 32
 
 _new = tuple.__new__
 
@@ -81,6 +82,12 @@ _HELD = f"SELECT column1 FROM (VALUES {{}}) WHERE {_IS_HELD}"
 _HELD_WITH_REGISTERS = f"""SELECT column1, id, {_BODY} FROM (VALUES {{}})
 LEFT JOIN slots AS one ON key = column1 AND {_IS_SMALL_AND_LONE} WHERE id IS NOT NULL OR {_IS_HELD}"""
 _SMALL_LONE_REGISTERS = f"SELECT key, id, {_BODY} FROM slots AS one WHERE key IN ({{}}) AND {_IS_SMALL_AND_LONE}"
+_REGISTERS_BETWEEN = f"""SELECT key, id,
+CASE WHEN slot = x'{kinds.REGISTER.hex()}' AND length(body) <= {_SMALL_BYTES} THEN
+CASE WHEN expires IS NULL THEN CAST(body AS BLOB) END END, checksum
+FROM slots WHERE shelf = {DATA} AND key BETWEEN ?1 AND ?2
+AND NOT EXISTS (SELECT 1 FROM slots WHERE shelf IN ({BACK}, {LEASES}) AND key BETWEEN ?1 AND ?2)
+ORDER BY key LIMIT ?3"""
 _ID_AT_PLACE = ", ".join(
     f"(SELECT id FROM slots WHERE shelf = {n} AND key = column1 AND slot = column2)" for n in (DATA, BACK, LEASES)
 )
@@ -141,7 +148,7 @@ class SlotQueries:
 
     def held_with_registers(self, keys: list[str]) -> Iterator[tuple[str, tuple[Slot, Indexed] | None]]:
         """The same, each with its register if that is small and all that it has."""
-        for key, number, body, stored in self._for_keys(_HELD_WITH_REGISTERS, keys):
+        for key, number, body, stored in self._neighbours(keys) or self._for_keys(_HELD_WITH_REGISTERS, keys):
             if number is None:
                 yield key, None
             else:
@@ -206,7 +213,7 @@ class SlotQueries:
                 return
 
     def small_lone_bodies(self, keys: list[str]) -> Iterator[tuple[str, bytes]]:
-        for key, _, body, stored in self._for_keys(_SMALL_LONE_REGISTERS, keys):
+        for key, _, body, stored in self._neighbours(keys) or self._for_keys(_SMALL_LONE_REGISTERS, keys):
             _check(key, kinds.REGISTER, body, stored)
             yield key, body
 
@@ -267,7 +274,20 @@ class SlotQueries:
     def _for_keys(self, query: str, keys: list[str]) -> Iterator[Any]:
         return self._for_many(query, self.presence.keys_among(keys), 1)
 
-    def _for_places(self, places: Sequence[Place]) -> Iterator[Any]:
+    def _neighbours(self, keys: list[str]) -> list[Any] | None:
+        """Their rows, if they are small lone registers that follow each other, as the keys of a listing do.
+
+        One pass over the index then takes a third of the time of seeking each.
+        """
+        if len(keys) < _FEWEST_NEIGHBOURS or keys != sorted(keys) or not self.presence.may_have(keys[0]):
+            return None
+        rows = self._run(_REGISTERS_BETWEEN, (keys[0], keys[-1], len(keys) + 1)).fetchall()
+        return rows if [row[0] for row in rows if row[2]] == keys and len(rows) == len(keys) else None
+
+    def _for_places(self, places: Sequence[Place]) -> Iterable[Any]:
+        registers = [key for key, slot_id in places if slot_id == kinds.REGISTER]
+        if len(registers) == len(places) and (rows := self._neighbours(registers)):
+            return [(key, kinds.REGISTER, number, body, stored) for key, number, body, stored in rows]
         return self._for_many(_AT_PLACES, list(chain.from_iterable(self.presence.places_among(places))), 2)
 
     def _for_many(self, query: str, values: list[Any], width: int) -> Iterator[Any]:
