@@ -5,6 +5,7 @@ so over the swarm, the concurrent writes are the writes less the depth gained. A
 its last read of the key showed. Where writes are both concurrent and stale, the two counts' overlap is an estimate.
 """
 
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from swarmctl.model.recording.usage import Usage
@@ -49,3 +50,5 @@ class Attempt(NamedTuple):
     """What the client of an `update` told of it."""
     expires: bool = False
     """It gave the value a `ttl`."""
+    alike: Mapping[str, int] = {}
+    """Other keys that were written with it and in the same way, each with its depth."""

@@ -16,11 +16,12 @@ from swarmctl.protocol.keyspace.key_view import PAGE_BYTES
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.writes.edit import Observer
 
-AT_ONCE = 128
+AT_ONCE = 256
 """A run may end at any key, and what was looked up beyond that is wasted."""
 _LARGEST_COMPARED = 4096
 """A value is compared with the one that it replaces, for the advice, only when that is cheap."""
 _options = itemgetter(*[n for n, name in enumerate(Write._fields) if name not in ("key", "w", "value", "seconds")])
+_row = itemgetter(0)
 _BLIND = (_options(Write("put", "")), _options(Write("delete", "")))
 
 
@@ -65,5 +66,5 @@ class BlindWrites:
             DELETE if value is None else blind_change(before, value, now)
             for (_, before), value in zip(made, values, strict=False)
         ]
-        self._observer.blind_writes(agent, zip(writes, [row.depth for row, _ in made], changes, strict=False))
+        self._observer.blind_writes(agent, zip(changes, writes, map(_row, made), strict=False))
         return len(made)

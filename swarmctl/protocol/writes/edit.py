@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 from swarmctl.model.keys.read import Parts
@@ -10,13 +12,17 @@ from swarmctl.model.keys.sharding import Change
 from swarmctl.model.keys.write import Write
 from swarmctl.model.recording.attempt import Attempt, Outcome
 from swarmctl.model.slots.clock import Clock
+from swarmctl.model.slots.rows import Row
 from swarmctl.model.slots.slot import Slot
 from swarmctl.protocol.keyspace import key_view
 from swarmctl.protocol.membership import Membership
 from swarmctl.protocol.runtime.environment import EditEnvironment
 
 _NO_CHANGE = Change("")
-_AFTER_DISTURBED = Attempt(0.0, "", "", "write", "")[Attempt._fields.index("disturbed") + 1 :]
+_AFTER_DISTURBED = Attempt(0.0, "", "", "write", "")[Attempt._fields.index("disturbed") + 1 : -1]
+_NO_KEYS: Mapping[str, int] = {}
+
+_change = itemgetter(0)
 
 
 class Findings(NamedTuple):
@@ -54,13 +60,14 @@ class Observer:
         now, disturbed = self._env.time.now, self._membership.disturbed
         self._env.observe(Attempt(now, key, writer, "write", "counter", disturbed=disturbed))
 
-    def blind_writes(self, writer: str, writes: Iterable[tuple[Write, int, Change]]) -> None:
-        """Each with its depth."""
+    def blind_writes(self, writer: str, writes: Iterable[tuple[Change, Write, Row]]) -> None:
+        """Of different keys. Those in a row with the same change are told as one."""
         now, observe, rest = self._env.time.now, self._env.observe, (self._membership.disturbed, *_AFTER_DISTURBED)
-        for write, depth, (shape, step, fields) in writes:
+        for (shape, step, fields), ((_, write, row), *others) in groupby(writes, _change):
             is_put, step = shape != "delete", step if shape == "delta" else 0
-            told = (now, write.key, writer, "write", "register", "", depth, write.seconds, shape, is_put, fields, step)
-            observe(tuple.__new__(Attempt, told + rest))
+            first = (now, row.key, writer, "write", "register", "", row.depth, write.seconds)
+            alike = {each.key: each.depth for _, _, each in others}
+            observe(tuple.__new__(Attempt, (*first, shape, is_put, fields, step, *rest, alike)))
 
     def retry(self, edit: Edit) -> None:
         write = edit.write
@@ -103,6 +110,7 @@ class Observer:
                     edit.in_transaction,
                     write.usage,
                     write.ttl is not None,
+                    _NO_KEYS,
                 ),
             )
         )

@@ -6,9 +6,9 @@ as writes less the depth gained, and dropping a key only lowers its writes. So i
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain, zip_longest
+from itertools import chain, islice, zip_longest
 
 import msgpack
 
@@ -17,7 +17,7 @@ from swarmctl.model.recording.contention import KeyTally, TallyRow, add_tally
 
 HEAT_KEYS = 2000
 HEAT_HALF_LIFE = 3600.0
-_ENTRY_OVERHEAD = 16
+_ENTRY_OVERHEAD, _SMALLEST_ENTRY = 16, 64
 
 Entry = tuple[int, int, int, int, int, bytes]
 """As it is stored: a key's `Weight`, and then its tallies, still packed."""
@@ -33,8 +33,9 @@ class Heat:
 
     def warm(self, weights: Mapping[str, int], now: float) -> None:
         heat = self.of
-        for key, weight in weights.items():
-            heat[key] = heat.get(key, 0.0) + weight
+        heaviest = sorted(weights, key=weights.__getitem__)[-2 * HEAT_KEYS - 1 :]  # no other new key could stay
+        for key in dict.fromkeys([*heaviest, *filter(weights.__contains__, heat)]):
+            heat[key] = heat.get(key, 0.0) + weights[key]
         if len(heat) > 2 * HEAT_KEYS:
             left = 0.5 ** (max(0.0, now - self._cooled) / HEAT_HALF_LIFE) if self._cooled else 1.0
             self.of = {key: heat[key] * left for key in sorted(heat, key=heat.__getitem__)[-HEAT_KEYS:]}
@@ -42,9 +43,16 @@ class Heat:
 
 
 def tally_attempts(attempts: Sequence[Attempt], heat: Heat, room: int) -> Entries:
-    by_key: defaultdict[str, list[Attempt]] = defaultdict(list)
+    """Of a bulk write's keys few have room, so only those that may are looked at one by one."""
+    weights = Counter(chain([each.key for each in attempts], *[each.alike for each in attempts if each.alike]))
+    heat.warm(weights, attempts[-1].time)
+    ranked = islice(_ranked(weights, heat), 2 * (room // _SMALLEST_ENTRY + 1))
+    by_key: dict[str, list[Attempt]] = {key: [] for key in ranked if key is not None}
     for attempt in attempts:
-        by_key[attempt.key].append(attempt)
+        if attempt.key in by_key:
+            by_key[attempt.key].append(attempt)
+        for key in filter(by_key.__contains__, attempt.alike) if attempt.alike else ():
+            by_key[key].append(attempt._replace(key=key, depth=attempt.alike[key]))
 
     def entry(key: str) -> Entry:
         kinds: dict[str, KeyTally] = {}
@@ -54,9 +62,7 @@ def tally_attempts(attempts: Sequence[Attempt], heat: Heat, room: int) -> Entrie
             kinds[attempt.kind].count(attempt)
         return _pack(kinds)
 
-    weights = {key: len(its) for key, its in by_key.items()}
-    heat.warm(weights, attempts[-1].time)
-    return _fill(_ranked(weights, heat), entry, room)
+    return _fill(by_key, entry, room)
 
 
 def merge_entries(buckets: Sequence[Entries], heat: Heat, room: int) -> Entries:

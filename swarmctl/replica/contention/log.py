@@ -52,7 +52,7 @@ class ContentionLog:
             return
         if self._saving is None or self._saving.done():
             self._hand_over()
-        elif len(self._waiting) > MAX_WAITING:
+        elif sum([1 + len(each.alike) for each in self._waiting]) > MAX_WAITING:
             self._waiting = []
             self._note("the disk could not keep up")
 

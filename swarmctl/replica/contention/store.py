@@ -109,7 +109,7 @@ class ContentionStore:
         with self._db:
             for start, its in by_start.items():
                 times = [attempt.time for attempt in its]
-                writes = [attempt.outcome for attempt in its].count("write")
+                writes = sum([1 + len(attempt.alike) for attempt in its if attempt.outcome == "write"])
                 totals = Totals(min(times), max(times), writes, any(attempt.disturbed for attempt in its))
                 self._put(finest, start, [(totals, tally_attempts(its, self._heat, finest.room))])
             self._age(now)

@@ -119,6 +119,23 @@ def test_hot_keys_stay_exact_while_cold_ones_overflow_every_bucket_and_old_days_
     assert path.stat().st_size < len(answer.buckets) * TIERS[-1].room
 
 
+@pytest.mark.parametrize("count", [5, 20_000], ids=["with room", "too many"])
+def test_writes_told_as_one_count_as_they_would_one_by_one(tmp_path, count):
+    depths = {f"k{n}": n + 1 for n in range(count)}
+    hot = [write(START + 1, key, depth=count + n) for n in range(3) for key in ("k1", f"k{count - 1}")]
+    one_by_one = [write(START, key, depth=depth, shape="delete") for key, depth in depths.items()]
+    as_one = [one_by_one[0]._replace(alike=dict(list(depths.items())[1:]))]
+    answers = []
+    for name, attempts in (("apart", one_by_one), ("together", as_one)):
+        with closing(ContentionStore(tmp_path / name)) as store:
+            store.add(attempts + hot, START + 1)
+            tallies = store.tallies(TalliesQuestion(["k1", f"k{count - 1}"], [START, START + 2]))
+            answers.append((store.ranking(RankingQuestion(0, 2 * START, 2)), tallies))
+    assert answers[0] == answers[1]
+    assert writes_by_key(answers[1][0]) == {"k1": 4, f"k{count - 1}": 4}
+    assert answers[1][0].buckets[0].writes == count + len(hot)
+
+
 def test_a_steady_day_takes_few_buckets_and_loses_nothing(path):
     with closing(ContentionStore(path)) as store:
         for now in range(START, START + DAY, 600):

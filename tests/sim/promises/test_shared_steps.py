@@ -109,6 +109,19 @@ def test_a_run_of_blind_writes_does_what_each_would_by_itself(cluster, where):
     assert {read.key: read.siblings for read in watch.emitted} == wanted | {"b": []}
 
 
+def test_the_contention_log_is_told_each_key_of_a_run_with_its_change_and_depth(cluster):
+    client = cluster.client("r1")
+    client.run(send_batch(client.plans, [put("a", 1), put("b", 1), put("c", 1)]))
+    client.run(send_batch(client.plans, [put("a", 3), delete("b"), delete("c"), delete("new"), put("other", 1)]))
+    told = [(each.shape, each.delta, {each.key: each.depth, **each.alike}) for each in cluster["r1"].attempts]
+    assert told == [
+        ("create", 0, {"a": 1, "b": 1, "c": 1}),
+        ("delta", 2, {"a": 2}),
+        ("delete", 0, {"b": 2, "c": 2, "new": 1}),
+        ("create", 0, {"other": 1}),
+    ]
+
+
 def test_a_long_pull_leaves_to_spans_what_they_bring_and_no_more(cluster):
     client, behind = cluster.client("r1"), cluster["r3"]
     client.put("first", 0)
