@@ -19,7 +19,7 @@ from swarmctl.protocol.runtime.scheduler import Promise
 
 _SLOTS_AT_ONCE, _SLOTS_AT_ONCE_WHEN_LATE = 250, 2000
 _BULK_WRITES, _REST = 1500, 0.2
-"""After so many writes between two of its steps, a sweep rests: an agent waits for those, and nobody for the sweep."""
+"""A sweep rests while more writes than this come between its turns: an agent waits for those, and nobody for it."""
 _LATE_AFTER = 60.0
 """From then on its steps are as long as a bulk write's and it never rests, or endless deletes would outrun it."""
 
@@ -53,10 +53,13 @@ class GarbageCollector:
         self._shedding.start_sweep()
         after, writes, late_at = 0, sum(self._store.progress.values()), scheduler.now + _LATE_AFTER
         while True:
+            before, writes = writes, sum(self._store.progress.values())
             point, is_late = collected.point, scheduler.now >= late_at
+            if writes - before > _BULK_WRITES and not is_late:
+                await scheduler.sleep(_REST)
+                continue
             changed, after = self._store.tidy(after, _SLOTS_AT_ONCE_WHEN_LATE if is_late else _SLOTS_AT_ONCE, swept)
             self._env.counters["collected"] += changed
             if not after:
                 return
-            before, writes = writes, sum(self._store.progress.values())
-            await scheduler.sleep(_REST if writes - before > _BULK_WRITES and not is_late else 0.0)
+            await scheduler.sleep()
