@@ -281,12 +281,12 @@ class Store(StoreView):
 
     def _note_changes(self, places: Collection[Place]) -> None:
         self._unsynced.uncommitted.update(map(_key, places))
-        if self.memos or self.followers:
-            for key, slot_id in places:
-                if key in self.memos:
-                    self.memos.changed(key, slot_id)
-                for follower in self.followers:
-                    follower.note(key, slot_id)
+        for key, slot_id in places if self.memos else ():
+            if key in self.memos:
+                self.memos.changed(key, slot_id)
+        for follower in self.followers:
+            for key, slot_id in () if follower.is_overrun else places:
+                follower.note(key, slot_id)
 
     def _has_new(self) -> bool:
         new = self._uncommitted
