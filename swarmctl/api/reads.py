@@ -286,9 +286,8 @@ def key_page(prefix: str, after: str, limit: int, r: QuorumSize | None, reverse:
     check_text(prefix, "prefix", may_be_empty=True)
     page, limit = KeyPage({}, check_text(after, "key", may_be_empty=True)), _checked_limit(limit)
     while not page.keys and page.rest is not None:
-        page = yield from ask(
-            queries.ListKeys(r, prefix, page.rest, min(max(limit, 100), KEYS_PER_PAGE), bool(reverse))
-        )
+        asked = min(max(limit, 100), queries.NAMES_PER_PAGE)
+        page = yield from ask(queries.ListKeys(r, prefix, page.rest, asked, bool(reverse)))
     if len(page.keys) <= limit:
         return page
     first = list(page.keys.items())[:limit]

@@ -12,7 +12,7 @@ from swarmctl.model import limits
 from swarmctl.model.errors import Conflict, LimitExceeded, OutcomeUnknown, SwarmError, Unavailable
 from swarmctl.model.keys.write import Outcome, Write, check_wait
 from swarmctl.model.swarm.config import QuorumSize
-from swarmctl.protocol.wire.requests import Confirm, MakeBatch, MakeWrite
+from swarmctl.protocol.wire.requests import Confirm, DeletesOf, MakeBatch, MakeWrite
 
 
 class Written:
@@ -113,14 +113,19 @@ def send_write(client: Agent, write: Write) -> Plan[Outcome]:
     return outcome
 
 
-def send_batch(client: Agent, writes: Sequence[Write]) -> Plan[tuple[list[Outcome], SwarmError | None]]:
+def send_batch(client: Agent, writes: DeletesOf | Sequence[Write]) -> Plan[tuple[list[Outcome], SwarmError | None]]:
     """The outcomes of those that were made, and the error of the first that was not."""
     if len(writes) > limits.BATCH_WRITES:
         raise LimitExceeded(f"A batch holds at most {limits.BATCH_WRITES:,} writes. Send several.")
     if not writes:
         return [], None
     ticket = client._take_ticket()
-    answer = yield from ask(MakeBatch(ticket, list(map(client._following_get, writes))))
+    if isinstance(writes, DeletesOf):
+        for key in writes.keys:
+            client._forget_get(key)
+    else:
+        writes = list(map(client._following_get, writes))
+    answer = yield from ask(MakeBatch(ticket, writes))
     outcomes, refusal = answer.outcomes, answer.refusal
     if refusal is None:
         client._give_back(ticket)  # not after a refusal, which may have left a long delete on its lane

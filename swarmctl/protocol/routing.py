@@ -35,7 +35,7 @@ class WriteRouter:
     def serve(self, requests: Requests) -> None:
         spawn = self._env.scheduler.spawn
         requests.on(MakeWrite, self._single)
-        requests.on(MakeBatch, lambda agent, it: spawn(self._batch(agent, it.ticket, it.writes)))
+        requests.on(MakeBatch, lambda agent, it: spawn(self._batch(agent, it.ticket, list(it.writes))))
         requests.on(TryTransaction, lambda agent, it: spawn(self._transactions.attempt(agent, it)))
 
     def _single(self, agent: str, request: MakeWrite) -> Promise[Outcome]:

@@ -99,6 +99,7 @@ class Trio:
             ),
             requests.MakeWrite(TICKET, Write("rate", "rate", value=1, rate=Rate(5, 1))),
             requests.MakeBatch(TICKET, PLAIN[2:3]),
+            requests.MakeBatch(TICKET, requests.DeletesOf(["absent"], 2)),
             requests.Claim("lease", b"claim", 0.01, 0.0),
             queues.PutTasks("queue", [NewTask("task", b"\1", backoff=0.0)], 1),
             queues.TakeTask("queue", b"take", 0.01),

@@ -20,6 +20,7 @@ from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.storage import Storage
 from swarmctl.protocol.wire.queries import (
     KEYS_PER_PAGE,
+    NAMES_PER_PAGE,
     AwaitQuorum,
     EntryPage,
     KeyPage,
@@ -99,14 +100,11 @@ def read_slots(env: Environment, query: ReadSlots) -> SlotPage:
 
 
 def list_keys(env: Environment, query: ListKeys) -> KeyPage:
-    found, key, count, limit = {}, "", 0, min(query.limit, KEYS_PER_PAGE)
-    for count, (key, is_lone) in enumerate(islice(_listing(env.store, query), limit), 1):  # noqa: B007
-        if is_lone:
-            found[key] = "register"
-            continue
-        if kind := key_view.kind_of(env.store, key):
+    found, key, count, limit, room = {}, "", 0, min(query.limit, NAMES_PER_PAGE), key_view.PAGE_BYTES
+    for count, (key, is_lone) in enumerate(islice(_listing(env.store, query), limit), 1):
+        if kind := "register" if is_lone else key_view.kind_of(env.store, key):
             found[key] = kind
-        if env.store.is_step_full:
+        if (room := room - len(key)) <= 0 or (not is_lone and (count >= KEYS_PER_PAGE or env.store.is_step_full)):
             return KeyPage(found, key)
     return KeyPage(found, key if count == limit > 0 else None)
 

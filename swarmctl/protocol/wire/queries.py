@@ -22,6 +22,8 @@ from swarmctl.protocol.wire.access import Touches
 from swarmctl.protocol.wire.requests import AskAgain, Request
 
 KEYS_PER_PAGE = 1000
+NAMES_PER_PAGE = 10_000
+"""A listing passes `KEYS_PER_PAGE` only with small registers, whose names are all that it reads."""
 FRESH = "fresh"
 """For `r`: ask a majority of the deciders."""
 AS_IT_IS = 0

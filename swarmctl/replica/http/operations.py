@@ -85,7 +85,7 @@ class HttpOperations(Writes[Plan[Response]]):
         r: QuorumSize | None = None,
         fresh: bool = False,
     ) -> Plan[Fields]:
-        page = yield from reads.key_page(prefix, after, limit, reads.whom_to_ask(r, fresh), reverse)
+        page = yield from reads.key_page(prefix, after, _one_page(limit), reads.whom_to_ask(r, fresh), reverse)
         return {"keys": reads.key_infos(page.keys), "next": page.rest}
 
     def scan(
@@ -97,7 +97,8 @@ class HttpOperations(Writes[Plan[Response]]):
         r: QuorumSize | None = None,
         fresh: bool = False,
     ) -> Plan[Response]:
-        listed, rest = yield from reads.key_page(prefix, after, limit, r := reads.whom_to_ask(r, fresh), reverse)
+        r = reads.whom_to_ask(r, fresh)
+        listed, rest = yield from reads.key_page(prefix, after, _one_page(limit), r, reverse)
         found = yield from _read_some(list(listed), r)
         return reads_answer(found, next=list(listed)[len(found) - 1] if len(found) < len(listed) else rest)
 
@@ -125,7 +126,7 @@ class HttpOperations(Writes[Plan[Response]]):
         r = reads.whom_to_ask(r, fresh)
         if last is not None:
             return reads.last_entries(key, cursor, last, since, r, LARGEST_KEY_BYTES)
-        return reads.entry_page(key, cursor, min(limit, KEYS_PER_PAGE) if type(limit) is int else limit, since, r)
+        return reads.entry_page(key, cursor, _one_page(limit), since, r)
 
     def watch(self, prefix: str = "", timeout: float | None = None) -> Plan[None]:
         return follow(prefix, _Events(), countdown(self._client._now, timeout))
@@ -267,3 +268,8 @@ def receipt_fields(key: str, w: QuorumSize | None, outcome: Outcome) -> Fields:
 
 def receipted(fields: Fields) -> Response:
     return answer(fields, 200 if fields["committed"] else 202)
+
+
+def _one_page(limit: int) -> int:
+    """What is no number is refused later."""
+    return min(limit, KEYS_PER_PAGE) if type(limit) is int else limit

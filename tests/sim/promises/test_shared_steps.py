@@ -168,7 +168,7 @@ def test_a_delete_in_several_batches_is_committed_only_if_all_of_them_have_their
             cluster.partition("r1")
         return send_batch(*arguments)
 
-    with patch.multiple(deletion, KEYS_PER_PAGE=100, BATCH_WRITES=100, send_batch=cut_off_after_the_first):
+    with patch.multiple(deletion, BATCH_WRITES=100, send_batch=cut_off_after_the_first):
         assert client.delete_prefix("k") == Deleted(keys, committed=not is_cut_off)
 
     live = sum(bool(slots[kinds.REGISTER].live) for slots in cluster["r3"].contents().values())
