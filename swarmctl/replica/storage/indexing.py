@@ -17,11 +17,11 @@ from swarmctl.replica.storage.slot_queries import Indexed, has_tag, slot_at
 
 _LOG_TAGS, _COUNTER_TAGS = kinds.TAGS["log"], kinds.TAGS["counter"]
 _ROWS_PER_STATEMENT = 100
-_SLOT_COLUMNS = "(?, ?, ?, ?, ?, ?, ?, nullif(?, 0))"
+_NEW_SLOT, _CHANGED_SLOT = "(?, ?, ?, ?, ?, ?, ?, nullif(?, 0))", "(?, '', x'', ?, ?, ?, ?, nullif(?, 0))"
 _INSERT = "INSERT OR FAIL INTO slots VALUES {}"
 _UPDATE = f"""{_INSERT} ON CONFLICT (id) DO UPDATE SET body = excluded.body, checksum = excluded.checksum,
 shelf = excluded.shelf, history = excluded.history, expires = excluded.expires"""
-"""Unlike an UPDATE, it takes many rows."""
+"""Unlike an UPDATE, it takes many rows. Each keeps its key and its slot, so those need not be given."""
 _DELETE_DOTS = "DELETE FROM dots WHERE (actor, counter, slot) IN (SELECT * FROM (VALUES {}))"
 
 _key = itemgetter(0)
@@ -29,22 +29,23 @@ _key = itemgetter(0)
 
 def write_rows(
     db: sqlite3.Connection, state: schema.Checkpoint, rows: Sequence[Row], replaced: Mapping[Place, Indexed]
-) -> None:
-    """`replaced` has what the tables hold in the places that are not new."""
+) -> list[Place]:
+    """`replaced` has what the tables hold in the places that are not new. Returns the other places."""
     number = db.execute("SELECT coalesce(max(id), 0) FROM slots").fetchone()[0]
-    indexes, inserts, updates = Indexes(state), list[object](), list[object]()
+    indexes, inserts, updates, new = Indexes(state), list[object](), list[object](), []
     # In order, they go into the index quicker. sqlite3 binds a bytearray in a fraction of the time that it takes over
     # bytes, and 0 than None.
     for key, slot_id, body, summed, shelf, history, expires, clock, _, _, _, _ in sorted(rows, key=_key):
-        if replaced and (old := replaced.get((key, slot_id))):
-            updates += old[0], key, bytearray(slot_id), bytearray(body), summed, shelf, history, expires or 0
+        if old := replaced.get(place := (key, slot_id)):
+            updates += old[0], bytearray(body), summed, shelf, history, expires or 0
             indexes.move(old, clock, summed)
         else:
             number += 1
+            new.append(place)
             inserts += number, key, bytearray(slot_id), bytearray(body), summed, shelf, history, expires or 0
             indexes.add(number, clock, summed)
-    _run_on_many(db, _INSERT, _SLOT_COLUMNS, inserts)
-    _run_on_many(db, _UPDATE, _SLOT_COLUMNS, updates)
+    _run_on_many(db, _INSERT, _NEW_SLOT, inserts)
+    _run_on_many(db, _UPDATE, _CHANGED_SLOT, updates)
     indexes.write(db)
     others = [row for row in rows if row[1] != kinds.REGISTER]
     db.executemany("INSERT OR IGNORE INTO logs VALUES (?)", [(key,) for key in logs_among(others)])
@@ -53,6 +54,7 @@ def write_rows(
     for row in counted:
         if row.key in deleted:
             shelve_shard(db, row.key, row.slot_id[1:])
+    return new
 
 
 def remove_rows(db: sqlite3.Connection, state: schema.Checkpoint, rows: Sequence[Indexed]) -> None:
@@ -99,11 +101,11 @@ class Indexes:
         for actor, counter in clock.items():
             if first is None or actor < first:
                 first = actor
-            if counter > tops.get(actor, -1):
-                tops[actor] = counter
-                if actor not in actors:
-                    actors[actor] = len(actors)
             if but is None or but.get(actor) != counter:
+                if counter > tops.get(actor, -1):
+                    tops[actor] = counter
+                    if actor not in actors:
+                        actors[actor] = len(actors)
                 self.added += actors[actor], counter, number
         if first is not None:
             self.digests[first, clock[first] >> schema.RANGE_BITS] ^= summed

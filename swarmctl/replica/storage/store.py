@@ -333,9 +333,8 @@ class Store(StoreView):
         self._unsynced.stop_listing()
 
     def _write_rows(self, rows: Sequence[Row], replaced: Mapping[Place, Indexed]) -> None:
-        write_rows(self._tables.snapshot(), self._checkpoint, rows, replaced)
+        self._queries.presence.add(write_rows(self._tables.snapshot(), self._checkpoint, rows, replaced), replaced)
         self._queries.first_expiry = None
-        self._queries.presence.add([place for row in rows if (place := row[:2]) not in replaced], replaced)
 
     def _rewrite(self, changes: Sequence[tuple[Record, Indexed]]) -> None:
         """Call only once all changes are indexed."""
