@@ -158,7 +158,7 @@ class DeletesOf:
 
     def __iter__(self) -> Iterator[Write]:
         options = Write("delete", "", self.w)[2:]
-        return iter([tuple.__new__(Write, ("delete", key) + options) for key in self.keys])
+        return iter([tuple.__new__(Write, ("delete", key, *options)) for key in self.keys])
 
 
 @frozen
