@@ -19,7 +19,7 @@ from swarmctl.protocol.runtime.scheduler import Promise
 
 _SLOTS_AT_ONCE, _SLOTS_AT_ONCE_WHEN_LATE = 250, 2000
 _BULK_WRITES, _REST = 1500, 0.2
-"""A sweep rests while more writes than this come between its turns: an agent waits for those, and nobody for it."""
+"""A sweep rests while more writes than this come within a rest's time: an agent waits for those, and nobody for it."""
 _LATE_AFTER = 60.0
 """From then on its steps are as long as a bulk write's and it never rests, or endless deletes would outrun it."""
 
@@ -31,6 +31,7 @@ class GarbageCollector:
         self._collected = collected
         self._shedding = Shedding(collected)
         self._work: Promise[None] | None = None
+        self._writes = self._counted_at = 0.0
 
     @property
     def is_idle(self) -> bool:
@@ -51,11 +52,10 @@ class GarbageCollector:
             return tidy
 
         self._shedding.start_sweep()
-        after, writes, late_at = 0, sum(self._store.progress.values()), scheduler.now + _LATE_AFTER
+        after, late_at = 0, scheduler.now + _LATE_AFTER
         while True:
-            before, writes = writes, sum(self._store.progress.values())
             point, is_late = collected.point, scheduler.now >= late_at
-            if writes - before > _BULK_WRITES and not is_late:
+            if self._is_amid_bulk_write() and not is_late:
                 await scheduler.sleep(_REST)
                 continue
             changed, after = self._store.tidy(after, _SLOTS_AT_ONCE_WHEN_LATE if is_late else _SLOTS_AT_ONCE, swept)
@@ -63,3 +63,11 @@ class GarbageCollector:
             if not after:
                 return
             await scheduler.sleep()
+
+    def _is_amid_bulk_write(self) -> bool:
+        """Its spans may each be small, with several turns between them, so writes are counted over a rest's time."""
+        writes, now = sum(self._store.progress.values()), self._env.scheduler.now
+        is_bulk = writes - self._writes > _BULK_WRITES
+        if is_bulk or now >= self._counted_at + _REST:
+            self._writes, self._counted_at = writes, now
+        return is_bulk

@@ -3,6 +3,7 @@
 import shutil
 import sqlite3
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 
@@ -15,6 +16,7 @@ from swarmctl.model.keys.write import put
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.clock import covers
 from swarmctl.model.slots.rows import Bundle
+from swarmctl.protocol.forgetting import collection
 from swarmctl.protocol.forgetting.rounds import COLLECT_EVERY
 from swarmctl.protocol.wire.queries import ListKeys, ReadKey
 from swarmctl.protocol.wire.replication import Dump
@@ -83,7 +85,7 @@ def test_a_sweep_gives_way_to_bulk_writes_but_ends_while_they_go_on(simulate):
     client.run(put_all(client, [f"gone{n}" for n in range(500)]))
     client.delete_prefix("gone")
     cluster.run(COLLECT_EVERY + 5)
-    with knobs.turned("small steps"):
+    with knobs.turned("small steps"), patch.object(collection, "_BULK_WRITES", 3):  # more than a step writes
         cluster.run_until(lambda: cluster["r1"].node.describe().uncollected < 500, "a sweep", every=0.002)
         task = writer.spawn(writing())
         cluster.run(1)
