@@ -138,10 +138,13 @@ def test_a_read_is_true_if_the_key_exists(a, key):
 
 
 def test_keys_lists_them_all_unless_it_is_given_a_limit(a, key):
-    with a.batch() as batch:
-        for number in range(1500):
-            batch.put(f"{key}/{number}", number)
-    assert (len(a.keys(key)), len(a.keys(key, limit=1200))) == (1500, 1200)
+    names = [f"{key}/{number:05}" for number in range(12_000)]  # more than a page
+    for half in (names[::2], names[1::2]):
+        with a.batch() as batch:
+            for name in half:
+                batch.put(name, 1)
+    assert [info.key for info in a.keys(key)] == names
+    assert [info.key for info in a.keys(key, limit=11_000)] == names[:11_000]
 
 
 def test_a_batch_stops_at_a_condition_that_fails(a, b, key):

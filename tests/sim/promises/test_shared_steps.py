@@ -15,9 +15,13 @@ from swarmctl.model.keys.write import Ticket, delete, plain, put
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.rows import Bundle, row_of
 from swarmctl.model.slots.slot import EMPTY, Version, written
+from swarmctl.protocol.keyspace import key_view
+from swarmctl.protocol.reads import answers
 from swarmctl.protocol.replication import push
+from swarmctl.protocol.wire.queries import ListKeys
 from swarmctl.protocol.wire.replication import Dump
 from swarmctl.protocol.wire.requests import Load, MakeBatch
+from swarmctl.replica.storage.store import INDEX_AFTER_SECONDS
 from tests.sim import knobs
 from tests.sim.cluster import Cluster, swarm_config, without_pulls
 
@@ -173,3 +177,24 @@ def test_a_delete_in_several_batches_is_committed_only_if_all_of_them_have_their
 
     live = sum(bool(slots[kinds.REGISTER].live) for slots in cluster["r3"].contents().values())
     assert live == (keys - 100 if is_cut_off else 0)
+
+
+@pytest.mark.parametrize(
+    ("padding", "counter_at", "sizes"),
+    [(0, None, [30, 20]), (0, 3, [30, 20]), (0, 14, [15, 30, 5]), (96, None, [20, 20, 10])],
+    ids=["registers", "an early counter", "a late counter", "long names"],
+)
+def test_a_page_of_names_is_long_only_with_registers_and_within_its_bytes(cluster, padding, counter_at, sizes):
+    client, names = cluster.client("r1"), [f"k{n:03}" + "x" * padding for n in range(50)]
+    writes = [plain("incr", key, None, None, 1) if n == counter_at else put(key, 1) for n, key in enumerate(names)]
+    client.run(send_batch(client.plans, writes))
+    cluster.run(2 * INDEX_AFTER_SECONDS)
+
+    pages, after = [], ""
+    with patch.multiple(answers, NAMES_PER_PAGE=30, KEYS_PER_PAGE=10), patch.object(key_view, "PAGE_BYTES", 2000):
+        while after is not None:
+            page, after = client.run(ask(ListKeys(None, "k", after, 1000, False)))
+            pages.append(list(page))
+
+    assert [len(page) for page in pages] == sizes
+    assert [key for page in pages for key in page] == names
