@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import groupby
-
-from swarmctl.api.plan import Agent, Plan, ask
+from swarmctl.api.plan import Agent, Plan
 from swarmctl.api.reads import key_page
 from swarmctl.api.receipts import send_batch
 from swarmctl.model.encoding.frozen import frozen
@@ -12,7 +10,7 @@ from swarmctl.model.encoding.values import check_text
 from swarmctl.model.keys.write import check_quorum
 from swarmctl.model.limits import BATCH_WRITES
 from swarmctl.model.swarm.config import QuorumSize
-from swarmctl.protocol.wire.requests import Confirm, DeletesOf
+from swarmctl.protocol.wire.requests import DeletesOf
 
 
 @frozen
@@ -26,23 +24,13 @@ class Deleted:
 def delete_prefix(client: Agent, prefix: str, w: QuorumSize | None, r: QuorumSize | None) -> Plan[Deleted]:
     check_text(prefix, "prefix")  # an empty one is far more often an unset variable than a wish to delete everything
     w = w if w is None else check_quorum(w)
-    count, committed, unconfirmed = 0, True, dict[str, int]()
+    count, committed = 0, True
     after: str | None = ""
     while after is not None:
         keys, after = yield from key_page(prefix, after, BATCH_WRITES, r, False)
-        # Whoever holds an actor's write holds its earlier ones, so the batches in the middle need not wait for copies.
-        # The peers then store one while the next is listed. The first shows that `w` is possible.
-        waits = not count or after is None
-        outcomes, refusal = yield from send_batch(client, DeletesOf(list(keys), w if waits else 1))
+        outcomes, refusal = yield from send_batch(client, DeletesOf(list(keys), w))
         if refusal:
             raise type(refusal)(f"{count + len(outcomes):,} keys were deleted, and the rest may not be. {refusal}")
         count += len(outcomes)
-        for outcome, _ in groupby(outcomes):
-            if waits:
-                committed &= outcome.committed
-                unconfirmed.pop(outcome.actor, None)
-            elif outcome.counter:
-                unconfirmed[outcome.actor] = outcome.counter
-    for actor, counter in unconfirmed.items():
-        committed &= (yield from ask(Confirm(actor, counter, w))).committed
+        committed &= all(outcome.committed for outcome in outcomes)
     return Deleted(count, committed)

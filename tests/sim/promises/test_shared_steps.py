@@ -20,7 +20,7 @@ from swarmctl.protocol.reads import answers
 from swarmctl.protocol.replication import push
 from swarmctl.protocol.wire.queries import ListKeys
 from swarmctl.protocol.wire.replication import Dump
-from swarmctl.protocol.wire.requests import Load, MakeBatch
+from swarmctl.protocol.wire.requests import ListPending, Load, MakeBatch
 from swarmctl.replica.storage.store import INDEX_AFTER_SECONDS
 from tests.sim import knobs
 from tests.sim.cluster import Cluster, swarm_config, without_pulls
@@ -162,7 +162,7 @@ def test_a_decider_with_a_full_disk_does_not_hold_a_batch_of_deletes_past_its_ti
 
 @pytest.mark.parametrize("keys", [300, 350])  # with the first, the last page of the listing is empty
 @pytest.mark.parametrize("is_cut_off", [False, True])
-def test_a_delete_in_several_batches_is_committed_only_if_all_of_them_have_their_copies(cluster, keys, is_cut_off):
+def test_a_delete_in_several_batches_is_pending_until_all_of_them_have_their_copies(cluster, keys, is_cut_off):
     client = cluster.client("r1")
     client.run(send_batch(client.plans, [put(f"k{number}", number) for number in range(keys)]))
     batches = count()
@@ -176,7 +176,8 @@ def test_a_delete_in_several_batches_is_committed_only_if_all_of_them_have_their
         assert client.delete_prefix("k") == Deleted(keys, committed=not is_cut_off)
 
     live = sum(bool(slots[kinds.REGISTER].live) for slots in cluster["r3"].contents().values())
-    assert live == (keys - 100 if is_cut_off else 0)
+    pending = sum(run.last - run.first + 1 for run in client.run(ask(ListPending())))
+    assert live == pending == (keys - 100 if is_cut_off else 0)
 
 
 @pytest.mark.parametrize(
