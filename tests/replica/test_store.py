@@ -155,6 +155,22 @@ def test_keys_that_follow_each_other_are_found_in_one_pass_as_they_are_one_by_on
     assert sorted(found(keys), key=repr) == sorted([each for key in keys for each in found([key])], key=repr)
 
 
+@pytest.mark.parametrize("value", [b"\1", None], ids=["a value", "a tombstone"])
+def test_keys_that_lie_far_apart_are_found_without_a_scan_of_those_between(value):
+    def instructions(count):
+        db, witness, steps = new_database(), MemoryWitness(), []
+        store, keys = opened(db, witness), [f"k{n:05}" for n in range(count)]
+        for n, key in enumerate(keys, 1):
+            store.put(key, kinds.REGISTER, written(EMPTY, Version("x", n, 0.0, "x", 1, value if n == 2 else b"\1")))
+        store.close()
+        queries = opened(db, witness)._queries
+        db.set_progress_handler(lambda: steps.append(1), 10)
+        assert len(list(queries.held_with_registers(keys[:: count // 40]))) == 40
+        return len(steps)
+
+    assert instructions(4000) < 1.2 * instructions(400)
+
+
 def test_a_load_that_nobody_waits_for_is_indexed_and_committed_later_and_no_read_shows_it_before():
     db, witness = new_database(), MemoryWitness()
     commit(store := opened(db, witness))

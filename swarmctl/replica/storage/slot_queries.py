@@ -85,9 +85,9 @@ _SMALL_LONE_REGISTERS = f"SELECT key, id, {_BODY} FROM slots AS one WHERE key IN
 _REGISTERS_BETWEEN = f"""SELECT key, id,
 CASE WHEN slot = x'{kinds.REGISTER.hex()}' AND length(body) <= {_SMALL_BYTES} THEN
 CASE WHEN expires IS NULL THEN CAST(body AS BLOB) END END, checksum
-FROM slots WHERE shelf = {DATA} AND key BETWEEN ?1 AND ?2
-AND NOT EXISTS (SELECT 1 FROM slots WHERE shelf IN ({BACK}, {LEASES}) AND key BETWEEN ?1 AND ?2)
-ORDER BY key LIMIT ?3"""
+FROM slots WHERE shelf = {DATA} AND key BETWEEN ?1 AND ?2 ORDER BY key
+LIMIT ?3 * NOT EXISTS (SELECT 1 FROM slots WHERE shelf IN ({BACK}, {LEASES}) AND key BETWEEN ?1 AND ?2)"""
+"""It gives nothing if another shelf has a key in the range. In the WHERE, that test would scan the range to say so."""
 _ID_AT_PLACE = ", ".join(
     f"(SELECT id FROM slots WHERE shelf = {n} AND key = column1 AND slot = column2)" for n in (DATA, BACK, LEASES)
 )
