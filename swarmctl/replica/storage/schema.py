@@ -109,7 +109,6 @@ def prepare(db: sqlite3.Connection, swarm_id: str) -> None:
     db.execute("PRAGMA journal_mode = WAL")
     db.execute("PRAGMA synchronous = FULL")
     db.execute("PRAGMA fullfsync = ON")  # on macOS, a plain fsync stops at the drive's cache
-    db.execute("PRAGMA temp_store = MEMORY")  # or a statement of many rows keeps what would undo it in a file
     db.execute(f"PRAGMA wal_autocheckpoint = {WAL_PAGES}")
     db.execute(f"PRAGMA journal_size_limit = {8 * 2**20}")
     if is_empty:
