@@ -104,7 +104,8 @@ def list_keys(env: Environment, query: ListKeys) -> KeyPage:
     for count, (key, is_lone) in enumerate(islice(_listing(env.store, query), limit), 1):
         if kind := "register" if is_lone else key_view.kind_of(env.store, key):
             found[key] = kind
-        if (room := room - len(key)) <= 0 or (not is_lone and (count >= KEYS_PER_PAGE or env.store.is_step_full)):
+        room -= len(key.encode())
+        if room <= 0 or (not is_lone and (count >= KEYS_PER_PAGE or env.store.is_step_full)):
             return KeyPage(found, key)
     return KeyPage(found, key if count == limit > 0 else None)
 

@@ -182,11 +182,11 @@ def test_a_delete_in_several_batches_is_pending_until_all_of_them_have_their_cop
 
 @pytest.mark.parametrize(
     ("padding", "counter_at", "sizes"),
-    [(0, None, [30, 20]), (0, 3, [30, 20]), (0, 14, [15, 30, 5]), (96, None, [20, 20, 10])],
+    [(0, None, [30, 20]), (0, 3, [30, 20]), (0, 14, [15, 30, 5]), (48, None, [20, 20, 10])],
     ids=["registers", "an early counter", "a late counter", "long names"],
 )
 def test_a_page_of_names_is_long_only_with_registers_and_within_its_bytes(cluster, padding, counter_at, sizes):
-    client, names = cluster.client("r1"), [f"k{n:03}" + "x" * padding for n in range(50)]
+    client, names = cluster.client("r1"), [f"k{n:03}" + "é" * padding for n in range(50)]
     writes = [plain("incr", key, None, None, 1) if n == counter_at else put(key, 1) for n, key in enumerate(names)]
     client.run(send_batch(client.plans, writes))
     cluster.run(2 * INDEX_AFTER_SECONDS)
