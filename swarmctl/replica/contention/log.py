@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 SAVE_EVERY = 2.0
 """Seconds. A `kill -9` loses the figures of about this long."""
 MAX_WAITING = 100_000
-"""Attempts held while the disk is stuck."""
+"""Attempts held while the disk is stuck. One that stands for several keys counts as that many."""
 
 T = TypeVar("T")
 _logger = logging.getLogger(__name__)
