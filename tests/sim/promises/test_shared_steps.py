@@ -176,7 +176,7 @@ def test_a_delete_in_several_batches_is_pending_until_all_of_them_have_their_cop
         assert client.delete_prefix("k") == Deleted(keys, committed=not is_cut_off)
 
     live = sum(bool(slots[kinds.REGISTER].live) for slots in cluster["r3"].contents().values())
-    pending = sum(run.last - run.first + 1 for run in client.run(ask(ListPending())))
+    pending = sum(run.last - run.first + 1 for run in cluster.operator().ask("r1", ListPending()))
     assert live == pending == (keys - 100 if is_cut_off else 0)
 
 
