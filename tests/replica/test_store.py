@@ -308,7 +308,7 @@ def test_a_large_write_that_the_disk_refuses_is_not_blamed_on_another_program(tm
 
 @pytest.mark.parametrize("fewest_neighbours", [1, 2], ids=["in one pass", "sought"])
 @pytest.mark.parametrize("wrong_id", [b"\3", b"\x42"], ids=["another row", "no row"])
-def test_a_peers_row_does_not_trust_an_index_that_leads_astray(tmp_path, monkeypatch, wrong_id, fewest_neighbours):
+def test_no_look_up_or_listing_trusts_an_index_that_leads_astray(tmp_path, monkeypatch, wrong_id, fewest_neighbours):
     monkeypatch.setattr(slot_queries, "_FEWEST_NEIGHBOURS", fewest_neighbours)
 
     def row(key, counter):
@@ -324,5 +324,8 @@ def test_a_peers_row_does_not_trust_an_index_that_leads_astray(tmp_path, monkeyp
     assert whole.count(entry + b"\2") == 1
     path.write_bytes(whole.replace(entry + b"\2", entry + wrong_id))
 
-    with closing(sqlite3.connect(path, isolation_level=None)) as db, pytest.raises(schema.RowsDamaged):
-        opened(db, witness).put_newer([row("key-2", 4)])
+    with closing(sqlite3.connect(path, isolation_level=None)) as db:
+        with pytest.raises(schema.RowsDamaged):
+            opened(db, witness).put_newer([row("key-2", 4)])
+        with pytest.raises(schema.RowsDamaged):
+            list(opened(db, witness)._queries.listing("k", "l", reverse=False, with_values=False))

@@ -24,6 +24,8 @@ from swarmctl.replica.storage.tables import Tables
 
 BYTES_PER_WORK = 8 * limits.KIB
 _BODY = "CAST(body AS BLOB), checksum"
+_INDEX_AND_TABLE = "slots AS one LEFT JOIN slots AS whole ON whole.id = one.id"
+"""A damaged entry of the index that leads to no row shows as NULLs, so that it is noticed and the rest can be kept."""
 _SOUGHT_AT_ONCE = 256
 _SMALL_BYTES = 2048
 _FEWEST_NEIGHBOURS = 32
@@ -61,7 +63,7 @@ def _listing(reverse: bool, with_values: bool) -> str:
         is_small = f"length(whole.body) <= {2 * BYTES_PER_WORK}"  # `expires` is reached through the body
         columns = f"""CASE WHEN whole.key IS NOT one.key THEN NULL
         WHEN {is_small} AND {is_plain} THEN one.key ELSE CAST(one.key AS BLOB) END"""
-    return f"""SELECT {columns} FROM slots AS one CROSS JOIN slots AS whole ON whole.id = one.id
+    return f"""SELECT {columns} FROM {_INDEX_AND_TABLE}
     WHERE one.shelf = {DATA} AND one.key >= ?1 AND one.key < ?2 ORDER BY one.key {"DESC" * reverse}"""
 
 
@@ -82,10 +84,10 @@ _HELD = f"SELECT column1 FROM (VALUES {{}}) WHERE {_IS_HELD}"
 _HELD_WITH_REGISTERS = f"""SELECT column1, id, {_BODY} FROM (VALUES {{}})
 LEFT JOIN slots AS one ON key = column1 AND {_IS_SMALL_AND_LONE} WHERE id IS NOT NULL OR {_IS_HELD}"""
 _SMALL_LONE_REGISTERS = f"SELECT key, id, {_BODY} FROM slots AS one WHERE key IN ({{}}) AND {_IS_SMALL_AND_LONE}"
-_REGISTERS_BETWEEN = f"""SELECT key, id,
-CASE WHEN slot = x'{kinds.REGISTER.hex()}' AND length(body) <= {_SMALL_BYTES} THEN
-CASE WHEN expires IS NULL THEN CAST(body AS BLOB) END END, checksum
-FROM slots WHERE shelf = {DATA} AND key BETWEEN ?1 AND ?2 ORDER BY key
+_REGISTERS_BETWEEN = f"""SELECT one.key, one.id,
+CASE WHEN one.slot = x'{kinds.REGISTER.hex()}' AND length(whole.body) <= {_SMALL_BYTES} THEN
+CASE WHEN whole.expires IS NULL THEN CAST(whole.body AS BLOB) END END, whole.checksum
+FROM {_INDEX_AND_TABLE} WHERE one.shelf = {DATA} AND one.key BETWEEN ?1 AND ?2 ORDER BY one.key
 LIMIT ?3 * NOT EXISTS (SELECT 1 FROM slots WHERE shelf IN ({BACK}, {LEASES}) AND key BETWEEN ?1 AND ?2)"""
 """It gives nothing if another shelf has a key in the range. In the WHERE, that test would scan the range to say so."""
 _ID_AT_PLACE = ", ".join(
