@@ -131,7 +131,8 @@ class StoreFile:
                 migrate(db, self._swarm_id)
                 self._data_version = db.execute("PRAGMA data_version").fetchone()
                 db.execute("PRAGMA synchronous = NORMAL")  # a commit only writes to the WAL, and `sync` does the rest
-                # Or a statement of many rows keeps what would undo it in a file. A migration's VACUUM must use one.
+                # A statement of many rows then needs no temporary file for its undo. This comes after the migration,
+                # whose VACUUM would otherwise copy the whole store into memory.
                 db.execute("PRAGMA temp_store = MEMORY")
                 if self._is_shared:
                     db.execute(f"PRAGMA wal_autocheckpoint = {_SHARED_WAL_PAGES}")
