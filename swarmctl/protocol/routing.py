@@ -53,7 +53,7 @@ class WriteRouter:
         while number < len(writes):
             if number and (number == pause_at or self._env.store.is_step_full):
                 is_bulk = writes[number].op == "delete"  # each may be of a thousand slots
-                await (self._author.between_steps() if is_bulk else self._env.scheduler.sleep())
+                await (self._author.between_steps() if is_bulk else self._env.scheduler.after_sending())
             if number == pause_at:
                 pause_at += _WRITES_AT_ONCE
                 self._env.store.prefetch([each.key for each in writes[number:pause_at] if not is_blind(each)])

@@ -6,7 +6,7 @@ from unittest.mock import patch
 from swarmctl.api import hot_keys
 from swarmctl.model import limits
 from swarmctl.model.keys import context
-from swarmctl.model.slots import retirement
+from swarmctl.model.slots import digests, retirement
 from swarmctl.protocol import routing
 from swarmctl.protocol.consensus import proposer, recovery
 from swarmctl.protocol.decided.queues import backlog, mending, puts, upkeep
@@ -16,7 +16,8 @@ from swarmctl.protocol.forgetting import collection, expiry, purge, rounds
 from swarmctl.protocol.keyspace import deletes, key_view, pruning
 from swarmctl.protocol.replication import pacing, pull, push, quorum, sync_state
 from swarmctl.protocol.rollups import rollups
-from swarmctl.replica.storage import presence, schema, slot_queries, store
+from swarmctl.protocol.writes import blind
+from swarmctl.replica.storage import presence, slot_queries, store
 
 KNOBS = {
     "small pages": [(key_view, "PAGE_BYTES", 200), (pull, "PAGE_BYTES", 200), (push, "PAGES_IN_A_SPAN", 1)],
@@ -49,8 +50,8 @@ KNOBS = {
         (presence, "ROWS_PER_TICK", 3),
         (slot_queries, "_FEWEST_NEIGHBOURS", 1),
     ],
-    "early indexing": [(store, "INDEX_AFTER_SECONDS", 0.5)],
-    "small ranges": [(schema, "RANGE_BITS", 3)],
+    "early indexing": [(store, "INDEX_AFTER_SECONDS", 0.5), (blind, "_FEWEST_IN_BLOCK", 1)],
+    "small ranges": [(digests, "RANGE_BITS", 3)],
     "few siblings": [(limits, "SIBLINGS", 3)],
     "short votes": [(recovery, "VOTE_LIFETIME", 1.5), (proposer, "VOTE_LIFETIME", 1.5)],
     "small batches": [(proposer, "_BATCH_JOBS", 1)],

@@ -9,8 +9,9 @@ from random import Random
 
 from swarmctl.model.encoding.packing import unpack
 from swarmctl.model.slots import kinds
+from swarmctl.model.slots.digests import digests_of
 from swarmctl.model.slots.rows import row_of
-from swarmctl.model.slots.slot import EMPTY
+from swarmctl.model.slots.slot import EMPTY, written
 from swarmctl.protocol.node import Node
 from swarmctl.protocol.wire.messages import Message
 from swarmctl.protocol.wire.queries import ReadKey
@@ -112,7 +113,40 @@ class _WatchedStore(Store):
             self._show([(row, held[row[:2]]) for row, _ in kept])
         return kept, left
 
+    def put_block(self, block):
+        changes = self._changes_in(block)
+        if is_kept := super().put_block(block):
+            self._show(changes)
+        return is_kept
+
+    def issue_block(self, block, ids):
+        self._issuing(self._changes_in(block))
+        super().issue_block(block, ids)
+
     def issue_rows(self, changes, actor, counter):
+        self._issuing(changes)
+        super().issue_rows(changes, actor, counter)
+
+    def _write_block(self, block, ids):
+        """Its columns must be what its rows, and those that they replace, would have given one by one."""
+        changes = self._changes_in(block)
+        rows, replaced = [row for row, _ in changes], [row_of(*row[:2], it) for row, it in changes if it.versions]
+        for counter, (row, before) in enumerate(changes, block.first):
+            depth = before.depth + 1 if before.versions else block.first_depth
+            version = row.slot.versions[0]._replace(actor=block.actor, counter=counter, time=block.time, depth=depth)
+            assert row.slot == written(before, version), "the row is not one write to the slot in its place"
+        assert list(zip(block.shelves, block.histories, strict=True)) == [(row.shelf, row.history) for row in rows]
+        assert list(block.replaced_counters) == [before.clock.get(block.actor, 0) for _, before in changes]
+        digests = digests_of([row.clock for row in rows + replaced], [row.checksum for row in rows + replaced])
+        assert {(actor, number): digest for actor, number, digest in block.digests} == digests
+        super()._write_block(block, ids)
+
+    def _changes_in(self, block):
+        work, changes = self._queries.work, [(row, self._peek(*row[:2])) for row in block.rows()]
+        self._queries.work = work
+        return changes
+
+    def _issuing(self, changes):
         work = self._queries.work
         assert all(before == self._peek(*row[:2]) for row, before in changes), "that is not the slot in its place"
         assert len({row.key for row, _ in changes}) == len(changes), "a key is written twice at once"
@@ -120,7 +154,6 @@ class _WatchedStore(Store):
             self.replica.cluster.oracle.clocks.stamped(self.replica, row.slot.versions[0])
         self.replica.cluster.oracle.issuing_rows(self.replica, changes, self._show)
         self._queries.work = work
-        super().issue_rows(changes, actor, counter)
 
     def _peek(self, key, slot_id):
         if row := self._unindexed.by_key.get(key, {}).get(slot_id):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgpack
@@ -30,7 +31,7 @@ def pack(record: object) -> bytes:
     return packed
 
 
-def packed_list(items: list[bytes]) -> bytes:
+def packed_list(items: Sequence[bytes]) -> bytes:
     """Of items that are packed already."""
     count = len(items)
     return (b"%c" % (0x90 + count) if count < 16 else b"\xdd" + count.to_bytes(4, "big")) + b"".join(items)

@@ -103,7 +103,8 @@ class Bundle(NamedTuple):
     crc: int
 
     @staticmethod
-    def of(rows: Sequence[Row]) -> Bundle:
+    def of(rows: Sequence[object]) -> Bundle:
+        """They may be a block (`blocks.py`)."""
         return _new(Bundle, (packed := pack(rows), crc32(packed)))
 
     @staticmethod

@@ -14,6 +14,7 @@ from swarmctl.model import limits
 from swarmctl.model.errors import InvalidInput, LimitExceeded
 from swarmctl.model.keys.context import Seen
 from swarmctl.model.slots import kinds
+from swarmctl.model.slots.blocks import StoredRegisters, block_of
 from swarmctl.model.slots.clock import Clock, actor_name, is_provisional
 from swarmctl.model.slots.rows import Row, row_of
 from swarmctl.model.slots.slot import EMPTY, Slot, Version, survivors, written
@@ -98,13 +99,27 @@ class Author:
                 slot = collected.without_shed(key, kinds.REGISTER, before, slot)
             changes.append((row_of(key, kinds.REGISTER, slot), before))
         store.issue_rows(changes, actor, counter)
-        self.issued += len(changes)
-        self._env.counters["chained_writes"] += len(changes)
-        self._env.counters["depth_gained"] += len(changes)
-        if self._feed and self._feed.is_watched:
-            for key in keys[: len(changes)]:
-                self._feed.note(key)
+        self._note_replaced(keys[: len(changes)])
         return changes
+
+    def replace_in_block(
+        self, store: Storage, keys: Sequence[str], values: Sequence[bytes | None], writer: str, before: StoredRegisters
+    ) -> list[int]:
+        """The same for all of these keys, as the store has just given them. Returns the depth of each write."""
+        actor = self.actor()
+        counter, depth = store.progress.get(actor, 0) + 1, self._first_depth(kinds.REGISTER)
+        block, depths = block_of(Version(actor, counter, self._stamp(), writer, depth, None), keys, values, before)
+        store.issue_block(block, before.ids)
+        self._note_replaced(keys)
+        return depths
+
+    def _note_replaced(self, keys: Sequence[str]) -> None:
+        self.issued += len(keys)
+        self._env.counters["chained_writes"] += len(keys)
+        self._env.counters["depth_gained"] += len(keys)
+        if self._feed and self._feed.is_watched:
+            for key in keys:
+                self._feed.note(key)
 
     def _first_depth(self, slot_id: bytes) -> int:
         """An empty slot may be a collected one, so its depth goes on from past any that it can have had.

@@ -15,6 +15,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from swarmctl.model.slots import kinds
+from swarmctl.model.slots.blocks import NO_ROW, Block
 from swarmctl.model.slots.clock import Clock, covers
 from swarmctl.model.slots.history import lasting, tidied, without_collected
 from swarmctl.model.slots.rows import Replaced, Row
@@ -90,6 +91,17 @@ class Merger:
         for row in others:
             changed += self._merge(row.key, row.slot_id, row.slot, point, row)
         return changed
+
+    def take_whole(self, block: Block) -> bool:
+        """Returns False, and changes nothing, if its rows must be merged one by one."""
+        known = max(self._store.progress.get(block.actor, 0), self._doubted_under(None).get(block.actor, 0))
+        if block.first <= known or not self._store.put_block(block):
+            return False
+        new = block.replaced_checksums.count(NO_ROW)
+        self._env.time.note_stamp(block.time)
+        gained = len(block.keys) - new + new * self._collected.first_gain(block.first_depth)
+        self._note_stored(len(block.keys), ((key, kinds.REGISTER) for key in block.keys), gained)
+        return True
 
     def take(self, records: Sequence[Record], source: Clock | None = None) -> int:
         """The same for slots that this replica has unpacked already."""
@@ -180,12 +192,16 @@ class Merger:
                 gained += first_gain(row.depth) if before is EMPTY else row.depth - before.depth
             elif tag == kinds.TASK:
                 self._feed.note_task(row.key, row.slot_id, row.slot)
-        self._env.counters["depth_gained"] += gained
-        self.applied += len(kept)
-        if self._noted is not None:
-            self._noted.update([row[:2] for row, _ in kept])
-        for row, _ in kept if self._feed.is_watched else ():
-            self._feed.note(row.key)
+        self._note_stored(len(kept), (row[:2] for row, _ in kept), gained)
+
+    def _note_stored(self, count: int, places: Iterable[Place], depth_gained: int) -> None:
+        self._env.counters["depth_gained"] += depth_gained
+        self.applied += count
+        for place in places if self._noted is not None or self._feed.is_watched else ():
+            if self._noted is not None:
+                self._noted.add(place)
+            if self._feed.is_watched:
+                self._feed.note(place[0])
 
     def _merge(self, key: str, slot_id: bytes, came: Slot, point: Clock, row: Row | None = None) -> bool:
         """Returns whether ours changed. If theirs replaces it outright, their row is kept as it came."""

@@ -34,7 +34,7 @@ class Pacing:
             mark, last = self._mark, env.store.progress.get(actor, 0)
             self._mark, self._issued_at_mark = (actor, last), issued
             await self._wait_for_deciders(actor, mark[1] if mark[0] == actor else last)
-        await env.scheduler.sleep()
+        await env.scheduler.after_sending()
 
     async def _wait_for_deciders(self, actor: str, counter: int) -> None:
         env, deadline = self._env, self._env.scheduler.now + self._patience

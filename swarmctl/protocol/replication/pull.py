@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 from swarmctl.model.errors import Unavailable
 from swarmctl.model.slots import kinds
+from swarmctl.model.slots.blocks import Block
 from swarmctl.model.slots.clock import Clock, covers, join
 from swarmctl.model.slots.rows import Bundle, Row
 from swarmctl.model.slots.slot import Place
@@ -45,17 +46,31 @@ class PullResult(NamedTuple):
     sync_state: SyncState
 
 
-def page_since(store: Storage, after: Mapping[str, int], pages: int = 1) -> tuple[list[Row], Clock | None]:
-    """So many pages of the rows past these counters, and the counters to go on from if more are left."""
+def page_since(
+    store: Storage, after: Mapping[str, int], pages: int = 1, blocks: list[Block] | None = None
+) -> tuple[list[Row], Clock | None]:
+    """So many pages of the rows past these counters, and the counters to go on from if more are left.
+
+    Given `blocks`, it adds to them those that the store still has, in place of their rows.
+    """
     by_place: dict[Place, Row] = {}
     room, least, rest = pages * PAGE_BYTES, PAGE_BYTES // PAGE_SLOTS, dict(after)
     for actor, start in after.items():
-        for counter, row in store.since(actor, start):
-            if room <= 0:
-                return add_companion_rows(store, list(by_place.values())), rest
-            by_place[row[:2]] = row
-            room -= size if (size := len(row.key) + len(row.body)) > least else least
-            rest[actor] = counter
+        for block in [*(() if blocks is None else store.blocks_since(actor, start)), None]:
+            for counter, row in () if block and block.first == rest[actor] + 1 else store.since(actor, rest[actor]):
+                if block and counter >= block.first:
+                    break
+                if room <= 0:
+                    return add_companion_rows(store, list(by_place.values())), rest
+                by_place[row[:2]] = row
+                room -= size if (size := len(row.key) + len(row.body)) > least else least
+                rest[actor] = counter
+            if block and blocks is not None:
+                if room <= 0:
+                    return add_companion_rows(store, list(by_place.values())), rest
+                blocks.append(block)
+                room -= max(sum(map(len, block.bodies)), least * len(block.keys))
+                rest[actor] = block.last
         del rest[actor]
     return add_companion_rows(store, list(by_place.values())), None
 

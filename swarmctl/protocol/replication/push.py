@@ -17,6 +17,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from operator import itemgetter
 
+from swarmctl.model.slots.blocks import Block
 from swarmctl.model.slots.clock import Clock
 from swarmctl.model.slots.rows import NO_ROWS, Bundle
 from swarmctl.protocol.keyspace.merge import Merger
@@ -144,13 +145,14 @@ class Push:
             for actor, start in after.items()
         }
         for _ in range(_MOST_SPANS):  # each actor whole in one, as only a whole span can advance progress
-            rows, rest = page_since(self._store, after, PAGES_IN_A_SPAN)
+            blocks: list[Block] = []
+            rows, rest = page_since(self._store, after, PAGES_IN_A_SPAN, blocks)
             whole = [
                 Range(actor, start, progress[actor]) for actor, start in after.items() if actor not in (rest or ())
             ]
             if not whole:
                 break
-            self._env.network.send(peers, Span(whole, Bundle.of(rows), stamp))
+            self._env.network.send(peers, Span(whole, Bundle.of(rows), stamp, list(map(Bundle.of, blocks))))
             if rest is None:
                 return
             after = {actor: after[actor] for actor in rest}
@@ -160,6 +162,9 @@ class Push:
 
     def _on_span(self, peer: str, span: Span) -> None:
         progress, ranges, rows = self._store.progress, span.ranges, span.bundle.rows()
+        for block in map(Block.out_of, span.blocks):
+            if not self._merger.take_whole(block):
+                rows += block.rows()
         joining = {}
         if not self._merger.is_doubtful(rows):  # a doubtful span counts as a gap, and a pull settles it
             self._merger.take_rows(rows)

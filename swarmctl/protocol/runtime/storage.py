@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple, Protocol
 
+from swarmctl.model.slots.blocks import Block, StoredRegisters
 from swarmctl.model.slots.clock import Clock
 from swarmctl.model.slots.rows import Replaced, Row
 from swarmctl.model.slots.slot import Place, Record, Slot
@@ -94,6 +95,18 @@ class Storage(SlotStore, Protocol):
 
     def issue_rows(self, changes: Sequence[tuple[Row, Slot]], actor: str, counter: int) -> None:
         """As `issue`, for a row in place of each of those registers. `counter` is the last of their dots."""
+
+    def registers_for_block(self, keys: list[str]) -> StoredRegisters:
+        """Of the first keys, which must all differ, for as long as each is new or no more than a small value."""
+
+    def issue_block(self, block: Block, ids: Sequence[int]) -> None:
+        """As `issue_rows`, in place of the rows that `registers_for_block` has just given."""
+
+    def put_block(self, block: Block) -> bool:
+        """Keep all of it, if it holds just the rows that the block replaces. Otherwise nothing changes."""
+
+    def blocks_since(self, actor: str, after: int) -> list[Block]:
+        """Those between this counter and `progress` that were lately issued or put, in order."""
 
     def live_keys(self, low: str) -> Iterator[str]:
         """In order, every key that has data, and a few that lost it lately."""

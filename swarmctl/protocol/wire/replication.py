@@ -31,6 +31,8 @@ class Span(Message):
     bundle: Bundle
     stamp: float | None
     """A sender that wants an acknowledgement gives its own time, and gets it back in `Held`."""
+    blocks: Sequence[Bundle] = ()
+    """Those of the slots that were written as blocks."""
 
 
 @frozen

@@ -10,18 +10,19 @@ from swarmctl.model.errors import SwarmError
 from swarmctl.model.keys import sharding
 from swarmctl.model.keys.sharding import CREATE, DELETE, Change
 from swarmctl.model.keys.write import Write
-from swarmctl.model.slots.slot import EMPTY, Slot, as_of
+from swarmctl.model.slots.slot import EMPTY, Slot, as_of, unpacked
 from swarmctl.protocol.keyspace.dots import Author
 from swarmctl.protocol.keyspace.key_view import PAGE_BYTES
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.writes.edit import Observer
 
-AT_ONCE = 256
+_AT_ONCE = 256
 """A run may end at any key, and what was looked up beyond that is wasted."""
+_FEWEST_IN_BLOCK = 500
+"""A block goes straight into the tables. Fewer rows are cheaper in the journal, where they wait for others."""
 _LARGEST_COMPARED = 4096
 """A value is compared with the one that it replaces, for the advice, only when that is cheap."""
 _options = itemgetter(*[n for n, name in enumerate(Write._fields) if name not in ("key", "w", "value", "seconds")])
-_row = itemgetter(0)
 _BLIND = (_options(Write("put", "")), _options(Write("delete", "")))
 
 
@@ -45,9 +46,28 @@ class BlindWrites:
         self._env = env
         self._author = author
         self._observer = observer
+        self._until_next_block = 0
+        """After keys that made no block, so many writes go without trying, since a try costs a look at each key."""
 
     def make(self, agent: str, writes: Sequence[Write]) -> int:
         """As many of the first as are such writes, with one `w`. `Edits` makes or refuses the one that ends the run."""
+        may_be_block = len(writes) >= _FEWEST_IN_BLOCK and self._until_next_block <= 0
+        keys, values = self._run_of(writes if may_be_block else writes[:_AT_ONCE])
+        if not keys:
+            return 0
+        if may_be_block and (count := self._make_block(agent, writes, keys, values)):
+            return count
+        store = self._env.store
+        made = self._author.replace_registers(store, keys[:_AT_ONCE], values, agent)
+        changes = [
+            DELETE if value is None else blind_change(before, value, store.now)
+            for (_, before), value in zip(made, values, strict=False)
+        ]
+        self._observer.blind_writes(agent, zip(changes, writes, [row.depth for row, _ in made], strict=False))
+        self._until_next_block -= len(made)
+        return len(made)
+
+    def _run_of(self, writes: Sequence[Write]) -> tuple[list[str], list[bytes | None]]:
         config, w, keys, values, room = self._env.config, writes[0].w, [], [], PAGE_BYTES
         for write in writes:
             if _options(write) not in _BLIND or write.w != w or (config.shards and config.shard_kind_for(write.key)):
@@ -59,12 +79,18 @@ class BlindWrites:
             keys.append(write.key)
             if (room := room - len(values[-1] or b"")) <= 0:
                 break
-        if not keys:
+        return keys, values
+
+    def _make_block(self, agent: str, writes: Sequence[Write], keys: list[str], values: list[bytes | None]) -> int:
+        """Returns 0 if too few of the first are fit for one."""
+        store, are_fit = self._env.store, len(set(keys)) == len(keys) >= _FEWEST_IN_BLOCK
+        if not are_fit or (count := len((before := store.registers_for_block(keys)).ids)) < _FEWEST_IN_BLOCK:
+            self._until_next_block = len(keys)
             return 0
-        now, made = self._env.store.now, self._author.replace_registers(self._env.store, keys, values, agent)
+        depths = self._author.replace_in_block(store, keys[:count], values[:count], agent, before)
         changes = [
-            DELETE if value is None else blind_change(before, value, now)
-            for (_, before), value in zip(made, values, strict=False)
+            DELETE if value is None else blind_change(unpacked(body) if number else EMPTY, value, store.now)
+            for number, body, value in zip(before.ids, before.bodies, values, strict=False)
         ]
-        self._observer.blind_writes(agent, zip(changes, writes, map(_row, made), strict=False))
-        return len(made)
+        self._observer.blind_writes(agent, zip(changes, writes, depths, strict=False))
+        return count

@@ -12,7 +12,6 @@ from swarmctl.model.keys.sharding import Change
 from swarmctl.model.keys.write import Write
 from swarmctl.model.recording.attempt import Attempt, Outcome
 from swarmctl.model.slots.clock import Clock
-from swarmctl.model.slots.rows import Row
 from swarmctl.model.slots.slot import Slot
 from swarmctl.protocol.keyspace import key_view
 from swarmctl.protocol.membership import Membership
@@ -60,13 +59,13 @@ class Observer:
         now, disturbed = self._env.time.now, self._membership.disturbed
         self._env.observe(Attempt(now, key, writer, "write", "counter", disturbed=disturbed))
 
-    def blind_writes(self, writer: str, writes: Iterable[tuple[Change, Write, Row]]) -> None:
-        """Of different keys. Those in a row with the same change are told as one."""
+    def blind_writes(self, writer: str, writes: Iterable[tuple[Change, Write, int]]) -> None:
+        """Of different keys, each with its depth. Those in a row with the same change are told as one."""
         now, observe, rest = self._env.time.now, self._env.observe, (self._membership.disturbed, *_AFTER_DISTURBED)
-        for (shape, step, fields), ((_, write, row), *others) in groupby(writes, _change):
+        for (shape, step, fields), ((_, write, depth), *others) in groupby(writes, _change):
             is_put, step = shape != "delete", step if shape == "delta" else 0
-            first = (now, row.key, writer, "write", "register", "", row.depth, write.seconds)
-            alike = {each.key: each.depth for _, _, each in others}
+            first = (now, write.key, writer, "write", "register", "", depth, write.seconds)
+            alike = {each.key: its_depth for _, each, its_depth in others}
             observe(tuple.__new__(Attempt, (*first, shape, is_put, fields, step, *rest, alike)))
 
     def retry(self, edit: Edit) -> None:

@@ -69,11 +69,11 @@ class PlainWrites:
         self._admission.check_open()
         actor = self._author.actor()
         first = store.progress.get(actor, 0) + 1
-        if not (count := self._make_short(agent, writes[: blind.AT_ONCE])):
+        if not (count := self._make_short(agent, writes, 0)):
             return 0, None
         with suppress(SwarmError):  # it changed nothing, and is refused again as the first of the next run
             while count < len(writes) and writes[count].w == w and not store.is_step_full:
-                if not (more := self._make_short(agent, writes[count : count + blind.AT_ONCE])):
+                if not (more := self._make_short(agent, writes, count)):
                     break
                 count += more
         last = store.progress[actor]
@@ -81,13 +81,13 @@ class PlainWrites:
         store.remember(lane, DedupRecord(sequence + count - 1, actor, last))
         return count, self._quorum.replicate(actor, first, last, copies, count)
 
-    def _make_short(self, agent: str, writes: Sequence[Write]) -> int:
-        """One or more of the first, unless that is not short."""
-        if blind.is_blind(writes[0]) and (count := self._blind.make(agent, writes)):
+    def _make_short(self, agent: str, writes: Sequence[Write], start: int) -> int:
+        """One or more from `start` on, unless that one is not short."""
+        if blind.is_blind(write := writes[start]) and (count := self._blind.make(agent, writes[start:])):
             return count
-        if not self._edits.is_short(writes[0]):
+        if not self._edits.is_short(write):
             return 0
-        self._edits.apply(Edit(writes[0], agent))
+        self._edits.apply(Edit(write, agent))
         return 1
 
     def make_gathered(self) -> None:

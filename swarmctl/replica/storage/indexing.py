@@ -5,15 +5,21 @@ from __future__ import annotations
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from operator import itemgetter
+from itertools import chain, compress, count, repeat
+from operator import itemgetter, not_
+from typing import TypeVar
 
 from swarmctl.model.slots import kinds
+from swarmctl.model.slots.blocks import Block
 from swarmctl.model.slots.clock import Clock
+from swarmctl.model.slots.digests import digests_of
 from swarmctl.model.slots.rows import Row
 from swarmctl.model.slots.slot import Place
 from swarmctl.model.slots.traits import BACK, DATA, makes_a_log, shelf_of_shard
 from swarmctl.replica.storage import schema
 from swarmctl.replica.storage.slot_queries import Indexed, has_tag, slot_at
+
+T = TypeVar("T")
 
 _LOG_TAGS, _COUNTER_TAGS = kinds.TAGS["log"], kinds.TAGS["counter"]
 _ROWS_PER_STATEMENT = 100
@@ -22,6 +28,7 @@ _INSERT = "INSERT OR FAIL INTO slots VALUES {}"
 _UPDATE = f"""{_INSERT} ON CONFLICT (id) DO UPDATE SET body = excluded.body, checksum = excluded.checksum,
 shelf = excluded.shelf, history = excluded.history, expires = excluded.expires"""
 """Unlike an UPDATE, it takes many rows. Each keeps its key and its slot, so those need not be given."""
+_LAST_ID = "SELECT coalesce(max(id), 0) FROM slots"
 _DELETE_DOTS = "DELETE FROM dots WHERE (actor, counter, slot) IN (SELECT * FROM (VALUES {}))"
 
 _key = itemgetter(0)
@@ -31,7 +38,7 @@ def write_rows(
     db: sqlite3.Connection, state: schema.Checkpoint, rows: Sequence[Row], replaced: Mapping[Place, Indexed]
 ) -> list[Place]:
     """`replaced` has what the tables hold in the places that are not new. Returns the other places."""
-    number = db.execute("SELECT coalesce(max(id), 0) FROM slots").fetchone()[0]
+    number = db.execute(_LAST_ID).fetchone()[0]
     indexes, inserts, updates, new = Indexes(state), list[object](), list[object](), []
     # In order, they go into the index quicker. sqlite3 binds a bytearray in a fraction of the time that it takes over
     # bytes, and 0 than None.
@@ -54,6 +61,22 @@ def write_rows(
     for row in counted:
         if row.key in deleted:
             shelve_shard(db, row.key, row.slot_id[1:])
+    return new
+
+
+def write_block(db: sqlite3.Connection, state: schema.Checkpoint, block: Block, held: Sequence[int]) -> list[Place]:
+    """As `write_rows`. `held` has the id of each row that it replaces, or NO_ROW."""
+    fresh, is_new = count(db.execute(_LAST_ID).fetchone()[0] + 1), list(map(not_, held))
+    numbers = [number or next(fresh) for number in held]
+    rest = (list(map(bytearray, block.bodies)), block.checksums, block.shelves, block.histories, repeat(0))
+    if new := [(key, kinds.REGISTER) for key in compress(block.keys, is_new)]:
+        named = (numbers, block.keys, repeat(bytearray(kinds.REGISTER)))
+        _run_on_many(db, _INSERT, _NEW_SLOT, _row_by_row((*named, *rest), is_new))
+    if len(new) < len(held):
+        _run_on_many(db, _UPDATE, _CHANGED_SLOT, _row_by_row((numbers, *rest), held))
+    indexes = Indexes(state)
+    indexes.add_block(block, numbers)
+    indexes.write(db)
     return new
 
 
@@ -83,58 +106,77 @@ def shelve_shard(db: sqlite3.Connection, key: str, actor: bytes) -> None:
 
 
 class Indexes:
-    """Changes to `dots` and `digests`, gathered so that each table takes them in one call.
-
-    A row goes into the digest of the first actor in its clock, for the range that this actor's counter is in.
-    """
+    """Changes to `dots` and `digests`, gathered so that each table takes them in one call."""
 
     def __init__(self, state: schema.Checkpoint) -> None:
         self._state = state
         self.added: list[int] = []
         """The columns of one row of `dots` after another."""
         self._removed: list[int] = []
-        self.digests: defaultdict[tuple[str, int], int] = defaultdict(int)
+        self._digests: defaultdict[tuple[str, int], int] = defaultdict(int)
+        self._clocks: list[Clock] = []
+        self._checksums: list[int] = []
+        """Of the rows that have come or gone, and are not yet in `_digests`."""
 
     def add(self, number: int, clock: Clock, summed: int, but: Clock | None = None) -> None:
         """It leaves out the dots in `but`, which the row had before."""
-        actors, tops, first = self._state.actors, self._state.tops, None
+        actors, tops = self._state.actors, self._state.tops
         for actor, counter in clock.items():
-            if first is None or actor < first:
-                first = actor
             if but is None or but.get(actor) != counter:
                 if counter > tops.get(actor, -1):
-                    tops[actor] = counter
-                    if actor not in actors:
-                        actors[actor] = len(actors)
+                    self._raise_top(actor, counter)
                 self.added += actors[actor], counter, number
-        if first is not None:
-            self.digests[first, clock[first] >> schema.RANGE_BITS] ^= summed
+        self._clocks.append(clock)
+        self._checksums.append(summed)
 
     def move(self, old: Indexed, clock: Clock, summed: int) -> None:
         """With an empty clock, the row is gone."""
-        (number, before, old_sum, _), actors, first = old, self._state.actors, ""
+        (number, before, old_sum, _), actors = old, self._state.actors
         for actor, counter in before.items():
-            if not first or actor < first:
-                first = actor
             if clock.get(actor) != counter:
                 self._removed += actors[actor], counter, number
-        self.digests[first, before[first] >> schema.RANGE_BITS] ^= old_sum
+        self._clocks.append(before)
+        self._checksums.append(old_sum)
         if clock:
             self.add(number, clock, summed, before)
 
+    def add_block(self, block: Block, numbers: Sequence[int]) -> None:
+        if block.last > self._state.tops.get(block.actor, -1):
+            self._raise_top(block.actor, block.last)
+        actor = repeat(self._state.actors[block.actor])
+        self.added += _row_by_row((actor, count(block.first), numbers), repeat(True))
+        self._removed += _row_by_row((actor, block.replaced_counters, numbers), block.replaced_counters)
+        for first, number, digest in block.digests:
+            self._digests[first, number] ^= digest
+
+    def digests(self) -> dict[tuple[str, int], int]:
+        """By actor and range. Calling it now and then saves memory."""
+        for where, digest in digests_of(self._clocks, self._checksums).items():
+            self._digests[where] ^= digest
+        self._clocks, self._checksums = [], []
+        return self._digests
+
     def write(self, db: sqlite3.Connection) -> None:
-        state = self._state
+        state, changes = self._state, self.digests()
         _run_on_many(db, _DELETE_DOTS, "(?, ?, ?)", self._removed)
         _run_on_many(db, "INSERT OR IGNORE INTO dots VALUES {}", "(?, ?, ?)", self.added)
-        digests = [(state.actors[actor], number, digest) for (actor, number), digest in self.digests.items()]
+        digests = [(state.actors[actor], number, digest) for (actor, number), digest in changes.items()]
         xor = "(digest | excluded.digest) & ~(digest & excluded.digest)"
         db.executemany(
             f"INSERT INTO digests VALUES (?, ?, ?) ON CONFLICT (actor, range) DO UPDATE SET digest = {xor}", digests
         )
         if self._removed:
             db.executemany("DELETE FROM digests WHERE actor = ? AND range = ? AND digest = 0", [d[:2] for d in digests])
-        for (actor, _), digest in self.digests.items():
+        for (actor, _), digest in changes.items():
             state.roots[actor] = state.roots.get(actor, 0) ^ digest
+
+    def _raise_top(self, actor: str, counter: int) -> None:
+        self._state.tops[actor] = counter
+        self._state.actors.setdefault(actor, len(self._state.actors))
+
+
+def _row_by_row(columns: Sequence[Iterable[T]], wanted: Iterable[object]) -> list[T]:
+    return list(chain.from_iterable(compress(zip(*columns, strict=False), wanted)))
 
 
 def _run_on_many(db: sqlite3.Connection, statement: str, row: str, values: Sequence[object]) -> None:

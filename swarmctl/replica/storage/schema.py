@@ -18,8 +18,6 @@ APPLICATION_ID = 0x5357524D  # "SWRM"
 WAL_BYTES = 2**20
 """What the WAL holds before it starts over, unless a large commit has made it grow."""
 WAL_PAGES = WAL_BYTES // 4096 - 16
-RANGE_BITS = 9
-"""A digest covers 512 counters of one actor."""
 
 TRAIT_COLUMNS = ("shelf INTEGER NOT NULL DEFAULT 0", "history INTEGER NOT NULL DEFAULT 0", "expires REAL")
 """They follow from the rest of the row: see `model/slots/traits.py`."""

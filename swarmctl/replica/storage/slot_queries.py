@@ -7,17 +7,19 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import cache
-from itertools import chain, starmap
+from itertools import chain, compress, repeat, starmap
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from swarmctl.model import limits
 from swarmctl.model.encoding.packing import unpack
 from swarmctl.model.slots import kinds
+from swarmctl.model.slots.blocks import NO_BODY, NO_ROW, Block, StoredRegisters, register_checksums
 from swarmctl.model.slots.clock import Clock
+from swarmctl.model.slots.digests import counters_in
 from swarmctl.model.slots.rows import Row, checksum, row_around
 from swarmctl.model.slots.slot import EMPTY, PackedRecord, Place, Record, Slot, depth_of, unpacked
 from swarmctl.model.slots.traits import BACK, DATA, LEASES
-from swarmctl.replica.storage import schema
 from swarmctl.replica.storage.presence import Presence
 from swarmctl.replica.storage.schema import RowsDamaged
 from swarmctl.replica.storage.tables import Tables
@@ -30,7 +32,7 @@ _SOUGHT_AT_ONCE = 256
 _SMALL_BYTES = 2048
 _FEWEST_NEIGHBOURS = 32
 
-_new = tuple.__new__
+_new, _second = tuple.__new__, itemgetter(1)
 
 
 def _on_every_shelf(columns: str, condition: str) -> str:
@@ -90,6 +92,8 @@ CASE WHEN whole.expires IS NULL THEN CAST(whole.body AS BLOB) END END, whole.che
 FROM {_INDEX_AND_TABLE} WHERE one.shelf = {DATA} AND one.key BETWEEN ?1 AND ?2 ORDER BY one.key
 LIMIT ?3 * NOT EXISTS (SELECT 1 FROM slots WHERE shelf IN ({BACK}, {LEASES}) AND key BETWEEN ?1 AND ?2)"""
 """It gives nothing if another shelf has a key in the range. In the WHERE, that test would scan the range to say so."""
+_CHECKSUMS_BETWEEN = f"""SELECT id, checksum FROM slots WHERE shelf = {DATA} AND key BETWEEN ? AND ?
+ORDER BY key LIMIT ?"""
 _ID_AT_PLACE = ", ".join(
     f"(SELECT id FROM slots WHERE shelf = {n} AND key = column1 AND slot = column2)" for n in (DATA, BACK, LEASES)
 )
@@ -143,6 +147,29 @@ class SlotQueries:
             size += len(body)
         self.work += len(found) + size // BYTES_PER_WORK
         return found
+
+    def registers(self, keys: list[str]) -> StoredRegisters:
+        """Of the first keys, up to one that has a row and is no small lone register. The keys must all differ."""
+        if not (rows := self._neighbours(keys)):
+            found = {row[0]: row for row in self._for_keys(_HELD_WITH_REGISTERS, keys)}
+            rows = [found.get(key) or (key, NO_ROW, NO_BODY, NO_ROW) for key in keys]
+        _, ids, bodies, stored = zip(*rows, strict=True)
+        if None in ids:
+            end = ids.index(None)
+            ids, bodies, stored = ids[:end], bodies[:end], stored[:end]
+        if register_checksums(compress(keys, ids), compress(bodies, ids)) != tuple(compress(stored, ids)):
+            raise RowsDamaged("a row fails its checksum")
+        return StoredRegisters(ids, bodies, stored)
+
+    def ids_replaced_by(self, block: Block) -> Sequence[int] | None:
+        """None unless the tables hold just the rows that it names. A checksum covers its row's key, too."""
+        keys, wanted = block.keys, tuple(block.replaced_checksums)
+        rows = [] if NO_ROW in wanted else self._run(_CHECKSUMS_BETWEEN, (keys[0], keys[-1], len(keys))).fetchall()
+        if tuple(map(_second, rows)) != wanted:
+            found = {row[0]: (row[2], row[4]) for row in self._seek(list(zip(keys, repeat(kinds.REGISTER))))}
+            rows = list(map(found.get, keys, repeat((NO_ROW, NO_ROW))))
+        ids, stored = zip(*rows, strict=True)
+        return ids if stored == wanted else None
 
     def held(self, keys: list[str]) -> set[str]:
         """Those that have any row."""
@@ -264,8 +291,7 @@ class SlotQueries:
         return dict(self._run(query, (self._state.actors.get(actor),)))
 
     def in_range(self, actor: str, number: int) -> list[tuple[int, str, bytes]]:
-        bits = schema.RANGE_BITS
-        bounds = (self._state.actors.get(actor), number << bits, ((number + 1) << bits) - 1)
+        bounds = (self._state.actors.get(actor), *counters_in(number))
         return self._run(f"SELECT checksum, key, slots.slot {_BY_DOT} BETWEEN ? AND ?", bounds).fetchall()
 
     def _read(self, key: str, slot_id: bytes, body: bytes, stored: int) -> Slot:
@@ -290,6 +316,9 @@ class SlotQueries:
         registers = [key for key, slot_id in places if slot_id == kinds.REGISTER]
         if len(registers) == len(places) and (rows := self._neighbours(registers)):
             return [(key, kinds.REGISTER, number, body, stored) for key, number, body, stored in rows]
+        return self._seek(places)
+
+    def _seek(self, places: Sequence[Place]) -> Iterable[Any]:
         return self._for_many(_AT_PLACES, list(chain.from_iterable(self.presence.places_among(places))), 2)
 
     def _for_many(self, query: str, values: list[Any], width: int) -> Iterator[Any]:

@@ -17,14 +17,16 @@ from swarmctl.model.encoding.packing import pack, unpack
 from swarmctl.model.encoding.records import decode_as
 from swarmctl.model.limits import MIB
 from swarmctl.model.slots import kinds
+from swarmctl.model.slots.blocks import Block, StoredRegisters
 from swarmctl.model.slots.clock import Clock
 from swarmctl.model.slots.rows import Replaced, Row, row_of
 from swarmctl.model.slots.slot import EMPTY, Place, Record, Slot
 from swarmctl.protocol.runtime.memos import Memos
 from swarmctl.protocol.runtime.state import HardState
 from swarmctl.protocol.runtime.storage import DedupRecord, Provenance
-from swarmctl.replica.storage.indexing import remove_rows, write_rows
+from swarmctl.replica.storage.indexing import remove_rows, write_block, write_rows
 from swarmctl.replica.storage.journal import Commit, Uncommitted, Unsynced
+from swarmctl.replica.storage.recent_blocks import RecentBlocks
 from swarmctl.replica.storage.schema import check_swarm
 from swarmctl.replica.storage.slot_queries import BYTES_PER_WORK, Indexed
 from swarmctl.replica.storage.tables import Tables
@@ -70,6 +72,7 @@ class Store(StoreView):
         self._index_at: float | None = None
         self._uncommitted = Uncommitted()
         self._unsynced = Unsynced()
+        self._blocks = RecentBlocks()
         self.needs_sync = False
         """A commit is in the file, where it outlasts the process. Call `note_sync` once it is on the disk."""
 
@@ -138,6 +141,23 @@ class Store(StoreView):
         self._keep({row[:2]: row for row, _ in changes}, changes)
         self.progress[actor] = self._uncommitted.progress[actor] = counter
         self._must_commit = True
+
+    def registers_for_block(self, keys: list[str]) -> StoredRegisters:
+        self._index()
+        return self._queries.registers(keys)
+
+    def issue_block(self, block: Block, ids: Sequence[int]) -> None:
+        self.progress[block.actor] = block.last
+        self._write_block(block, ids)
+
+    def put_block(self, block: Block) -> bool:
+        self._index()
+        if ids := self._queries.ids_replaced_by(block):
+            self._write_block(block, ids)
+        return bool(ids)
+
+    def blocks_since(self, actor: str, after: int) -> list[Block]:
+        return self._blocks.between(actor, after, self.progress.get(actor, 0))
 
     def advance(self, actor: str, counter: int) -> None:
         self.progress[actor] = self._uncommitted.progress[actor] = counter
@@ -235,6 +255,7 @@ class Store(StoreView):
             self._rows_filled = 0
             self._tables.set_cache(self._sqlite_cache_kib)
         self._queries.presence.tick()
+        self._blocks.tick(now)
         if self._space_checked_at != self._checkpoint.commits:
             self._space_checked_at = self._checkpoint.commits
             if self._tables.give_back_space():
@@ -336,19 +357,34 @@ class Store(StoreView):
         self._queries.presence.add(write_rows(self._tables.snapshot(), self._checkpoint, rows, replaced), replaced)
         self._queries.first_expiry = None
 
+    def _write_block(self, block: Block, ids: Sequence[int]) -> None:
+        """Call only once all changes are indexed."""
+        places = list(zip(block.keys, repeat(kinds.REGISTER)))
+        self._note_rewritten(places)
+        self._queries.work += len(places) + sum(map(len, block.bodies)) // BYTES_PER_WORK
+        self._queries.presence.add(write_block(self._tables.snapshot(), self._checkpoint, block, ids), places)
+        self._note_tables_written()
+        self._blocks.add(block)
+
     def _rewrite(self, changes: Sequence[tuple[Record, Indexed]]) -> None:
         """Call only once all changes are indexed."""
         if changes:
             held = {record[:2]: indexed for record, indexed in changes}
-            for key in self._cache.keys() & map(_key, held):
-                del self._cache[key]
-            self._note_changes(held)
+            self._note_rewritten(held)
             self._write_rows([row_of(*record) for record, _ in changes if record.slot.versions], held)
             self._remove([indexed for record, indexed in changes if not record.slot.versions])
 
     def _remove(self, rows: Sequence[Indexed]) -> None:
         """Call only once all changes are indexed."""
         remove_rows(self._tables.snapshot(), self._checkpoint, rows)
+        self._note_tables_written()
+
+    def _note_rewritten(self, places: Collection[Place]) -> None:
+        for key in self._cache.keys() & map(_key, places):
+            del self._cache[key]
+        self._note_changes(places)
+
+    def _note_tables_written(self) -> None:
         self._queries.first_expiry = None
         self._tables.absorb_journal({})  # the state is saved, so a journal from before it would read as a gap
         self._must_commit = self._tables_written = True
