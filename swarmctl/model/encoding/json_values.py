@@ -37,7 +37,9 @@ def to_json_each(values: Sequence[Any]) -> list[str]:
     """Starting the encoder costs as much as a small value does, so it is started once."""
     parted = [_STAND_IN] * (2 * len(values) - 1)
     parted[::2] = values
-    return list(map(_finished, _unmarked_json(parted)[1:-1].split(f', "{_STAND_IN}", '), values))
+    texts = _unmarked_json(parted)[1:-1].split(f', "{_STAND_IN}", ')[: len(values)]
+    is_finished = (whole := "".join(texts)).isascii() and "\x7f" not in whole and _BYTES not in whole
+    return texts if is_finished else list(map(_finished, texts, values))
 
 
 def _finished(text: str, value: Any) -> str:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from swarmctl.model.encoding.packing import unpack
+from swarmctl.model.encoding.packing import packed_list, unpack
 from swarmctl.model.encoding.records import Malformed
 from swarmctl.model.slots.clock import Clock, checked_clock, covers, join
 
@@ -158,6 +158,14 @@ def unpacked(body: bytes) -> Slot:
     for fields in stored:
         versions += (_new(Version, (*fields, None) if len(fields) == _WITHOUT_EXPIRY else fields),)
     return _new(Slot, (clock, versions))
+
+
+def sole_values(bodies: Sequence[bytes]) -> list[bytes | None]:
+    """Of many such. None for each that has siblings, expires or is a tombstone."""
+    return [
+        stored[0][-1] if len(stored) == 1 and len(stored[0]) == _WITHOUT_EXPIRY else None
+        for _, stored in unpack(packed_list(bodies))
+    ]
 
 
 def slot_from_wire(fields: Any) -> Slot:

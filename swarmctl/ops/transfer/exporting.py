@@ -1,7 +1,6 @@
 """Writing keys out, in order. Each is as it was when it was read: for one instant of them all, take a backup."""
 
 from dataclasses import replace
-from itertools import starmap
 from typing import IO
 
 from swarmctl.client.admin import ReplicaAdmin
@@ -12,7 +11,7 @@ from swarmctl.model.encoding.values import check_text
 from swarmctl.model.errors import LimitExceeded
 from swarmctl.ops.queues import queue_names, tasks_of
 from swarmctl.ops.sync import Step, filled_pivot
-from swarmctl.ops.transfer.lines import LONGEST_LINE, line_of
+from swarmctl.ops.transfer.lines import LONGEST_LINE, lines_of_page
 from swarmctl.ops.transfer.task_lines import line_of_task
 
 
@@ -36,7 +35,7 @@ async def export_from(admin: ReplicaAdmin, prefix: str, file: IO[bytes], step: S
     """What this one replica holds."""
     keys = size = 0
     async for some in admin.scan(prefix):
-        lines = list(filter(None, starmap(line_of, some)))
+        lines = lines_of_page(some)
         texts = to_json_each(lines)
         if len(longest := max(texts, key=len, default="")) >= LONGEST_LINE:
             raise LimitExceeded(

@@ -1,15 +1,16 @@
 """A key's slots as the JSON object that stands for it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from swarmctl.model import limits
+from swarmctl.model.encoding.packing import packed_list
 from swarmctl.model.encoding.values import decode
 from swarmctl.model.keys.read import Read, fold
 from swarmctl.model.keys.sharding import fits
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.bookkeeping import marker_in
-from swarmctl.model.slots.slot import EMPTY, Slot, age_order, unpacked
+from swarmctl.model.slots.slot import EMPTY, Slot, age_order, sole_values, unpacked
 
 LONGEST_LINE = 256 * limits.MIB
 """Characters."""
@@ -18,10 +19,22 @@ Line = dict[str, Any]
 Slots = Mapping[bytes, Slot]
 
 
-def line_of(key: str, slots: Slots | bytes) -> Line | None:
-    """None for a key that is deleted, or only claimed. A lone register may come as it is stored."""
-    if isinstance(slots, bytes):
-        slots = {kinds.REGISTER: unpacked(slots)}
+def lines_of_page(page: Sequence[tuple[str, Slots | bytes]]) -> list[Line]:
+    """Most keys are a lone register, and come as it is stored. Their values are decoded together."""
+    packed = {key: slots for key, slots in page if isinstance(slots, bytes)}
+    encoded = {key: value for key, value in zip(packed, sole_values(list(packed.values())), strict=True) if value}
+    values = dict(zip(encoded, decode(packed_list(list(encoded.values()))), strict=True))
+    lines = (
+        {"key": key, "kind": "register", "value": values[key]}
+        if key in values
+        else line_of(key, {kinds.REGISTER: unpacked(slots)} if isinstance(slots, bytes) else slots)
+        for key, slots in page
+    )
+    return list(filter(None, lines))
+
+
+def line_of(key: str, slots: Slots) -> Line | None:
+    """None for a key that is deleted, or only claimed."""
     if len(slots) == 1 and len(versions := slots.get(kinds.REGISTER, EMPTY).versions) == 1:
         only = versions[0]
         if only.value and only.expires is None:  # most keys
