@@ -252,14 +252,19 @@ def read_keys(keys: Sequence[str], r: QuorumSize | None) -> Plan[list[Read]]:
     """As many of the first keys as fit in one reply."""
     reads = []
     for key, page in zip(keys, (yield from ask(queries.ReadKeys(r, keys[:KEYS_PER_PAGE]))), strict=False):
-        is_whole = page.bookmark is None
-        reads.append(fold(key, dict(page.slots), page.progress) if is_whole else (yield from read_on(key, page)))
+        reads.append(fold_packed(key, page, Read) if isinstance(page, bytes) else (yield from read_on(key, page)))
     return reads
+
+
+def first_pages(keys: Sequence[str], r: QuorumSize | None) -> Plan[list[tuple[str, SlotPage]]]:
+    """Of as many of the first keys as fit in one reply."""
+    pages = yield from ask(queries.ReadKeys(r, keys[:KEYS_PER_PAGE]))
+    return list(zip(keys, [SlotPage.decoded(it) if isinstance(it, bytes) else it for it in pages], strict=False))
 
 
 def slots_of_keys(keys: Sequence[str], r: QuorumSize | None) -> Plan[dict[str, dict[bytes, Slot]]]:
     found = {}
-    for key, page in zip(keys, (yield from ask(queries.ReadKeys(r, keys[:KEYS_PER_PAGE]))), strict=False):
+    for key, page in (yield from first_pages(keys, r)):
         found[key] = yield from all_slots(queries.ReadKey, key, page)
     return found
 

@@ -386,7 +386,7 @@ class Oracle:
                 self._take_page(task, request.key, *result)
             case ReadKeys():
                 for key, page in zip(request.keys, result, strict=False):
-                    self._take_page(task, key, *page)
+                    self._take_page(task, key, *(SlotPage.decoded(page) if isinstance(page, bytes) else page))
             case ScanKeys():
                 for key, found in result.keys.items():
                     page = SlotPage.decoded(found) if isinstance(found, bytes) else found

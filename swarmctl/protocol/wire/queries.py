@@ -77,8 +77,8 @@ class ReadKey(Query[SlotPage]):
 
 
 @frozen
-class ReadKeys(Query[list[SlotPage]]):
-    """The first page of as many of the keys as fit."""
+class ReadKeys(Query[list[bytes | SlotPage]]):
+    """The first page of as many of the keys as fit; or, for one that is only a register, that slot as it is stored."""
 
     keys: Sequence[Key]
 

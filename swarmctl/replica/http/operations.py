@@ -21,7 +21,7 @@ from swarmctl.model.keys.context import seal, unseal
 from swarmctl.model.keys.read import Read, fold
 from swarmctl.model.keys.write import Outcome, Write, check_quorum
 from swarmctl.model.swarm.config import QuorumSize
-from swarmctl.protocol.wire.queries import KEYS_PER_PAGE, ReadKey, ReadKeys
+from swarmctl.protocol.wire.queries import KEYS_PER_PAGE, ReadKey
 from swarmctl.protocol.wire.requests import Release
 from swarmctl.replica.http.arguments import checked
 from swarmctl.replica.http.leases import HttpSemaphore, lease_fields, opened_lease
@@ -106,7 +106,7 @@ class HttpOperations(Writes[Plan[Response]]):
         wanted, r = reads.checked_keys(keys), reads.whom_to_ask(r, fresh)
         found, room = list[bytes](), LARGEST_KEY_BYTES
         while some := wanted[len(found) : len(found) + KEYS_PER_PAGE]:
-            for key, page in zip(some, (yield from ask(ReadKeys(r, some))), strict=False):
+            for key, page in (yield from reads.first_pages(some, r)):
                 slots = yield from reads.all_slots(ReadKey, key, page, LARGEST_KEY_BYTES)
                 if (room := room - 200 - sum(slot.size for slot in slots.values())) < 0:
                     raise LimitExceeded(f"These {len(wanted):,} keys are too much for one reply. Ask for fewer.")
@@ -220,7 +220,7 @@ class _Events(Follower):
 
 def _event_lines(keys: Sequence[str]) -> Plan[list[bytes]]:
     lines = []
-    for key, page in zip(keys, (yield from ask(ReadKeys(1, keys[:100]))), strict=False):
+    for key, page in (yield from reads.first_pages(keys[:100], 1)):
         is_large = sum(slot.size for _, slot in page.slots) > PIECE_BYTES
         try:
             read = yield from reads.read_on(key, page, LARGEST_KEY_BYTES)
@@ -240,7 +240,7 @@ def _event_lines(keys: Sequence[str]) -> Plan[list[bytes]]:
 def _read_some(keys: Sequence[str], r: QuorumSize | None) -> Plan[list[bytes]]:
     """As many of the first keys as fit in a page. One that is too large does not hold up the others."""
     found = []
-    for key, page in zip(keys, (yield from ask(ReadKeys(r, keys))), strict=False):
+    for key, page in (yield from reads.first_pages(keys, r)):
         try:
             found.append(read_json((yield from reads.read_on(key, page, LARGEST_KEY_BYTES))))
         except LimitExceeded as error:
