@@ -18,11 +18,11 @@ class Loader:
     async def add(self, records: Sequence[Record]) -> None:
         await self.complete({}, [Bundle.of([row_of(*record) for record in records])])
 
-    async def complete(self, progress: Clock, bundles: Sequence[Bundle] = ()) -> None:
+    async def complete(self, progress: Clock, bundles: Sequence[Bundle] = (), blocks: Sequence[Bundle] = ()) -> None:
         """Say that, with these, every slot under `progress` is in. A store that was replaced meanwhile refuses that."""
         if self._life is None:
             self._life = (await self._admin.call_patiently(Dump({}, False))).life
         *others, last = bundles or [NO_ROWS]
         for bundle in others:
             await self._admin.call_patiently(Load(bundle, {}, self._life))
-        await self._admin.call_patiently(Load(last, progress, self._life))
+        await self._admin.call_patiently(Load(last, progress, self._life, blocks))

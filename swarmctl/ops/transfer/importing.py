@@ -21,7 +21,7 @@ from swarmctl.ops.queues import tasks_of
 from swarmctl.ops.sync import Step, filled_pivot, sync_swarm
 from swarmctl.ops.targets import any_client
 from swarmctl.ops.transfer.lines import Line, Slots, line_of
-from swarmctl.ops.transfer.pieces import Head, Mint
+from swarmctl.ops.transfer.pieces import Head, Mint, plain_value
 from swarmctl.ops.transfer.recounting import has_dated_entries, has_entries, heads_for
 from swarmctl.ops.transfer.spool import Chunk, Spool
 from swarmctl.protocol.keyspace.key_view import PAGE_BYTES
@@ -71,6 +71,7 @@ async def import_keys(swarm: SwarmAccess, spool: Spool, on_clash: OnClash, dry_r
 class _Minted(NamedTuple):
     keys: int
     bundles: list[Bundle]
+    blocks: list[Bundle]
     progress: Clock
 
 
@@ -80,10 +81,13 @@ async def _minted(
     mint = Mint()
     for chunk in spool.chunks():
         if chunk := {key: pieces for key, pieces in chunk.items() if key not in left_out} if left_out else chunk:
-            replaced = await _make_way(swarm, admin, {key: chunk[key] for key in chunk if key in known}, clashing)
-            heads = await _heads(swarm, admin, chunk)
-            bundles = [bundle async for bundle in _bundles(mint, chunk, replaced, heads)]
-            yield _Minted(len(chunk), bundles, dict(mint.progress))
+            plain = {key: value for key, pieces in chunk.items() if key not in known and (value := plain_value(pieces))}
+            rest = {key: pieces for key, pieces in chunk.items() if key not in plain}
+            replaced = await _make_way(swarm, admin, {key: rest[key] for key in rest if key in known}, clashing)
+            heads = await _heads(swarm, admin, rest)
+            bundles = [bundle async for bundle in _bundles(mint, rest, replaced, heads)]
+            blocks = [Bundle.of(await asyncio.to_thread(mint.block, plain))] if plain else []
+            yield _Minted(len(chunk), bundles, blocks, dict(mint.progress))
 
 
 async def _heads(swarm: SwarmAccess, admin: ReplicaAdmin, chunk: Chunk) -> dict[str, list[Head]]:
@@ -106,7 +110,7 @@ async def _load(admin: ReplicaAdmin, chunks: AsyncIterator[_Minted], wanted: int
     try:
         chunk = await anext(chunks, None)
         while chunk:
-            storing = asyncio.ensure_future(loader.complete(chunk.progress, chunk.bundles))
+            storing = asyncio.ensure_future(loader.complete(chunk.progress, chunk.bundles, chunk.blocks))
             try:
                 following = await anext(chunks, None)
                 await storing

@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from swarmctl.model.errors import InvalidInput
 from swarmctl.model.keys.rollup import Summary
 from swarmctl.model.keys.write import check_step
 from swarmctl.model.slots import kinds
+from swarmctl.model.slots.blocks import NO_BODY, NO_ROW, Block, StoredRegisters, block_of
 from swarmctl.model.slots.bookkeeping import Marker
 from swarmctl.model.slots.clock import Clock, actor_name
 from swarmctl.model.slots.slot import EMPTY, Slot, Version, written
@@ -71,6 +72,12 @@ def pieces_of(line: Any) -> tuple[str, list[Piece]]:
     return check_text(line["key"]), pieces
 
 
+def plain_value(pieces: Sequence[Piece]) -> bytes | None:
+    """Of a key that is one register, with no siblings and no expiry."""
+    slot_id, value, _, _, expires = pieces[0]
+    return value if len(pieces) == 1 and slot_id == kinds.REGISTER and expires is None else None
+
+
 class Mint:
     """Actors that live for one import. Being no replica's, they can write any agent's row and any entry's time."""
 
@@ -79,13 +86,16 @@ class Mint:
         self._actor = actor_name(WRITER, self._first)
         self.progress: Clock = {}
 
+    def block(self, values: Mapping[str, bytes]) -> Block:
+        """For new keys that are no more than a value, as most are."""
+        actor, count = self._actor, len(values)
+        first = Version(actor, self.progress.get(actor, 0) + 1, time.time(), WRITER, 1, None)
+        none = StoredRegisters([NO_ROW] * count, [NO_BODY] * count, [NO_ROW] * count)
+        self.progress[actor] = first.counter + count - 1
+        return block_of(first, list(values), list(values.values()), none)[0]
+
     def slots(self, pieces: Sequence[Piece], held: Slots, heads: Sequence[Head] = ()) -> dict[bytes, Slot]:
         """They replace what `held` has in the same slots. Pieces of one slot become siblings."""
-        if len(pieces) == 1 and not held and pieces[0].slot_id == kinds.REGISTER:  # most keys
-            actor, (slot_id, value, writer, _, expires) = self._actor, pieces[0]
-            counter = self.progress[actor] = self.progress.get(actor, 0) + 1
-            only = tuple.__new__(Version, (actor, counter, time.time(), writer, 1, value, expires))
-            return {slot_id: tuple.__new__(Slot, ({actor: counter}, (only,)))}
         if held and held.get(kinds.MARKER, EMPTY).live and all(piece.slot_id != kinds.MARKER for piece in pieces):
             pieces = [Piece(kinds.MARKER, None), *pieces]  # a marker outlives a delete
         made: dict[bytes, Slot] = {}

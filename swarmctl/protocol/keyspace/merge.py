@@ -2,6 +2,7 @@
 
 - Merging slots is commutative and idempotent (`model/slots/slot.py`), so they may come in any order, and twice.
 - A row is stored as it came, if we lack its slot or it simply replaces ours. Only the others are unpacked and merged.
+  A block is stored whole if we hold just the rows that it replaces (`model/slots/blocks.py`).
 - Taking slots and raising progress are two steps. A slot may be taken from anybody at any time. Progress rises only
   in `adopt`, whose caller vouches that nothing under it is missing.
 - A deleted value must not come back once its tombstone is collected. So a value under the collected point that we don't
@@ -18,7 +19,7 @@ from swarmctl.model.slots import kinds
 from swarmctl.model.slots.blocks import NO_ROW, Block
 from swarmctl.model.slots.clock import Clock, covers
 from swarmctl.model.slots.history import lasting, tidied, without_collected
-from swarmctl.model.slots.rows import Replaced, Row
+from swarmctl.model.slots.rows import Bundle, Replaced, Row
 from swarmctl.model.slots.slot import EMPTY, Place, Record, Slot, merge
 from swarmctl.protocol.keyspace.changes import ChangeFeed
 from swarmctl.protocol.keyspace.collected import Collected
@@ -92,16 +93,19 @@ class Merger:
             changed += self._merge(row.key, row.slot_id, row.slot, point, row)
         return changed
 
-    def take_whole(self, block: Block) -> bool:
-        """Returns False, and changes nothing, if its rows must be merged one by one."""
-        known = max(self._store.progress.get(block.actor, 0), self._doubted_under(None).get(block.actor, 0))
-        if block.first <= known or not self._store.put_block(block):
-            return False
-        new = block.replaced_checksums.count(NO_ROW)
-        self._env.time.note_stamp(block.time)
-        gained = len(block.keys) - new + new * self._collected.first_gain(block.first_depth)
-        self._note_stored(len(block.keys), ((key, kinds.REGISTER) for key in block.keys), gained)
-        return True
+    def take_blocks(self, bundles: Iterable[Bundle]) -> list[Row]:
+        """Returns the rows of those that can't be kept whole, for `take_rows`."""
+        store, point, rows = self._store, self._doubted_under(None), []
+        for block in map(Block.out_of, bundles):
+            is_news = block.first > max(store.progress.get(block.actor, 0), point.get(block.actor, 0))
+            if is_news and store.put_block(block):
+                count, new = len(block.keys), block.replaced_checksums.count(NO_ROW)
+                gained = count - new + new * self._collected.first_gain(block.first_depth)
+                self._env.time.note_stamp(block.time)
+                self._note_stored(count, ((key, kinds.REGISTER) for key in block.keys), gained)
+            else:
+                rows += block.rows()
+        return rows
 
     def take(self, records: Sequence[Record], source: Clock | None = None) -> int:
         """The same for slots that this replica has unpacked already."""

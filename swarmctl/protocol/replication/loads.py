@@ -33,13 +33,16 @@ class Loads:
         env = self._env
         if load.life not in (None, self._life):
             raise Unavailable(f"{env.name} restarted in the middle of it.")
-        changed = self._merger.take_rows(load.bundle.rows())
+        applied = self._merger.applied
+        self._merger.take_rows(self._merger.take_blocks(load.blocks) + load.bundle.rows())
+        changed = self._merger.applied - applied
         news = {actor: n for actor, n in load.progress.items() if n > env.store.progress.get(actor, 0)}
         self._merger.adopt(load.progress)
         if load.progress:
             self._feed.restart()
         earlier, self._pushed = self._pushed, []
-        if load.bundle != NO_ROWS and len(news) <= _MOST_ACTORS_PUSHED and not env.store.state.mending:
+        has_rows = load.blocks or load.bundle != NO_ROWS
+        if has_rows and len(news) <= _MOST_ACTORS_PUSHED and not env.store.state.mending:
             copies = len({env.name, *env.config.deciders})
             self._pushed = [self._quorum.confirm(actor, counter, copies) for actor, counter in news.items()]
         for pushed in earlier:

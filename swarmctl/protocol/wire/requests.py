@@ -374,6 +374,7 @@ class Load(OperatorRequest[int]):
     progress: CheckedClock
     life: int | None = None
     """From a `Dump`. If the replica has restarted since, it may have lost earlier rows, and so refuses these."""
+    blocks: Sequence[Bundle] = ()
 
 
 # The operator's, which the process answers
