@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any, NamedTuple
 
 from swarmctl.model import limits
 from swarmctl.model.encoding.frozen import frozen
-from swarmctl.model.encoding.packing import pack, unpack
+from swarmctl.model.encoding.packing import pack, packed_list, unpack
 from swarmctl.model.encoding.values import INTEGERS, decode
 from swarmctl.model.slots.slot import Slot, Version
 from swarmctl.model.swarm.config import RollupRule
@@ -50,6 +52,9 @@ class SummaryRow:
 _Totals = tuple[Number, Number, Number, int]
 """Sum, minimum, maximum, and how many numbers they cover."""
 _Row = tuple[int, tuple[_Totals | None, ...]]
+_Numbers = tuple[Number | None, ...]
+_Fields = tuple[bytes, _Numbers]
+"""An entry's group, and the number that it has for each measure."""
 
 
 def window_number(rule: RollupRule, time: float) -> int:
@@ -87,24 +92,31 @@ class Summary:
         }
         return summary
 
-    def add(self, entry: Version) -> None:
-        self._count(*_fields_of(entry, self.by, self.measure))
-        self.through = entry.counter
+    def add(self, entries: Sequence[Version]) -> None:
+        """The result does not depend on how many come at once."""
+        if entries:
+            self._count(_fields_of(entries, self.by, self.measure))
+            self.through = entries[-1].counter
 
     def may_have_counted(self, entry: Version) -> bool:
         """False if it has no row for the entry's group, or one of the entry's numbers is outside that row's range."""
-        group, numbers = _fields_of(entry, self.by, self.measure)
+        [(group, numbers)] = _fields_of([entry], self.by, self.measure)
         row = self.rows.get(group) or self.rows.get(pack([OVERFLOW] * len(self.by)))
         return row is not None and all(
             n is None or (totals and totals[1] <= n <= totals[2]) for n, totals in zip(numbers, row[1], strict=True)
         )
 
-    def _count(self, group: bytes, numbers: tuple[Number | None, ...]) -> None:
-        if group not in self.rows and len(self.rows) >= limits.ROLLUP_GROUPS:
-            group = pack([OVERFLOW] * len(self.by))
-        totals = tuple([None if n is None else (n, n, n, 1) for n in numbers])
-        self.rows[group] = _added(self.rows.get(group), (1, totals))
-        self.count += 1
+    def _count(self, entries: Sequence[_Fields]) -> None:
+        rows, empty, by_group = self.rows, (0, (None,) * len(self.measure)), defaultdict[bytes, list[_Numbers]](list)
+        for group, numbers in entries:
+            if group not in rows:
+                group = group if len(rows) < limits.ROLLUP_GROUPS else pack([OVERFLOW] * len(self.by))
+                rows.setdefault(group, empty)
+            by_group[group].append(numbers)
+        for group, some in by_group.items():
+            count, totals = rows[group]
+            rows[group] = count + len(some), tuple(map(_with_numbers, totals, zip(*some, strict=True)))
+        self.count += len(entries)
 
     def packed(self) -> bytes:
         rows = dict(sorted(self.rows.items()))
@@ -115,7 +127,7 @@ class _BaseItem(NamedTuple):
     copies: int
     window: int
     group: bytes
-    numbers: tuple[Number | None, ...]
+    numbers: _Numbers
 
 
 @dataclass
@@ -150,7 +162,7 @@ class BaseSummary:
         new = copies - (self.items[fingerprint].copies if fingerprint in self.items else 0)
         if new > 0:
             window = int(item.time // self.seconds)
-            self._merge(fingerprint, _BaseItem(copies, window, *_fields_of(item, self.by, self.measure)))
+            self._merge(fingerprint, _BaseItem(copies, window, *_fields_of([item], self.by, self.measure)[0]))
         return max(new, 0)
 
     def _merge(self, fingerprint: bytes, item: _BaseItem) -> None:
@@ -161,14 +173,14 @@ class BaseSummary:
     def packed(self) -> bytes:
         return pack((self.seconds, self.by, self.measure, dict(sorted(self.items.items()))))
 
-    def by_window(self) -> Iterable[Summary]:
-        found: dict[int, Summary] = {}
+    def by_window(self) -> Iterator[Summary]:
+        by_window: defaultdict[int, list[_Fields]] = defaultdict(list)
         for _, (copies, window, group, numbers) in sorted(self.items.items()):
-            if window not in found:
-                found[window] = Summary(0, 0, window * self.seconds, self.seconds, self.by, self.measure, {})
-            for _ in range(copies):
-                found[window]._count(group, numbers)
-        return found.values()
+            by_window[window] += [(group, numbers)] * copies
+        for window, entries in by_window.items():
+            summary = Summary(0, 0, window * self.seconds, self.seconds, self.by, self.measure, {})
+            summary._count(entries)
+            yield summary
 
 
 def summary_rows(slots: Iterable[tuple[bytes, Slot]]) -> list[SummaryRow]:
@@ -211,14 +223,17 @@ def summaries_in(slots: Iterable[tuple[bytes, Slot]]) -> Iterator[tuple[str, Sum
             yield from ((rule, summary) for summary in base.by_window())
 
 
-def _fields_of(
-    entry: Version, by: tuple[str, ...], measure: tuple[str, ...]
-) -> tuple[bytes, tuple[Number | None, ...]]:
-    """Its group, and the number that it has for each measure."""
-    value = decode(entry.value or b"\xc0")
-    group = pack([entry.writer if name == WRITER else _at(value, name) for name in by])
-    numbers = tuple([n if type(n := _at(value, name)) in (int, float) else None for name in measure])
-    return group if len(group) <= _LONGEST_GROUP else pack([OVERFLOW] * len(by)), numbers
+def _fields_of(entries: Sequence[Version], by: tuple[str, ...], measure: tuple[str, ...]) -> list[_Fields]:
+    """A field at a time, which takes half as long as an entry at a time."""
+    values = decode(packed_list([entry.value or b"\xc0" for entry in entries]))
+    named = [[it.writer for it in entries] if name == WRITER else [_at(it, name) for it in values] for name in by]
+    numbers = [[n if type(n := _at(it, name)) in (int, float) else None for it in values] for name in measure]
+    overflow, nothing = pack([OVERFLOW] * len(by)), [()] * len(entries)
+    groups = map(pack, zip(*named, strict=True) if by else nothing)
+    return [
+        (group if len(group) <= _LONGEST_GROUP else overflow, its)
+        for group, its in zip(groups, zip(*numbers, strict=True) if measure else nothing, strict=True)
+    ]
 
 
 def _at(value: Any, path: str) -> Any:
@@ -229,6 +244,15 @@ def _at(value: Any, path: str) -> Any:
     if type(value) is list and first.isascii() and first.isdigit() and int(first) < len(value):
         return _at(value[int(first)], rest) if dot else value[int(first)]
     return _at(value[first], rest) if dot and type(value) is dict and first in value else None
+
+
+def _with_numbers(totals: _Totals | None, column: _Numbers) -> _Totals | None:
+    if not (numbers := [n for n in column if n is not None]):
+        return totals
+    if totals is None:
+        return reduce(_plus, numbers), min(numbers), max(numbers), len(numbers)
+    total, least, most, count = totals
+    return reduce(_plus, numbers, total), min(least, *numbers), max(most, *numbers), count + len(numbers)
 
 
 def _added(row: _Row | None, other: _Row) -> _Row:

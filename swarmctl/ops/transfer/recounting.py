@@ -52,8 +52,7 @@ def heads_for(pieces: Sequence[Piece], stored: Slots, rules: Sequence[RollupRule
             summary, present = Summary.empty(rule, number), held_by_window.get(number, [])
             done = _counted(rule_id, number, present, stored)
             present = present if rule_id in current else done  # a former rule will never see the others
-            for entry in _new(coming, present, earlier[summary.window], len(present) - len(done)):
-                summary.add(entry)
+            summary.add(list(_new(coming, present, earlier[summary.window], len(present) - len(done))))
             if summary.count < len(coming):
                 heads.append(Head(rule_id, number, summary, coming[-1].counter))
     return heads

@@ -13,6 +13,7 @@ from swarmctl.model.keys.rollup import Summary, window_number
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.bookkeeping import Floor, floor_in
 from swarmctl.model.slots.clock import Clock, covers, is_provisional, join
+from swarmctl.model.slots.slot import Version
 from swarmctl.model.swarm.config import HOURLY_COUNT, RollupRule
 from swarmctl.protocol.keyspace import key_view, log_base
 from swarmctl.protocol.keyspace.dots import Author
@@ -145,17 +146,18 @@ class Rollups:
         number = window_number(rule, first[1].versions[0].time)
         slot_id = kinds.summary_id(rule.id, actor, number)
         summary = Summary.best_in(self._store.get(key, slot_id)) or Summary.empty(rule, number)
-        before, more, room = summary.count, False, 8 * key_view.PAGE_BYTES
+        entries, more, room = list[Version](), False, 8 * key_view.PAGE_BYTES
         for _, slot in key_view.entries_of(self._store, key, actor, max(after, summary.through)):
             entry = slot.versions[0]
-            if window_number(rule, entry.time) != number or room <= 0 or summary.count - before >= _ENTRIES_AT_ONCE:
+            if window_number(rule, entry.time) != number or room <= 0 or len(entries) >= _ENTRIES_AT_ONCE:
                 more = True
                 break
-            summary.add(entry)
-            room -= slot.size
-        if summary.count > before:
+            entries.append(entry)
+            room -= len(entry.value or b"")
+        if entries:
+            summary.add(entries)
             self._author.replace(key, slot_id, summary.packed(), self._env.name)
-            self._env.counters["rolled_up"] += summary.count - before
+            self._env.counters["rolled_up"] += len(entries)
         return summary.through, more
 
     async def _raise_floor(self, key: str, actor: str, rules: Sequence[RollupRule], counted: int) -> None:

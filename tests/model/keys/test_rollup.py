@@ -15,8 +15,7 @@ RULE = RollupRule("log", by=("model",), measure=("tokens",))
 
 def folded(entries, summary=None, first=1):
     summary = summary or Summary.empty(RULE, 0)
-    for counter, value in enumerate(entries, first):
-        summary.add(Version("a", counter, 0.0, "a", 0, encode(value)))
+    summary.add([Version("a", counter, 0.0, "a", 0, encode(value)) for counter, value in enumerate(entries, first)])
     return summary
 
 
