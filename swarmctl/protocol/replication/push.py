@@ -33,6 +33,8 @@ from swarmctl.protocol.wire.replication import Held, Range, Span
 FEED_EVERY = 0.2
 RELAY_EVERY_PER_FOLLOWER = 0.01
 RELAY_AT_LEAST_EVERY = 0.2
+_RELAYED_AT_ONCE = 1000
+"""So many rows wait no longer, or a bulk write would outgrow a span."""
 PAGES_IN_A_SPAN = 4
 """It must hold all that a step of bulk work writes, or the peers would pull that, and it would be read back."""
 _MOST_SPANS = 2
@@ -60,7 +62,7 @@ class Push:
         self._sync = sync
         self._offered: dict[tuple[str, str], int] = {}  # by peer and actor
         self._relayed: Clock = dict(env.store.progress)
-        self._fed_at_dot = self._relayed_at_change = 0
+        self._fed_at_dot = self._relayed_at_change = self._relayed_at_row = 0
         self._feeding, self._relaying = Pacer(env.scheduler), Pacer(env.scheduler)
         self._routed_at = -1  # which version of the membership
         self._hubs: list[str] = []
@@ -98,10 +100,12 @@ class Push:
             self._find_routes()
         if dots_issued != self._fed_at_dot and not self._feeding.is_holding_back and self._feed_hubs():
             self._fed_at_dot = dots_issued
-        if self._followers and not self._relaying.is_holding_back:
-            changes = dots_issued + self._merger.advances
-            if changes != self._relayed_at_change and self._relay():
-                self._relayed_at_change = changes
+        if self._followers:
+            changes, rows = dots_issued + self._merger.advances, dots_issued + self._merger.applied
+            is_bulk = rows - self._relayed_at_row >= _RELAYED_AT_ONCE
+            if changes != self._relayed_at_change and (is_bulk or self._may_relay()):
+                self._relayed_at_change, self._relayed_at_row = changes, rows
+                self._relay()
 
     def _feed_hubs(self) -> bool:
         """Send this replica's writes to the hubs that their quorum left out. Returns False if that must wait."""
@@ -114,17 +118,18 @@ class Push:
             self.offer(hubs, actor, wants_ack=False)
         return True
 
-    def _relay(self) -> bool:
+    def _may_relay(self) -> bool:
+        every = min(RELAY_EVERY_PER_FOLLOWER * len(self._followers), RELAY_AT_LEAST_EVERY)
+        return not self._relaying.is_holding_back and self._relaying.allows(every)
+
+    def _relay(self) -> None:
         if self._sync.is_mending:
-            return True
-        if not self._relaying.allows(min(RELAY_EVERY_PER_FOLLOWER * len(self._followers), RELAY_AT_LEAST_EVERY)):
-            return False
+            return
         progress, active = self._store.progress, sorted({*self._merger.take_advanced(), self._store.state.actor or ""})
         news = {actor: start for actor in active if progress.get(actor, 0) > (start := self._relayed.get(actor, 0))}
         self._relayed.update({actor: progress[actor] for actor in news})
         if news:
             self._send(self._followers, news, None)
-        return True
 
     def _find_routes(self) -> None:
         if not self._followers:  # or else, on becoming a hub, it would relay the whole past
