@@ -74,6 +74,7 @@ from swarmctl.protocol.writes.once import OnceOnly
 from swarmctl.protocol.writes.plain import PlainWrites
 from swarmctl.protocol.writes.sharded import becomes_plain
 from swarmctl.replica.storage.presence import Presence
+from swarmctl.replica.storage.slot_queries import SlotQueries
 from swarmctl.replica.storage.store import Store
 from swarmctl.replica.storage.witness import provenance_of
 
@@ -137,8 +138,8 @@ MUTATIONS = [Mutation(*fields) for fields in [
     ("configuration: a removed replica is heard", Node.receive,
      "if peer not in self._env.config.by_name:", "if False:", (), "test_a_drained_replica"),
     ("gossip: slots are picked by their versions, not their clocks", pull.page_since,
-     "if room <= 0:",
-     "if all(each.actor != actor for each in row.slot.versions):\n                continue\n            if room <= 0:",
+     "by_place[row[:2]] = row",
+     "by_place.update({row[:2]: row for each in row.slot.versions if each.actor == actor})",
      ("register",)),
     ("forgetting: a short pull is taken during a purge", Pulls._pull,
      " and not self._merger.is_fenced", "", (), "test_a_pull_during_a_purge"),
@@ -167,10 +168,30 @@ MUTATIONS = [Mutation(*fields) for fields in [
     ("writes: a blind run overlooks a row that is not indexed", Store.registers_to_replace,
      "not in stored and key not in cache and key not in changed", "not in stored and key not in cache", (),
      "test_a_run_of_blind_writes"),
-    ("writes: a blind run gives all the quorum of its first", BlindWrites.make,
+    ("writes: a blind run gives all the quorum of its first", BlindWrites._run_of,
      " or write.w != w", "", (), "test_a_run_of_writes_ends"),
-    ("watches: a blind run goes unnoticed", Author.replace_registers,
+    ("watches: a blind run goes unnoticed", Author._note_replaced,
      "self._feed.note(key)", "pass", (), "test_a_run_of_blind_writes"),
+    ("blocks: one takes a key twice", BlindWrites._make_block,
+     "len(set(keys)) == len(keys)", "len(keys)", (), "test_a_batch_in_blocks_does_what"),
+    ("blocks: one takes a key of another kind for a register", SlotQueries.registers,
+     "if None in ids:", "if False:", (), "test_a_batch_in_blocks_does_what"),
+    ("blocks: the writer overlooks a row that is not indexed", Store.registers_for_block,
+     "self._index()", "pass", (), "test_a_batch_in_blocks_does_what"),
+    ("blocks: a peer overlooks a row that is not indexed", Store.put_block,
+     "self._index()", "pass", (), "test_a_write_that_a_block_did_not_see"),
+    ("blocks: one replaces a row that it did not see", SlotQueries.ids_replaced_by,
+     " if stored == wanted else None", "", (), "test_a_write_that_a_block_did_not_see"),
+    ("blocks: one that can't be kept whole is dropped", Merger.take_blocks,
+     "rows += block.rows()", "pass", (), "test_a_write_that_a_block_did_not_see"),
+    ("blocks: one that comes again brings back what was collected", Merger.take_blocks,
+     "is_news and ", "", (), "test_a_block_that_comes_again"),
+    ("blocks: a span lacks the writes before one", pull._with_blocks,
+     "if block.first > after + 1 else", "if False else", (), "test_a_span_has_the_writes_around"),
+    ("blocks: the cache keeps the slots that one replaced", Store._write_block,
+     "self._note_rewritten(places)", "pass", (), "test_a_batch_in_blocks_does_what"),
+    ("watches: a peer's block goes unnoticed", Merger._note_stored,
+     "self._feed.note(place[0])", "pass", (), "test_a_batch_in_blocks_does_what"),
     ("pulls: one ends at an actor of which spans have brought only some", pull._still_lacking,
      "< vector[actor]", "< 1", (), "test_a_long_pull_leaves_to_spans"),
     ("increments: a resend joins the group of its first copy", Increments.takes,

@@ -117,6 +117,7 @@ class _WatchedStore(Store):
         changes = self._changes_in(block)
         if is_kept := super().put_block(block):
             self._show(changes)
+        self.replica.cluster.oracle.checks["block kept" if is_kept else "block merged"] += 1
         return is_kept
 
     def issue_block(self, block, ids):

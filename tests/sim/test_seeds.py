@@ -20,6 +20,7 @@ def test_the_promises_hold_for_three_hundred_seeds():
     judged = ("committed", "pending", "survived", "quorum read", "delete", "sync", "pruned", "counted", "lease")
     judged += ("decided", "fresh read", "seen by a condition", "consensus held", "task", "task ended")
     judged += ("shard", "unshard", "collected", "retired", "expired", "wrong clock", "power cut", "added up")
+    judged += ("block kept", "block merged")
     checks = Counter()
     for seed in range(600):
         try:

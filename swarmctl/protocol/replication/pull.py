@@ -14,7 +14,7 @@ the peer's progress only after a purge (`forgetting/purge.py`), and takes on the
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from swarmctl.model.errors import Unavailable
@@ -56,23 +56,29 @@ def page_since(
     by_place: dict[Place, Row] = {}
     room, least, rest = pages * PAGE_BYTES, PAGE_BYTES // PAGE_SLOTS, dict(after)
     for actor, start in after.items():
-        for block in [*(() if blocks is None else store.blocks_since(actor, start)), None]:
-            for counter, row in () if block and block.first == rest[actor] + 1 else store.since(actor, rest[actor]):
-                if block and counter >= block.first:
-                    break
-                if room <= 0:
-                    return add_companion_rows(store, list(by_place.values())), rest
+        for counter, row in store.since(actor, start) if blocks is None else _with_blocks(store, actor, start):
+            if room <= 0:
+                return add_companion_rows(store, list(by_place.values())), rest
+            if not isinstance(row, Block):
                 by_place[row[:2]] = row
                 room -= size if (size := len(row.key) + len(row.body)) > least else least
-                rest[actor] = counter
-            if block and blocks is not None:
-                if room <= 0:
-                    return add_companion_rows(store, list(by_place.values())), rest
-                blocks.append(block)
-                room -= max(sum(map(len, block.bodies)), least * len(block.keys))
-                rest[actor] = block.last
+            elif blocks is not None:
+                blocks.append(row)
+                room -= max(sum(map(len, row.bodies)), least * len(row.keys))
+            rest[actor] = counter
         del rest[actor]
     return add_companion_rows(store, list(by_place.values())), None
+
+
+def _with_blocks(store: Storage, actor: str, after: int) -> Iterator[tuple[int, Row | Block]]:
+    """As `Storage.since`. A block's rows may have been replaced since, as those of a slow message may."""
+    for block in store.blocks_since(actor, after):
+        for counter, row in store.since(actor, after) if block.first > after + 1 else ():
+            if counter >= block.first:
+                break
+            yield counter, row
+        yield (after := block.last), block
+    yield from store.since(actor, after)
 
 
 def _still_lacking(rest: Clock, vector: Clock, progress: Clock) -> Clock:
