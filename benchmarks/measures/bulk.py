@@ -116,7 +116,7 @@ async def _ours(session: Session, notes: dict[str, Any]) -> Sample:
         sample["`import`"] = command("import", _written(folder / "in", lines))
         sample["`keys`"] = await _ms(partial(client.keys, "notes/"), count, times=3)
         sample["`scan`"] = await _ms(scan, count, times=3)
-        sample["`get_many` of 100"] = await _ms(partial(client.get_many, some), len(some))
+        sample["`get_many` of 100"] = await _ms(partial(client.get_many, some), len(some), times=51)
         sample["`export`"] = command("export", folder / "out")
         sample["`backup`"] = command("backup", folder / "backup")
         one_key = ("query", "select value from keys where key = ?", some[0])
@@ -159,7 +159,7 @@ async def _theirs(session: Session, notes: dict[str, Any]) -> Sample:
         sample["`keys`"] = await _ms(partial(db.fetch, f"SELECT key {listing}"), count, times=3)
         sample["`scan`"] = await _ms(partial(db.fetch, f"SELECT * {listing}"), count, times=3)
         many = partial(db.fetch, "SELECT * FROM notes WHERE key = any($1)", some)
-        sample["`get_many` of 100"] = await _ms(many, len(some))
+        sample["`get_many` of 100"] = await _ms(many, len(some), times=51)
         sample["`group by`"] = await _ms(partial(db.fetch, _GROUP_BY.format("notes")), min(10, count))
         totals = "count(*), sum((value -> 'n')::int), min((value -> 'n')::int), max((value -> 'n')::int)"
         sample["`rollup`"] = started.timed("psql", "-c", f"SELECT value ->> 'kind', {totals} FROM notes GROUP BY 1")
