@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from swarmctl.model import limits
 from swarmctl.model.encoding.frozen import frozen
-from swarmctl.model.encoding.packing import pack, packed_list, unpack
+from swarmctl.model.encoding.packing import pack, unpack
 from swarmctl.model.encoding.values import INTEGERS, decode
 from swarmctl.model.slots.slot import Slot, Version
 from swarmctl.model.swarm.config import RollupRule
@@ -95,12 +95,12 @@ class Summary:
     def add(self, entries: Sequence[Version]) -> None:
         """The result does not depend on how many come at once."""
         if entries:
-            self._count(_fields_of(entries, self.by, self.measure))
+            self._count([_fields_of(entry, self.by, self.measure) for entry in entries])
             self.through = entries[-1].counter
 
     def may_have_counted(self, entry: Version) -> bool:
         """False if it has no row for the entry's group, or one of the entry's numbers is outside that row's range."""
-        [(group, numbers)] = _fields_of([entry], self.by, self.measure)
+        group, numbers = _fields_of(entry, self.by, self.measure)
         row = self.rows.get(group) or self.rows.get(pack([OVERFLOW] * len(self.by)))
         return row is not None and all(
             n is None or (totals and totals[1] <= n <= totals[2]) for n, totals in zip(numbers, row[1], strict=True)
@@ -162,7 +162,7 @@ class BaseSummary:
         new = copies - (self.items[fingerprint].copies if fingerprint in self.items else 0)
         if new > 0:
             window = int(item.time // self.seconds)
-            self._merge(fingerprint, _BaseItem(copies, window, *_fields_of([item], self.by, self.measure)[0]))
+            self._merge(fingerprint, _BaseItem(copies, window, *_fields_of(item, self.by, self.measure)))
         return max(new, 0)
 
     def _merge(self, fingerprint: bytes, item: _BaseItem) -> None:
@@ -223,17 +223,11 @@ def summaries_in(slots: Iterable[tuple[bytes, Slot]]) -> Iterator[tuple[str, Sum
             yield from ((rule, summary) for summary in base.by_window())
 
 
-def _fields_of(entries: Sequence[Version], by: tuple[str, ...], measure: tuple[str, ...]) -> list[_Fields]:
-    """A field at a time, which takes half as long as an entry at a time."""
-    values = decode(packed_list([entry.value or b"\xc0" for entry in entries]))
-    named = [[it.writer for it in entries] if name == WRITER else [_at(it, name) for it in values] for name in by]
-    numbers = [[n if type(n := _at(it, name)) in (int, float) else None for it in values] for name in measure]
-    overflow, nothing = pack([OVERFLOW] * len(by)), [()] * len(entries)
-    groups = map(pack, zip(*named, strict=True) if by else nothing)
-    return [
-        (group if len(group) <= _LONGEST_GROUP else overflow, its)
-        for group, its in zip(groups, zip(*numbers, strict=True) if measure else nothing, strict=True)
-    ]
+def _fields_of(entry: Version, by: tuple[str, ...], measure: tuple[str, ...]) -> _Fields:
+    value = decode(entry.value or b"\xc0")
+    group = pack([entry.writer if name == WRITER else _at(value, name) for name in by])
+    numbers = tuple([n if type(n := _at(value, name)) in (int, float) else None for name in measure])
+    return group if len(group) <= _LONGEST_GROUP else pack([OVERFLOW] * len(by)), numbers
 
 
 def _at(value: Any, path: str) -> Any:
