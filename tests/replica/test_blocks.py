@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.blocks import Block, block_of
 from swarmctl.model.slots.rows import Bundle
-from swarmctl.model.slots.slot import Version, written
+from swarmctl.model.slots.slot import EMPTY, Version, written
 from swarmctl.replica.storage import checksums, schema, slot_queries
+from swarmctl.replica.storage.store import INDEX_AFTER_SECONDS
 from swarmctl.replica.storage.touched import TouchedKeys
 from tests.replica.test_store import KEYS, MemoryWitness, commit, new_database, opened
 from tests.support.strategies import seeded
@@ -18,9 +19,9 @@ ACTORS = ("r1#1", "r1#2", "r2#1")
 
 def issued(store, actor, writes):
     """The block of as many of the first as the store finds fit; None for none."""
-    before = store.registers_for_block(list(writes))
-    if not (count := len(before.ids)):
+    if not (before := store.registers_for_block(list(writes), 1)):
         return None
+    count = len(before.ids)
     first = Version(actor, store.progress.get(actor, 0) + 1, 1.0, "agent", 1, None)
     block, _ = block_of(first, list(writes)[:count], list(writes.values())[:count], before)
     store.issue_block(block, before.ids)
@@ -81,7 +82,7 @@ def test_a_block_is_not_made_over_a_damaged_row():
     db.execute("UPDATE slots SET body = (SELECT body FROM slots WHERE key = 'a') WHERE key = 'b'")
 
     with pytest.raises(schema.RowsDamaged):
-        store.registers_for_block(["a", "b"])
+        store.registers_for_block(["a", "b"], 1)
 
 
 def test_those_who_follow_a_store_are_told_of_a_block_and_it_is_kept_only_for_a_while():
@@ -95,3 +96,32 @@ def test_those_who_follow_a_store_are_told_of_a_block_and_it_is_kept_only_for_a_
     assert [len(store.blocks_since(actor, after)) for after in (0, 1)] == [1, 0]
     store.maintain(2.0)
     assert not store.blocks_since(actor, 0)
+
+
+def test_a_store_that_only_listens_commits_its_blocks_together_a_few_seconds_later():
+    writer, file = opened(new_database(), MemoryWitness()), (new_database(), MemoryWitness())
+    commit(listener := opened(*file))
+    commits = file[1].mark.commits
+    for now, key in enumerate("ab"):
+        block = issued(writer, ACTORS[0], {key: b"\1"})
+        assert listener.put_block(block)
+        listener.advance(block.actor, block.last)
+        listener.maintain(now)
+        listener.commit()
+    assert (file[1].mark.commits, listener.can_read_at_once("a")) == (commits, False)
+
+    listener.maintain(2 * INDEX_AFTER_SECONDS)
+    listener.commit()
+
+    assert file[1].mark.commits == commits + 1
+    listener = opened(*file)
+    assert (contents(listener), listener.progress) == (contents(writer), writer.progress)
+
+
+def test_keys_that_make_no_block_leave_the_journal_as_it_is():
+    store = opened(new_database(), MemoryWitness())
+    issued(store, ACTORS[0], {"large": bytes(5000)})
+    store.put("small", kinds.REGISTER, written(EMPTY, Version("x", 1, 1.0, "agent", 1, b"\1")))
+
+    assert store.registers_for_block(["small", "large"], 2) is None
+    assert store.unindexed_keys() == ["small"]

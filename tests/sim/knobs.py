@@ -50,6 +50,7 @@ KNOBS = {
         (presence, "ROWS_PER_TICK", 3),
         (slot_queries, "_FEWEST_NEIGHBOURS", 1),
     ],
+    # A block goes straight into the tables too.
     "early indexing": [(store, "INDEX_AFTER_SECONDS", 0.5), (blind, "_FEWEST_IN_BLOCK", 1)],
     "small ranges": [(digests, "RANGE_BITS", 3)],
     "few siblings": [(limits, "SIBLINGS", 3)],

@@ -19,8 +19,8 @@ from swarmctl.model.slots.rows import Bundle, Row, checksum, row_around
 from swarmctl.model.slots.slot import EMPTY, Version, depth_of, unpacked
 from swarmctl.model.slots.traits import BACK, DATA
 
-NO_ROW = 0
-"""In place of a row's id or checksum."""
+ABSENT = 0
+"""Where there is no row, its id and its checksum."""
 NO_BODY = pack(EMPTY)
 
 
@@ -49,6 +49,7 @@ class Block(NamedTuple):
     checksums: Sequence[int]
     shelves: Sequence[int]
     histories: Sequence[int]
+    """From `keys` to here, a column for each of these fields of a `Row`."""
     replaced_checksums: Sequence[int]
     replaced_counters: Sequence[int]
     """The actor's in the clock of each replaced row, or 0. The rest of that clock stays."""

@@ -14,7 +14,7 @@ from swarmctl.model.errors import InvalidInput
 from swarmctl.model.keys.rollup import Summary
 from swarmctl.model.keys.write import check_step
 from swarmctl.model.slots import kinds
-from swarmctl.model.slots.blocks import NO_BODY, NO_ROW, Block, StoredRegisters, block_of
+from swarmctl.model.slots.blocks import ABSENT, NO_BODY, Block, StoredRegisters, block_of
 from swarmctl.model.slots.bookkeeping import Marker
 from swarmctl.model.slots.clock import Clock, actor_name
 from swarmctl.model.slots.slot import EMPTY, Slot, Version, written
@@ -90,7 +90,7 @@ class Mint:
         """For new keys that are no more than a value, as most are."""
         actor, count = self._actor, len(values)
         first = Version(actor, self.progress.get(actor, 0) + 1, time.time(), WRITER, 1, None)
-        none = StoredRegisters([NO_ROW] * count, [NO_BODY] * count, [NO_ROW] * count)
+        none = StoredRegisters([ABSENT] * count, [NO_BODY] * count, [ABSENT] * count)
         self.progress[actor] = first.counter + count - 1
         return block_of(first, list(values), list(values.values()), none)[0]
 

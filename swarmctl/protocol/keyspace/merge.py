@@ -16,7 +16,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from swarmctl.model.slots import kinds
-from swarmctl.model.slots.blocks import NO_ROW, Block
+from swarmctl.model.slots.blocks import ABSENT, Block
 from swarmctl.model.slots.clock import Clock, covers
 from swarmctl.model.slots.history import lasting, tidied, without_collected
 from swarmctl.model.slots.rows import Bundle, Replaced, Row
@@ -93,13 +93,13 @@ class Merger:
             changed += self._merge(row.key, row.slot_id, row.slot, point, row)
         return changed
 
-    def take_blocks(self, bundles: Iterable[Bundle]) -> list[Row]:
+    def take_whole_blocks(self, bundles: Iterable[Bundle]) -> list[Row]:
         """Returns the rows of those that can't be kept whole, for `take_rows`."""
         store, point, rows = self._store, self._doubted_under(None), []
         for block in map(Block.out_of, bundles):
             is_news = block.first > max(store.progress.get(block.actor, 0), point.get(block.actor, 0))
             if is_news and store.put_block(block):
-                count, new = len(block.keys), block.replaced_checksums.count(NO_ROW)
+                count, new = len(block.keys), block.replaced_checksums.count(ABSENT)
                 gained = count - new + new * self._collected.first_gain(block.first_depth)
                 self._env.time.note_stamp(block.time)
                 self._note_stored(count, ((key, kinds.REGISTER) for key in block.keys), gained)

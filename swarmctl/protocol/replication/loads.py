@@ -34,7 +34,7 @@ class Loads:
         if load.life not in (None, self._life):
             raise Unavailable(f"{env.name} restarted in the middle of it.")
         applied = self._merger.applied
-        self._merger.take_rows(self._merger.take_blocks(load.blocks) + load.bundle.rows())
+        self._merger.take_rows(self._merger.take_whole_blocks(load.blocks) + load.bundle.rows())
         changed = self._merger.applied - applied
         news = {actor: n for actor, n in load.progress.items() if n > env.store.progress.get(actor, 0)}
         self._merger.adopt(load.progress)

@@ -64,7 +64,7 @@ def page_since(
                 room -= size if (size := len(row.key) + len(row.body)) > least else least
             elif blocks is not None:
                 blocks.append(row)
-                room -= max(sum(map(len, row.bodies)), least * len(row.keys))
+                room -= max(sum(map(len, [*row.keys, *row.bodies])), least * len(row.keys))
             rest[actor] = counter
         del rest[actor]
     return add_companion_rows(store, list(by_place.values())), None

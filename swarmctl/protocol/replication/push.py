@@ -168,7 +168,7 @@ class Push:
     def _on_span(self, peer: str, span: Span) -> None:
         progress, ranges, rows = self._store.progress, span.ranges, span.bundle.rows()
         if span.blocks:
-            rows += self._merger.take_blocks(span.blocks)
+            rows += self._merger.take_whole_blocks(span.blocks)
         joining = {}
         if not self._merger.is_doubtful(rows):  # a doubtful span counts as a gap, and a pull settles it
             self._merger.take_rows(rows)

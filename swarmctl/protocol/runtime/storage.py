@@ -96,8 +96,8 @@ class Storage(SlotStore, Protocol):
     def issue_rows(self, changes: Sequence[tuple[Row, Slot]], actor: str, counter: int) -> None:
         """As `issue`, for a row in place of each of those registers. `counter` is the last of their dots."""
 
-    def registers_for_block(self, keys: list[str]) -> StoredRegisters:
-        """Of the first keys, which must all differ, for as long as each is new or no more than a small value."""
+    def registers_for_block(self, keys: list[str], fewest: int) -> StoredRegisters | None:
+        """Of the first keys, for as long as each is new or no more than a small value. The keys must all differ."""
 
     def issue_block(self, block: Block, ids: Sequence[int]) -> None:
         """As `issue_rows`, in place of the rows that `registers_for_block` has just given."""

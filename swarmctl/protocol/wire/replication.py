@@ -32,7 +32,7 @@ class Span(Message):
     stamp: float | None
     """A sender that wants an acknowledgement gives its own time, and gets it back in `Held`."""
     blocks: Sequence[Bundle] = ()
-    """Those of the slots that were written as blocks."""
+    """Those of the slots that were written as blocks, each a packed `Block`."""
 
 
 @frozen

@@ -375,6 +375,7 @@ class Load(OperatorRequest[int]):
     life: int | None = None
     """From a `Dump`. If the replica has restarted since, it may have lost earlier rows, and so refuses these."""
     blocks: Sequence[Bundle] = ()
+    """More slots, each a packed `Block`."""
 
 
 # The operator's, which the process answers

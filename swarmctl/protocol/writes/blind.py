@@ -82,11 +82,13 @@ class BlindWrites:
         return keys, values
 
     def _make_block(self, agent: str, writes: Sequence[Write], keys: list[str], values: list[bytes | None]) -> int:
-        """Returns 0 if too few of the first are fit for one."""
-        store, are_fit = self._env.store, len(set(keys)) == len(keys) >= _FEWEST_IN_BLOCK
-        if not are_fit or (count := len((before := store.registers_for_block(keys)).ids)) < _FEWEST_IN_BLOCK:
+        """Of as many of the first as are fit for one. Returns 0 if those are too few, or if a key comes twice."""
+        store, can_be_one = self._env.store, len(keys) >= _FEWEST_IN_BLOCK and len(set(keys)) == len(keys)
+        before = store.registers_for_block(keys, _FEWEST_IN_BLOCK) if can_be_one else None
+        if before is None:
             self._until_next_block = len(keys)
             return 0
+        count = len(before.ids)
         depths = self._author.replace_in_block(store, keys[:count], values[:count], agent, before)
         changes = [
             DELETE if value is None else blind_change(unpacked(body) if number else EMPTY, value, store.now)

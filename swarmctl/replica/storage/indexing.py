@@ -64,16 +64,16 @@ def write_rows(
     return new
 
 
-def write_block(db: sqlite3.Connection, state: schema.Checkpoint, block: Block, held: Sequence[int]) -> list[Place]:
-    """As `write_rows`. `held` has the id of each row that it replaces, or NO_ROW."""
-    fresh, is_new = count(db.execute(_LAST_ID).fetchone()[0] + 1), list(map(not_, held))
-    numbers = [number or next(fresh) for number in held]
+def write_block(db: sqlite3.Connection, state: schema.Checkpoint, block: Block, replaced: Sequence[int]) -> list[Place]:
+    """As `write_rows`. `replaced` has the id of each row that it replaces, or ABSENT."""
+    fresh, is_new = count(db.execute(_LAST_ID).fetchone()[0] + 1), list(map(not_, replaced))
+    numbers = [number or next(fresh) for number in replaced]
     rest = (list(map(bytearray, block.bodies)), block.checksums, block.shelves, block.histories, repeat(0))
     if new := [(key, kinds.REGISTER) for key in compress(block.keys, is_new)]:
         named = (numbers, block.keys, repeat(bytearray(kinds.REGISTER)))
         _run_on_many(db, _INSERT, _NEW_SLOT, _row_by_row((*named, *rest), is_new))
-    if len(new) < len(held):
-        _run_on_many(db, _UPDATE, _CHANGED_SLOT, _row_by_row((numbers, *rest), held))
+    if len(new) < len(replaced):
+        _run_on_many(db, _UPDATE, _CHANGED_SLOT, _row_by_row((numbers, *rest), replaced))
     indexes = Indexes(state)
     indexes.add_block(block, numbers)
     indexes.write(db)

@@ -1,4 +1,4 @@
-"""The latest blocks, kept until they have been pushed. That only saves work: the tables have their rows too."""
+"""The last few blocks, kept a moment for spans to carry. That only saves work: the tables have their rows too."""
 
 from __future__ import annotations
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from swarmctl.model import limits
 from swarmctl.model.encoding.packing import unpack
 from swarmctl.model.slots import kinds
-from swarmctl.model.slots.blocks import NO_BODY, NO_ROW, Block, StoredRegisters, register_checksums
+from swarmctl.model.slots.blocks import ABSENT, NO_BODY, Block, StoredRegisters, register_checksums
 from swarmctl.model.slots.clock import Clock
 from swarmctl.model.slots.digests import counters_in
 from swarmctl.model.slots.rows import Row, checksum, row_around
@@ -152,7 +152,7 @@ class SlotQueries:
         """Of the first keys, up to one that has a row and is no small lone register. The keys must all differ."""
         if not (rows := self._neighbours(keys)):
             found = {row[0]: row for row in self._for_keys(_HELD_WITH_REGISTERS, keys)}
-            rows = [found.get(key) or (key, NO_ROW, NO_BODY, NO_ROW) for key in keys]
+            rows = [found.get(key) or (key, ABSENT, NO_BODY, ABSENT) for key in keys]
         _, ids, bodies, stored = zip(*rows, strict=True)
         if None in ids:
             end = ids.index(None)
@@ -164,10 +164,10 @@ class SlotQueries:
     def ids_replaced_by(self, block: Block) -> Sequence[int] | None:
         """None unless the tables hold just the rows that it names. A checksum covers its row's key, too."""
         keys, wanted = block.keys, tuple(block.replaced_checksums)
-        rows = [] if NO_ROW in wanted else self._run(_CHECKSUMS_BETWEEN, (keys[0], keys[-1], len(keys))).fetchall()
+        rows = [] if ABSENT in wanted else self._run(_CHECKSUMS_BETWEEN, (keys[0], keys[-1], len(keys))).fetchall()
         if tuple(map(_second, rows)) != wanted:
             found = {row[0]: (row[2], row[4]) for row in self._seek(list(zip(keys, repeat(kinds.REGISTER))))}
-            rows = list(map(found.get, keys, repeat((NO_ROW, NO_ROW))))
+            rows = list(map(found.get, keys, repeat((ABSENT, ABSENT))))
         ids, stored = zip(*rows, strict=True)
         return ids if stored == wanted else None
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import reduce
 from itertools import repeat
 from operator import itemgetter, xor
@@ -78,6 +79,8 @@ class Store(StoreView):
 
         self._must_commit = self._tables_written = self._journal_has_news = False
         self._rows_filled = 0
+        self._rows_in_blocks = 0
+        """Of those that peers sent in this step."""
         self._tables.set_cache(self._sqlite_cache_kib)
         self._maintained_at: float | None = None
         self._space_checked_at = -1  # which commit
@@ -142,18 +145,24 @@ class Store(StoreView):
         self.progress[actor] = self._uncommitted.progress[actor] = counter
         self._must_commit = True
 
-    def registers_for_block(self, keys: list[str]) -> StoredRegisters:
-        self._index()
-        return self._queries.registers(keys)
+    def registers_for_block(self, keys: list[str], fewest: int) -> StoredRegisters | None:
+        found = self._queries.registers(keys)
+        if len(found.ids) >= fewest and not self._unindexed.by_key.keys().isdisjoint(keys):
+            self._index()
+            found = self._queries.registers(keys)
+        return found if len(found.ids) >= fewest else None
 
     def issue_block(self, block: Block, ids: Sequence[int]) -> None:
+        self._index()
         self.progress[block.actor] = block.last
         self._write_block(block, ids)
 
     def put_block(self, block: Block) -> bool:
-        self._index()
-        if ids := self._queries.ids_replaced_by(block):
-            self._write_block(block, ids)
+        with self._commit_put_off():
+            self._index()
+            if ids := self._queries.ids_replaced_by(block):
+                self._write_block(block, ids)
+        self._rows_in_blocks += len(block.keys)
         return bool(ids)
 
     def blocks_since(self, actor: str, after: int) -> list[Block]:
@@ -223,11 +232,11 @@ class Store(StoreView):
         self._must_commit |= is_required
         self._queries.work = 0
         is_due = self._unindexed.size > INDEX_AFTER_BYTES or len(self._uncommitted.rows) > _MOST_JOURNALLED
-        if is_due and not self.error:
-            if self._must_commit:
-                self._index()
-            else:
-                self._fill()
+        in_blocks, self._rows_in_blocks = self._rows_in_blocks, 0
+        if is_due and self._must_commit and not self.error:
+            self._index()
+        elif (is_due or in_blocks) and not (self._must_commit or self.error):
+            self._fill(len(self._uncommitted.rows) + in_blocks)
         if self._cached_bytes > CACHE_BYTES:
             self._cache, self._operations, self._cached_bytes = {}, dict(self._unindexed_operations), 0
         if self._must_commit and not self.error:
@@ -343,15 +352,21 @@ class Store(StoreView):
         self._forget_new()
         self._must_commit = self._tables_written = True
 
-    def _fill(self) -> None:
-        """Index, and put off a commit that nobody waits for: each writes out every page of the indexes it touched."""
+    def _fill(self, rows: int) -> None:
+        """Index so many more rows of a bulk load that nobody waits for."""
         # The cache is for the indexes, which grow with the number of rows and not with their size.
-        self._rows_filled += len(self._uncommitted.rows)
+        self._rows_filled += rows
         self._tables.set_cache(min(self._sqlite_cache_kib + self._rows_filled // 8, _SQLITE_CACHE_KIB_WHILE_FILLING))
-        commit_at = self._index_at
-        self._index()
-        self._index_at, self._must_commit, self._journal_has_news = commit_at, False, True
+        with self._commit_put_off():
+            self._index()
         self._unsynced.stop_listing()
+
+    @contextmanager
+    def _commit_put_off(self) -> Iterator[None]:
+        """What goes into the tables meanwhile brings no commit forward: each writes out every page that was touched."""
+        commit_at, must_commit = self._index_at, self._must_commit
+        yield
+        self._index_at, self._must_commit, self._journal_has_news = commit_at, must_commit, True
 
     def _write_rows(self, rows: Sequence[Row], replaced: Mapping[Place, Indexed]) -> None:
         self._queries.presence.add(write_rows(self._tables.snapshot(), self._checkpoint, rows, replaced), replaced)
