@@ -92,7 +92,8 @@ class Mint:
         first = Version(actor, self.progress.get(actor, 0) + 1, time.time(), WRITER, 1, None)
         none = StoredRegisters([ABSENT] * count, [NO_BODY] * count, [ABSENT] * count)
         self.progress[actor] = first.counter + count - 1
-        return block_of(first, list(values), list(values.values()), none)[0]
+        keys = sorted(values)  # so that neighbours have neighbouring dots
+        return block_of(first, keys, [values[key] for key in keys], none)[0]
 
     def slots(self, pieces: Sequence[Piece], held: Slots, heads: Sequence[Head] = ()) -> dict[bytes, Slot]:
         """They replace what `held` has in the same slots. Pieces of one slot become siblings."""

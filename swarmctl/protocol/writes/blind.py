@@ -18,7 +18,7 @@ from swarmctl.protocol.writes.edit import Observer
 
 _AT_ONCE = 256
 """A run may end at any key, and what was looked up beyond that is wasted."""
-_FEWEST_IN_BLOCK = 500
+_FEWEST_IN_BLOCK = 1500
 """A block goes straight into the tables. Fewer rows are cheaper in the journal, where they wait for others."""
 _LARGEST_COMPARED = 4096
 """A value is compared with the one that it replaces, for the advice, only when that is cheap."""

@@ -1,4 +1,7 @@
-"""Moving rows into the tables and out of them. A row brings all that the indexes need, so none is unpacked."""
+"""Moving rows into the tables and out of them. A row brings all that the indexes need, so none is unpacked.
+
+New rows get their ids in the order of their keys. Neighbours then share pages, and a delete by prefix rewrites few.
+"""
 
 from __future__ import annotations
 
@@ -40,8 +43,7 @@ def write_rows(
     """`replaced` has what the tables hold in the places that are not new. Returns the other places."""
     number = db.execute(_LAST_ID).fetchone()[0]
     indexes, inserts, updates, new = Indexes(state), list[object](), list[object](), []
-    # In order, they go into the index quicker. sqlite3 binds a bytearray in a fraction of the time that it takes over
-    # bytes, and 0 than None.
+    # sqlite3 binds a bytearray in a fraction of the time that it takes over bytes, and 0 than None.
     for key, slot_id, body, summed, shelf, history, expires, clock, _, _, _, _ in sorted(rows, key=_key):
         if old := replaced.get(place := (key, slot_id)):
             updates += old[0], bytearray(body), summed, shelf, history, expires or 0
@@ -66,8 +68,10 @@ def write_rows(
 
 def write_block(db: sqlite3.Connection, state: schema.Checkpoint, block: Block, replaced: Sequence[int]) -> list[Place]:
     """As `write_rows`. `replaced` has the id of each row that it replaces, or ABSENT."""
-    fresh, is_new = count(db.execute(_LAST_ID).fetchone()[0] + 1), list(map(not_, replaced))
-    numbers = [number or next(fresh) for number in replaced]
+    numbers, is_new = list(replaced), list(map(not_, replaced))
+    by_key = sorted(compress(count(), is_new), key=block.keys.__getitem__)
+    for number, position in enumerate(by_key, db.execute(_LAST_ID).fetchone()[0] + 1):
+        numbers[position] = number
     rest = (list(map(bytearray, block.bodies)), block.checksums, block.shelves, block.histories, repeat(0))
     if new := [(key, kinds.REGISTER) for key in compress(block.keys, is_new)]:
         named = (numbers, block.keys, repeat(bytearray(kinds.REGISTER)))
@@ -176,7 +180,8 @@ class Indexes:
 
 
 def _row_by_row(columns: Sequence[Iterable[T]], wanted: Iterable[object]) -> list[T]:
-    return list(chain.from_iterable(compress(zip(*columns, strict=False), wanted)))
+    """In order, so that each goes to the page of the one before."""
+    return list(chain.from_iterable(sorted(compress(zip(*columns, strict=False), wanted))))
 
 
 def _run_on_many(db: sqlite3.Connection, statement: str, row: str, values: Sequence[object]) -> None:
