@@ -6,11 +6,10 @@ from dataclasses import field, replace
 from swarmctl.client.asynchronous import AsyncSwarm
 from swarmctl.fleet.access import SwarmAccess
 from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.limits import BATCH_WRITES
 from swarmctl.model.swarm.config import QuorumSize
 from swarmctl.ops.inspect.listing import kind_of, list_keys
 from swarmctl.ops.keys.writing import WriteOptions
-
-BATCH = 1000
 
 
 @frozen
@@ -50,10 +49,10 @@ async def delete_keys(
 ) -> Deletion:
     """Takes the keys rather than their prefix, so that none is deleted that was made after the user agreed."""
     pending = []
-    for start in range(0, len(keys), BATCH):
+    for start in range(0, len(keys), BATCH_WRITES):
         step(f"Deleting ({start:,} of {len(keys):,})")
         batch = client.batch()
-        for key in keys[start : start + BATCH]:
+        for key in keys[start : start + BATCH_WRITES]:
             batch.delete(key, w=w, op_id=op_id)
         pending += [receipt.key for receipt in await batch.send() if not receipt.committed]
     return Deletion(list(keys), not pending, pending)
