@@ -97,7 +97,7 @@ class Storage(SlotStore, Protocol):
         """As `issue`, for a row in place of each of those registers. `counter` is the last of their dots."""
 
     def registers_for_block(self, keys: list[str], fewest: int) -> StoredRegisters | None:
-        """Of the first keys, for as long as each is new or no more than a small value. The keys must all differ."""
+        """Of the first keys, for as long as each is new, a small value or a tombstone. The keys must all differ."""
 
     def issue_block(self, block: Block, ids: Sequence[int]) -> None:
         """As `issue_rows`, in place of the rows that `registers_for_block` has just given."""

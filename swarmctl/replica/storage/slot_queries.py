@@ -84,7 +84,9 @@ _IS_HELD = f"EXISTS ({_on_every_shelf('1', 'key = column1')})"
 _IS_SMALL_AND_LONE = f"shelf = {DATA} AND length(body) <= {_SMALL_BYTES} AND {_IS_LONE}"
 _HELD = f"SELECT column1 FROM (VALUES {{}}) WHERE {_IS_HELD}"
 _HELD_WITH_REGISTERS = f"""SELECT column1, id, {_BODY} FROM (VALUES {{}})
-LEFT JOIN slots AS one ON key = column1 AND {_IS_SMALL_AND_LONE} WHERE id IS NOT NULL OR {_IS_HELD}"""
+LEFT JOIN slots AS one ON shelf IN ({DATA}, {BACK}) AND key = column1 AND slot = x'{kinds.REGISTER.hex()}'
+AND length(body) <= {_SMALL_BYTES} AND expires IS NULL
+AND NOT EXISTS ({_on_every_shelf("1", "key = one.key AND id != one.id")}) WHERE id IS NOT NULL OR {_IS_HELD}"""
 _SMALL_LONE_REGISTERS = f"SELECT key, id, {_BODY} FROM slots AS one WHERE key IN ({{}}) AND {_IS_SMALL_AND_LONE}"
 _REGISTERS_BETWEEN = f"""SELECT one.key, one.id,
 CASE WHEN one.slot = x'{kinds.REGISTER.hex()}' AND length(whole.body) <= {_SMALL_BYTES} THEN
@@ -176,7 +178,7 @@ class SlotQueries:
         return {key for (key,) in self._for_keys(_HELD, keys)}
 
     def held_with_registers(self, keys: list[str]) -> Iterator[tuple[str, tuple[Slot, Indexed] | None]]:
-        """The same, each with its register if that is small and all that it has."""
+        """The same, each with its register if that is small, or a tombstone, and all that it has."""
         for key, number, body, stored in self._neighbours(keys) or self._for_keys(_HELD_WITH_REGISTERS, keys):
             if number is None:
                 yield key, None
