@@ -6,16 +6,16 @@ the writer, so it hands the columns to SQLite as they are. Any other store merge
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import repeat
 from typing import NamedTuple
 
 from swarmctl.model.encoding.packing import pack, packed_list, unpack
 from swarmctl.model.slots import kinds
-from swarmctl.model.slots.clock import join
+from swarmctl.model.slots.clock import with_dot
 from swarmctl.model.slots.digests import digests_of
 from swarmctl.model.slots.history import has_history
-from swarmctl.model.slots.rows import Bundle, Row, checksum, row_around
+from swarmctl.model.slots.rows import Bundle, Row, register_checksums, row_around
 from swarmctl.model.slots.slot import EMPTY, Version, depth_of, unpacked
 from swarmctl.model.slots.traits import BACK, DATA
 
@@ -74,7 +74,7 @@ def block_of(
     actor, start, time, writer, first_depth, _, _ = first
     old_clocks, old_versions = zip(*unpack(packed_list(before.bodies)), strict=True)
     counters = range(start, start + len(keys))
-    clocks = [join(clock, {actor: counter}) for clock, counter in zip(old_clocks, counters, strict=True)]
+    clocks = list(map(with_dot, old_clocks, repeat(actor), counters))
     depths = [depth_of(versions) + 1 if versions else first_depth for versions in old_versions]
     bodies = [
         pack((clock, ((actor, counter, time, writer, depth, value),)))
@@ -101,7 +101,3 @@ def block_of(
         [clock.get(actor, 0) for clock in old_clocks],
     )
     return block, depths
-
-
-def register_checksums(keys: Iterable[str], bodies: Iterable[bytes]) -> tuple[int, ...]:
-    return tuple(map(checksum, map(str.encode, keys), repeat(kinds.REGISTER), bodies))

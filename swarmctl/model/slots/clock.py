@@ -44,6 +44,14 @@ def join(clock: Mapping[str, int], other: Mapping[str, int]) -> Clock:
     return joined if len(joined) == len(clock) or len(joined) == 1 else dict(sorted(joined.items()))
 
 
+def with_dot(clock: Clock, actor: str, counter: int) -> Clock:
+    """The `join` with an actor's next dot. Most clocks have one actor, and need no sorting."""
+    if len(clock) == 1:
+        [other] = clock
+        return {other: clock[other], actor: counter} if other <= actor else {actor: counter, other: clock[other]}
+    return join(clock, {actor: counter}) if clock else {actor: counter}
+
+
 def meet(clock: Mapping[str, int], other: Mapping[str, int]) -> Clock:
     """The greatest clock that both cover."""
     return {actor: least for actor, counter in clock.items() if (least := min(counter, other.get(actor, 0)))}

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from swarmctl.model.encoding.packing import packed_list, unpack
 from swarmctl.model.encoding.records import Malformed
-from swarmctl.model.slots.clock import Clock, checked_clock, covers, join
+from swarmctl.model.slots.clock import Clock, checked_clock, covers, join, with_dot
 
 
 class Version(NamedTuple):
@@ -134,8 +134,7 @@ def survivors(slot: Slot, seen: Clock) -> list[Version]:
 
 def written(slot: Slot, version: Version, seen: Clock | None = None, siblings: Iterable[Version] = ()) -> Slot:
     """The slot once `version` has replaced everything in it, and in `seen`, but `siblings`."""
-    clock, dot = join(slot.clock, seen) if seen else slot.clock, {version.actor: version.counter}
-    clock = dot if len(clock) <= (version.actor in clock) else join(clock, dot)
+    clock = with_dot(join(slot.clock, seen) if seen else slot.clock, version.actor, version.counter)
     return _new(Slot, (clock, tuple(sorted([*siblings, version], key=age_order)) if siblings else (version,)))
 
 

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 from swarmctl.model import limits
 from swarmctl.model.encoding.packing import unpack
 from swarmctl.model.slots import kinds
-from swarmctl.model.slots.blocks import ABSENT, NO_BODY, Block, StoredRegisters, register_checksums
+from swarmctl.model.slots.blocks import ABSENT, NO_BODY, Block, StoredRegisters
 from swarmctl.model.slots.clock import Clock
 from swarmctl.model.slots.digests import counters_in
-from swarmctl.model.slots.rows import Row, checksum, row_around
+from swarmctl.model.slots.rows import Row, checksum, register_checksums, row_around
 from swarmctl.model.slots.slot import EMPTY, PackedRecord, Place, Record, Slot, depth_of, unpacked
 from swarmctl.model.slots.traits import BACK, DATA, LEASES
 from swarmctl.replica.storage.presence import Presence
