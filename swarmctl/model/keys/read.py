@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import field
 from functools import cached_property
 from typing import Any, TypeVar
 
 from swarmctl.model.encoding.frozen import frozen
+from swarmctl.model.encoding.packing import unpack
 from swarmctl.model.encoding.values import decode, encode
 from swarmctl.model.errors import NotShardable
 from swarmctl.model.keys import sharding
@@ -130,7 +131,8 @@ class Read:
         return [fold(self.key, self._slots).value | {name: decode(value)} for value in values]
 
     def register_clock(self) -> Clock:
-        return self._slots.get(kinds.REGISTER, EMPTY).clock
+        slots = self._slots
+        return slots.clock if type(slots) is _PackedRegister else slots.get(kinds.REGISTER, EMPTY).clock
 
     def seen(self) -> Context:
         return context_of(self._slots, self._folded)
@@ -158,6 +160,27 @@ _ByTag = Mapping[bytes, dict[bytes, Slot]]
 R = TypeVar("R", bound=Read)
 _REMOVED = object()
 _NONE = encode(None)
+_VALUE = Version._fields.index("value")
+_NO_PROGRESS: Clock = {}
+
+
+class _PackedRegister(Mapping[bytes, Slot]):
+    """A key's only slot. Few who read many keys ask for more than their values, so it is unpacked when they do."""
+
+    __slots__ = ("clock", "packed")
+    clock: Clock
+    packed: bytes
+
+    def __getitem__(self, slot_id: bytes) -> Slot:
+        if slot_id != kinds.REGISTER:
+            raise KeyError(slot_id)
+        return unpacked(self.packed)
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter((kinds.REGISTER,))
+
+    def __len__(self) -> int:
+        return 1
 
 
 def fold(key: str, slots: Mapping[bytes, Slot], progress: Clock | None = None, members: Parts | None = None) -> Read:
@@ -207,9 +230,11 @@ def fold(key: str, slots: Mapping[bytes, Slot], progress: Clock | None = None, m
 
 def fold_packed(key: str, packed: bytes, made_as: type[R]) -> R:
     """As `fold`, for a key that is only a register with a value, from that slot as it is stored."""
-    slot = unpacked(packed)
-    values = [decode(slot.versions[0].value or b"")] if len(slot.versions) == 1 else list(map(decode, slot.values))
-    return made_as(key, True, "register", values[-1], values, {}, {}, None, None, {kinds.REGISTER: slot}, None, {})
+    slots = _PackedRegister()
+    slots.packed = packed
+    slots.clock, versions = unpack(packed)
+    values = [decode(versions[0][_VALUE])] if len(versions) == 1 else list(map(decode, unpacked(packed).values))
+    return made_as(key, True, "register", values[-1], values, {}, {}, None, None, slots, None, _NO_PROGRESS)
 
 
 def value_once_sharded(read: Read, kind: str) -> Any:
