@@ -19,6 +19,7 @@ from benchmarks.systems.swarm import Swarm, swarm
 
 VALUES, NUMBERS, TOPICS = 100_000, 384, 1000
 OURS = "swarmctl"
+_OTHER_KEYS = "`get_many` of 100 other keys each time"
 _TARGETS = {
     "`group by`": 3,
     "`find` by field": 2,
@@ -26,6 +27,7 @@ _TARGETS = {
     "`keys`": 5,
     "`scan`": 3,
     "`get_many` of 100": 3,
+    _OTHER_KEYS: 3,
     "`export`": 10,
     "`import`": 7,
     "`delete_prefix`": 40,
@@ -117,6 +119,8 @@ async def _ours(session: Session, notes: dict[str, Any]) -> Sample:
         sample["`keys`"] = await _ms(partial(client.keys, "notes/"), count, times=3)
         sample["`scan`"] = await _ms(scan, count, times=3)
         sample["`get_many` of 100"] = await _ms(partial(client.get_many, some), len(some), times=51)
+        others = _draws(notes)
+        sample[_OTHER_KEYS] = await _ms(lambda: client.get_many(others.pop()), len(some), times=len(others))
         sample["`export`"] = command("export", folder / "out")
         sample["`backup`"] = command("backup", folder / "backup")
         one_key = ("query", "select value from keys where key = ?", some[0])
@@ -158,8 +162,9 @@ async def _theirs(session: Session, notes: dict[str, Any]) -> Sample:
         listing = "FROM notes WHERE key LIKE 'notes/%' ORDER BY key"
         sample["`keys`"] = await _ms(partial(db.fetch, f"SELECT key {listing}"), count, times=3)
         sample["`scan`"] = await _ms(partial(db.fetch, f"SELECT * {listing}"), count, times=3)
-        many = partial(db.fetch, "SELECT * FROM notes WHERE key = any($1)", some)
-        sample["`get_many` of 100"] = await _ms(many, len(some), times=51)
+        many, others = partial(db.fetch, "SELECT * FROM notes WHERE key = any($1)"), _draws(notes)
+        sample["`get_many` of 100"] = await _ms(partial(many, some), len(some), times=51)
+        sample[_OTHER_KEYS] = await _ms(lambda: many(others.pop()), len(some), times=len(others))
         sample["`group by`"] = await _ms(partial(db.fetch, _GROUP_BY.format("notes")), min(10, count))
         totals = "count(*), sum((value -> 'n')::int), min((value -> 'n')::int), max((value -> 'n')::int)"
         sample["`rollup`"] = started.timed("psql", "-c", f"SELECT value ->> 'kind', {totals} FROM notes GROUP BY 1")
@@ -214,6 +219,11 @@ def _notes(count: int) -> dict[str, Any]:
         }
         for n in range(count)
     }
+
+
+def _draws(notes: dict[str, Any]) -> list[list[str]]:
+    keys, draw = list(notes), random.Random(1)
+    return [draw.sample(keys, min(100, len(keys))) for _ in range(51)]
 
 
 def _vector(seed: int) -> list[float]:
