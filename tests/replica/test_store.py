@@ -16,7 +16,7 @@ from swarmctl.model.errors import InvalidInput
 from swarmctl.model.limits import MIB
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.rows import Row, row_of
-from swarmctl.model.slots.slot import EMPTY, Version, written
+from swarmctl.model.slots.slot import EMPTY, Version, unpacked, written
 from swarmctl.protocol.runtime.storage import DedupRecord
 from swarmctl.replica.storage import checksums, presence, schema, slot_queries
 from swarmctl.replica.storage.recovery import StoreFile
@@ -59,6 +59,10 @@ def assert_holds(store, slots):
         assert list(store.scan(key, b"", kinds.END)) == expected
         assert store.tags(key) == {slot_id[:1] for slot_id, _ in expected}
         assert [store.get(key, slot_id) for slot_id in SLOT_IDS] == [slots.get((key, i), EMPTY) for i in SLOT_IDS]
+    lone = store.small_lone_registers(KEYS)
+    assert all(
+        [(kinds.REGISTER, unpacked(body))] == list(store.scan(key, b"", kinds.END)) for key, body in lone.items()
+    )
     for actor in "xy":
         dots = sorted((slot.clock[actor], row_of(*place, slot)) for place, slot in slots.items() if actor in slot.clock)
         assert list(store.since(actor, 0)) == dots

@@ -190,6 +190,8 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "if block.first > after + 1 else", "if False else", (), "test_a_span_has_the_writes_around"),
     ("blocks: the cache keeps the slots that one replaced", Store._write_block,
      "self._note_rewritten(places)", "pass", (), "test_a_batch_in_blocks_does_what"),
+    ("reads: get_many gives a value that was replaced", Store._note_changes,
+     "self._lone.pop(key, None)", "pass", (), "test_get_many_sees"),
     ("watches: a peer's block goes unnoticed", Merger._note_stored,
      "self._feed.note(place[0])", "pass", (), "test_a_batch_in_blocks_does_what"),
     ("pulls: one ends at an actor of which spans have brought only some", pull._still_lacking,

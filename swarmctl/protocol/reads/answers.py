@@ -76,6 +76,11 @@ def read_keys(env: Environment, query: ReadKeys) -> list[SlotPage | bytes]:
     store, keys = env.store, query.keys[:KEYS_PER_PAGE]
     for start in range(0, len(keys), _LOOKED_UP_AT_ONCE):
         lone = store.small_lone_registers(some := keys[start : start + _LOOKED_UP_AT_ONCE])
+        if len(lone) == len(some) and (size := sum(map(len, lone.values()))) < room:
+            pages += map(lone.__getitem__, some)
+            env.counters["reads"] += len(some)
+            room -= size
+            continue
         unknown = store.unknown_among([key for key in some if key not in lone])
         for key in some:
             page = _NO_SLOTS if key in unknown else lone.get(key) or store.lone_register(key)

@@ -311,6 +311,8 @@ class Store(StoreView):
 
     def _note_changes(self, places: Collection[Place]) -> None:
         self._unsynced.uncommitted.update(map(_key, places))
+        for key, _ in places if self._lone else ():
+            self._lone.pop(key, None)
         for key, slot_id in places if self.memos else ():
             if key in self.memos:
                 self.memos.changed(key, slot_id)

@@ -17,7 +17,7 @@ from swarmctl.replica.storage.tables import Tables
 from swarmctl.replica.storage.unindexed import BYTES_PER_SLOT, Unindexed
 
 _COUNTER_RANGES = {tag: kinds.after_tag(tag) for tag in kinds.TAGS["counter"]}
-_MOST_IDS = 128
+_MOST_IDS, _MOST_LONE = 128, 1024
 
 _first = itemgetter(0)
 
@@ -44,6 +44,8 @@ class StoreView:
         self._unindexed = Unindexed()
         self._cache: dict[str, CachedKey] = {}
         self._cached_bytes = 0
+        self._lone: dict[str, bytes] = {}
+        """A cache too: the small lone registers that were lately read together, still packed."""
 
     def get(self, key: str, slot_id: bytes) -> Slot:
         held = self._cache.get(key) or self._hold(key)
@@ -124,7 +126,14 @@ class StoreView:
         return _merged_listing(stored, changed, reverse) if changed else stored
 
     def small_lone_registers(self, keys: Sequence[str]) -> dict[str, bytes]:
-        return dict(self._queries.small_lone_bodies([key for key in keys if key not in self._unindexed.by_key]))
+        found, changed = {key: self._lone[key] for key in keys if key in self._lone}, self._unindexed.by_key
+        if len(found) < len(keys):
+            stored = dict(self._queries.small_lone_bodies([k for k in keys if k not in found and k not in changed]))
+            if len(self._lone) + len(stored) > _MOST_LONE:
+                self._lone.clear()
+            self._lone |= stored
+            found |= stored
+        return found
 
     def unknown_among(self, keys: Sequence[str]) -> set[str]:
         return set(keys).difference(self._queries.held(list(keys)), self._unindexed.by_key)

@@ -3,6 +3,7 @@
 import pytest
 
 from swarmctl.model.errors import Unavailable
+from swarmctl.replica.storage.store import INDEX_AFTER_SECONDS
 from tests.sim.cluster import only
 
 
@@ -76,3 +77,23 @@ def test_a_read_waits_only_for_the_commit_of_its_own_key(simulate):
     cluster.partition("r6")
     follower.restart()
     assert reader.get("new").value == 2
+
+
+@pytest.mark.parametrize("writer", ["r1", "r2"])
+def test_get_many_sees_each_change_to_keys_that_it_has_read_before(simulate, writer):
+    cluster, keys = simulate(3), ["put", "deleted", "claimed", "same"]
+    reader, other = cluster.client("r1"), cluster.client(writer)
+    for key in keys:
+        other.put(key, 0)
+    cluster.run(2 * INDEX_AFTER_SECONDS)
+    assert reader.get_many(keys) == reader.get_many(keys) == [reader.get(key) for key in keys]
+
+    other.put("put", 1)
+    other.delete("deleted")
+    other.claim("claimed", ttl=60)
+
+    for _ in ("in the journal", "in the tables"):
+        reads = reader.get_many(keys)
+        assert [(read.value, bool(read.lease)) for read in reads] == [(1, False), (None, False), (0, True), (0, False)]
+        assert [read.context for read in reads] == [reader.get(key).context for key in keys]
+        cluster.run(2 * INDEX_AFTER_SECONDS)
