@@ -59,10 +59,8 @@ def assert_holds(store, slots):
         assert list(store.scan(key, b"", kinds.END)) == expected
         assert store.tags(key) == {slot_id[:1] for slot_id, _ in expected}
         assert [store.get(key, slot_id) for slot_id in SLOT_IDS] == [slots.get((key, i), EMPTY) for i in SLOT_IDS]
-    lone = store.small_lone_registers(KEYS)
-    assert all(
-        [(kinds.REGISTER, unpacked(body))] == list(store.scan(key, b"", kinds.END)) for key, body in lone.items()
-    )
+    for key, body in store.small_lone_registers(KEYS).items():
+        assert list(store.scan(key, b"", kinds.END)) == [(kinds.REGISTER, unpacked(body))]
     for actor in "xy":
         dots = sorted((slot.clock[actor], row_of(*place, slot)) for place, slot in slots.items() if actor in slot.clock)
         assert list(store.since(actor, 0)) == dots

@@ -159,8 +159,7 @@ class SlotQueries:
         if None in ids:
             end = ids.index(None)
             ids, bodies, stored = ids[:end], bodies[:end], stored[:end]
-        if register_checksums(compress(keys, ids), compress(bodies, ids)) != tuple(compress(stored, ids)):
-            raise RowsDamaged("a row fails its checksum")
+        _check_registers(compress(keys, ids), compress(bodies, ids), compress(stored, ids))
         return StoredRegisters(ids, bodies, stored)
 
     def ids_replaced_by(self, block: Block) -> Sequence[int] | None:
@@ -244,9 +243,10 @@ class SlotQueries:
                 return
 
     def small_lone_bodies(self, keys: list[str]) -> Iterator[tuple[str, bytes]]:
-        for key, _, body, stored in self._neighbours(keys) or self._for_keys(_SMALL_LONE_REGISTERS, keys):
-            _check(key, kinds.REGISTER, body, stored)
-            yield key, body
+        rows = self._neighbours(keys) or list(self._for_keys(_SMALL_LONE_REGISTERS, keys))
+        found, _, bodies, stored = zip(*rows, strict=True) if rows else ((),) * 4
+        _check_registers(found, bodies, stored)
+        return zip(found, bodies, strict=True)
 
     def lone_register(self, key: str) -> bytes | None:
         if found := self._run(_LONE_AT, (key,)).fetchone():
@@ -359,6 +359,12 @@ def _name_in(encoded: bytes | None) -> str:
 
 def _check(key: str, slot_id: bytes, body: bytes, stored: int) -> None:
     if type(key) is not str or type(slot_id) is not bytes or checksum(key.encode(), slot_id, body) != stored:
+        raise RowsDamaged("a row fails its checksum")
+
+
+def _check_registers(keys: Iterable[str], bodies: Iterable[bytes], stored: Iterable[int]) -> None:
+    """For rows that were found by these keys, which therefore are text."""
+    if register_checksums(keys, bodies) != tuple(stored):
         raise RowsDamaged("a row fails its checksum")
 
 
