@@ -36,7 +36,7 @@ _ONLY = [bytes(code == event for code in range(256)) for event in range(IGNORED)
 """For bytes.translate: turns a column of events into a mask of one of them."""
 
 
-class Block(NamedTuple):
+class EventBlock(NamedTuple):
     keys: list[int]
     writers: list[int]
     events: bytes
@@ -149,10 +149,10 @@ class LogCounter:
                 f"{file.name} has no event column, so it shows what is busy, not what is contended. {cure}"
             )
 
-    def blocks(self) -> Iterator[Block]:
+    def blocks(self) -> Iterator[EventBlock]:
         self._spill.seek(0)
         for size in self._sizes:
-            yield Block(*marshal.loads(self._spill.read(size)))
+            yield EventBlock(*marshal.loads(self._spill.read(size)))
 
     def _count(self, file: _File, lines: Sequence[int], records: Sequence[Record]) -> None:
         size, durations = len(lines), file.durations
@@ -167,7 +167,7 @@ class LogCounter:
             return _read_column(role, columns.get(role) or [None] * size, read, absent, problems)
 
         durations.learn(columns.get("duration_ms", ()))
-        block = Block(
+        block = EventBlock(
             column("key", self.keys.__getitem__, 0),
             column("writer", self.writers.__getitem__, 0),
             bytes(column("event", self._events.__getitem__, UNSTATED)),
@@ -192,7 +192,7 @@ class LogCounter:
             self._keep(block)
         file.good += size - len(problems)
 
-    def _keep(self, block: Block) -> None:
+    def _keep(self, block: EventBlock) -> None:
         self.counted += len(block.keys)
         self.lacking["event"] += block.events.count(UNSTATED)
         self.lacking["writer"] += block.writers.count(0)
@@ -241,9 +241,9 @@ def _read_column(
     return values
 
 
-def _only(block: Block, mask: list[bool]) -> Block:
+def _only(block: EventBlock, mask: list[bool]) -> EventBlock:
     keys, writers, events, times, durations = block
-    return Block(
+    return EventBlock(
         list(compress(keys, mask)),
         list(compress(writers, mask)),
         bytes(compress(events, mask)),
