@@ -153,7 +153,7 @@ class Rollups:
                 more = True
                 break
             entries.append(entry)
-            room -= len(entry.value or b"")
+            room -= slot.size
         if entries:
             summary.add(entries)
             self._author.replace(key, slot_id, summary.packed(), self._env.name)
