@@ -80,16 +80,15 @@ def _inspect() -> _Inspection:
         logs |= found_logs
         dots += sum(map(hash, zip(*[iter(indexes.added)] * 3, strict=True)))
         indexes.added.clear()
-        indexes.digests()
     last_dot = (-1, -1, -1)
     while rows := (yield _DOTS, last_dot):
         dots, last_dot = dots - sum(map(hash, rows)), rows[-1]
 
-    digests = {(state.actors[actor], number, digest) for (actor, number), digest in indexes.digests().items() if digest}
+    digests = {(state.actors[actor], number, digest) for (actor, number), digest in indexes.digests.items() if digest}
     stored = set((yield "SELECT actor, range, digest FROM digests WHERE digest", ()))
     differing = len({digest[:2] for digest in digests ^ stored})
     roots = dict(state.roots)
-    for (actor, _), digest in indexes.digests().items():
+    for (actor, _), digest in indexes.digests.items():
         roots[actor] = roots.get(actor, 0) ^ digest
     listed = {key for (key,) in (yield "SELECT CAST(key AS BLOB) FROM logs", ())}
     return max(bad_rows, differing, bool(dots or any(roots.values()) or logs - listed))

@@ -15,7 +15,7 @@ from typing import TypeVar
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.blocks import Block
 from swarmctl.model.slots.clock import Clock
-from swarmctl.model.slots.digests import digests_of
+from swarmctl.model.slots.digests import range_of
 from swarmctl.model.slots.rows import Row
 from swarmctl.model.slots.slot import Place
 from swarmctl.model.slots.traits import BACK, DATA, makes_a_log, shelf_of_shard
@@ -117,10 +117,7 @@ class Indexes:
         self.added: list[int] = []
         """The columns of one row of `dots` after another."""
         self._removed: list[int] = []
-        self._digests: defaultdict[tuple[str, int], int] = defaultdict(int)
-        self._clocks: list[Clock] = []
-        self._checksums: list[int] = []
-        """Of the rows that have come or gone, and are not yet in `_digests`."""
+        self.digests: defaultdict[tuple[str, int], int] = defaultdict(int)
 
     def add(self, number: int, clock: Clock, summed: int, but: Clock | None = None) -> None:
         """It leaves out the dots in `but`, which the row had before."""
@@ -130,8 +127,8 @@ class Indexes:
                 if counter > tops.get(actor, -1):
                     self._raise_top(actor, counter)
                 self.added += actors[actor], counter, number
-        self._clocks.append(clock)
-        self._checksums.append(summed)
+        if clock:
+            self.digests[range_of(clock)] ^= summed
 
     def move(self, old: Indexed, clock: Clock, summed: int) -> None:
         """With an empty clock, the row is gone."""
@@ -139,8 +136,7 @@ class Indexes:
         for actor, counter in before.items():
             if clock.get(actor) != counter:
                 self._removed += actors[actor], counter, number
-        self._clocks.append(before)
-        self._checksums.append(old_sum)
+        self.digests[range_of(before)] ^= old_sum
         if clock:
             self.add(number, clock, summed, before)
 
@@ -151,27 +147,20 @@ class Indexes:
         self.added += _row_by_row((actor, count(block.first), numbers), repeat(True))
         self._removed += _row_by_row((actor, block.replaced_counters, numbers), block.replaced_counters)
         for first, number, digest in block.digests:
-            self._digests[first, number] ^= digest
-
-    def digests(self) -> dict[tuple[str, int], int]:
-        """By actor and range. Calling it now and then saves memory."""
-        for where, digest in digests_of(self._clocks, self._checksums).items():
-            self._digests[where] ^= digest
-        self._clocks, self._checksums = [], []
-        return self._digests
+            self.digests[first, number] ^= digest
 
     def write(self, db: sqlite3.Connection) -> None:
-        state, changes = self._state, self.digests()
+        state = self._state
         _run_on_many(db, _DELETE_DOTS, "(?, ?, ?)", self._removed)
         _run_on_many(db, "INSERT OR IGNORE INTO dots VALUES {}", "(?, ?, ?)", self.added)
-        digests = [(state.actors[actor], number, digest) for (actor, number), digest in changes.items()]
+        digests = [(state.actors[actor], number, digest) for (actor, number), digest in self.digests.items()]
         xor = "(digest | excluded.digest) & ~(digest & excluded.digest)"
         db.executemany(
             f"INSERT INTO digests VALUES (?, ?, ?) ON CONFLICT (actor, range) DO UPDATE SET digest = {xor}", digests
         )
         if self._removed:
             db.executemany("DELETE FROM digests WHERE actor = ? AND range = ? AND digest = 0", [d[:2] for d in digests])
-        for (actor, _), digest in changes.items():
+        for (actor, _), digest in self.digests.items():
             state.roots[actor] = state.roots.get(actor, 0) ^ digest
 
     def _raise_top(self, actor: str, counter: int) -> None:
