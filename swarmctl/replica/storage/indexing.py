@@ -8,9 +8,9 @@ from __future__ import annotations
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain, compress, count, repeat
+from itertools import compress, count
 from operator import itemgetter, not_
-from typing import TypeVar
+from typing import Any
 
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.blocks import Block
@@ -22,15 +22,12 @@ from swarmctl.model.slots.traits import BACK, DATA, makes_a_log, shelf_of_shard
 from swarmctl.replica.storage import schema
 from swarmctl.replica.storage.slot_queries import Indexed, has_tag, slot_at
 
-T = TypeVar("T")
-
 _LOG_TAGS, _COUNTER_TAGS = kinds.TAGS["log"], kinds.TAGS["counter"]
 _ROWS_PER_STATEMENT = 100
-_NEW_SLOT, _CHANGED_SLOT = "(?, ?, ?, ?, ?, ?, ?, nullif(?, 0))", "(?, '', x'', ?, ?, ?, ?, nullif(?, 0))"
+_SLOT, _REGISTER = "(?, ?, ?, ?, ?, ?, ?, nullif(?, 0))", f"(?, ?, x'{kinds.REGISTER.hex()}', ?, ?, ?, ?, NULL)"
 _INSERT = "INSERT OR FAIL INTO slots VALUES {}"
-_UPDATE = f"""{_INSERT} ON CONFLICT (id) DO UPDATE SET body = excluded.body, checksum = excluded.checksum,
-shelf = excluded.shelf, history = excluded.history, expires = excluded.expires"""
-"""Unlike an UPDATE, it takes many rows. Each keeps its key and its slot, so those need not be given."""
+_REPLACE = "REPLACE INTO slots VALUES {}"
+"""Unlike an UPDATE it takes many rows, and it is quicker than an upsert."""
 _LAST_ID = "SELECT coalesce(max(id), 0) FROM slots"
 _DELETE_DOTS = "DELETE FROM dots WHERE (actor, counter, slot) IN (SELECT * FROM (VALUES {}))"
 
@@ -46,15 +43,15 @@ def write_rows(
     # sqlite3 binds a bytearray in a fraction of the time that it takes over bytes, and 0 than None.
     for key, slot_id, body, summed, shelf, history, expires, clock, _, _, _, _ in sorted(rows, key=_key):
         if old := replaced.get(place := (key, slot_id)):
-            updates += old[0], bytearray(body), summed, shelf, history, expires or 0
+            updates += old[0], key, bytearray(slot_id), bytearray(body), summed, shelf, history, expires or 0
             indexes.move(old, clock, summed)
         else:
             number += 1
             new.append(place)
             inserts += number, key, bytearray(slot_id), bytearray(body), summed, shelf, history, expires or 0
             indexes.add(number, clock, summed)
-    _run_on_many(db, _INSERT, _NEW_SLOT, inserts)
-    _run_on_many(db, _UPDATE, _CHANGED_SLOT, updates)
+    _run_on_many(db, _INSERT, _SLOT, inserts)
+    _run_on_many(db, _REPLACE, _SLOT, updates)
     indexes.write(db)
     others = [row for row in rows if row[1] != kinds.REGISTER]
     db.executemany("INSERT OR IGNORE INTO logs VALUES (?)", [(key,) for key in logs_among(others)])
@@ -68,20 +65,17 @@ def write_rows(
 
 def write_block(db: sqlite3.Connection, state: schema.Checkpoint, block: Block, replaced: Sequence[int]) -> list[Place]:
     """As `write_rows`. `replaced` has the id of each row that it replaces, or ABSENT."""
-    numbers, is_new = list(replaced), list(map(not_, replaced))
-    by_key = sorted(compress(count(), is_new), key=block.keys.__getitem__)
-    for number, position in enumerate(by_key, db.execute(_LAST_ID).fetchone()[0] + 1):
+    keys, numbers = block.keys, list(replaced)
+    new = sorted(compress(count(), map(not_, replaced)), key=keys.__getitem__)
+    for number, position in enumerate(new, db.execute(_LAST_ID).fetchone()[0] + 1):
         numbers[position] = number
-    rest = (list(map(bytearray, block.bodies)), block.checksums, block.shelves, block.histories, repeat(0))
-    if new := [(key, kinds.REGISTER) for key in compress(block.keys, is_new)]:
-        named = (numbers, block.keys, repeat(bytearray(kinds.REGISTER)))
-        _run_on_many(db, _INSERT, _NEW_SLOT, _row_by_row((*named, *rest), is_new))
-    if len(new) < len(replaced):
-        _run_on_many(db, _UPDATE, _CHANGED_SLOT, _row_by_row((numbers, *rest), replaced))
+    columns = (numbers, keys, list(map(bytearray, block.bodies)), block.checksums, block.shelves, block.histories)
+    _run_on_many(db, _INSERT, _REGISTER, _row_by_row(columns, new))
+    _run_on_many(db, _REPLACE, _REGISTER, _row_by_row(columns, _in_order(replaced)))
     indexes = Indexes(state)
     indexes.add_block(block, numbers)
     indexes.write(db)
-    return new
+    return [(keys[position], kinds.REGISTER) for position in new]
 
 
 def remove_rows(db: sqlite3.Connection, state: schema.Checkpoint, rows: Sequence[Indexed]) -> None:
@@ -143,9 +137,9 @@ class Indexes:
     def add_block(self, block: Block, numbers: Sequence[int]) -> None:
         if block.last > self._state.tops.get(block.actor, -1):
             self._raise_top(block.actor, block.last)
-        actor = repeat(self._state.actors[block.actor])
-        self.added += _row_by_row((actor, count(block.first), numbers), repeat(True))
-        self._removed += _row_by_row((actor, block.replaced_counters, numbers), block.replaced_counters)
+        actor, before = [self._state.actors[block.actor]] * len(numbers), block.replaced_counters
+        self.added += _row_by_row((actor, range(block.first, block.last + 1), numbers), list(range(len(numbers))))
+        self._removed += _row_by_row((actor, before, numbers), _in_order(before))
         for first, number, digest in block.digests:
             self.digests[first, number] ^= digest
 
@@ -168,9 +162,18 @@ class Indexes:
         self._state.actors.setdefault(actor, len(self._state.actors))
 
 
-def _row_by_row(columns: Sequence[Iterable[T]], wanted: Iterable[object]) -> list[T]:
-    """In order, so that each goes to the page of the one before."""
-    return list(chain.from_iterable(sorted(compress(zip(*columns, strict=False), wanted))))
+def _in_order(numbers: Sequence[int]) -> list[int]:
+    """The positions of those that are not 0, from the least up, so that each row goes to the page of the one before."""
+    return sorted(compress(count(), numbers), key=numbers.__getitem__)
+
+
+def _row_by_row(columns: Sequence[Sequence[Any]], positions: list[int]) -> list[Any]:
+    """The rows at these positions, one after another. It makes no tuple for each, which would take twice as long."""
+    values: list[Any] = [None] * (len(columns) * len(positions))
+    is_each = len(positions) == len(columns[0]) and sorted(positions) == positions
+    for at, column in enumerate(columns):
+        values[at :: len(columns)] = column if is_each else [column[position] for position in positions]
+    return values
 
 
 def _run_on_many(db: sqlite3.Connection, statement: str, row: str, values: Sequence[object]) -> None:

@@ -107,6 +107,7 @@ def prepare(db: sqlite3.Connection, swarm_id: str) -> None:
     db.execute("PRAGMA journal_mode = WAL")
     db.execute("PRAGMA synchronous = FULL")
     db.execute("PRAGMA fullfsync = ON")  # on macOS, a plain fsync stops at the drive's cache
+    db.execute("PRAGMA recursive_triggers = OFF")  # or our own REPLACE of a row would set off the EDIT_ALARM
     db.execute(f"PRAGMA wal_autocheckpoint = {WAL_PAGES}")
     db.execute(f"PRAGMA journal_size_limit = {8 * 2**20}")
     if is_empty:
