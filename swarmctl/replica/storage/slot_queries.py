@@ -87,8 +87,8 @@ _HELD_WITH_REGISTERS = f"""SELECT column1, id, {_BODY} FROM (VALUES {{}})
 LEFT JOIN slots AS one ON shelf IN ({DATA}, {BACK}) AND key = column1 AND slot = x'{kinds.REGISTER.hex()}'
 AND length(body) <= {_SMALL_BYTES} AND expires IS NULL
 AND NOT EXISTS ({_on_every_shelf("1", "key = one.key AND id != one.id")}) WHERE id IS NOT NULL OR {_IS_HELD}"""
-_SMALL_LONE_REGISTERS = f"SELECT key, id, {_BODY} FROM slots AS one WHERE key IN ({{}}) AND {_IS_SMALL_AND_LONE}"
-_REGISTERS_BETWEEN = f"""SELECT one.key, one.id,
+_SMALL_LONE_REGISTERS = f"SELECT key, {_BODY} FROM slots AS one WHERE key IN ({{}}) AND {_IS_SMALL_AND_LONE}"
+_REGISTERS_BETWEEN = f"""SELECT one.id,
 CASE WHEN one.slot = x'{kinds.REGISTER.hex()}' AND length(whole.body) <= {_SMALL_BYTES} THEN
 CASE WHEN whole.expires IS NULL THEN CAST(whole.body AS BLOB) END END, whole.checksum
 FROM {_INDEX_AND_TABLE} WHERE one.shelf = {DATA} AND one.key BETWEEN ?1 AND ?2 ORDER BY one.key
@@ -136,14 +136,14 @@ class SlotQueries:
     def find(self, places: Sequence[Place]) -> Iterator[tuple[str, bytes, Slot, Indexed]]:
         """Those that have a row, with one statement for hundreds."""
         for key, slot_id, number, body, stored in self._for_places(places):
-            slot = self._read(key, slot_id, body, stored)
+            slot = unpacked(body)
+            self.work += 1 + len(body) // BYTES_PER_WORK
             yield key, slot_id, slot, _new(Indexed, (number, slot.clock, stored, slot.depth))
 
     def indexed_at(self, places: Sequence[Place]) -> dict[Place, Indexed]:
         """The same without their slots, for rows that are about to be replaced."""
         found, size = {}, 0
         for key, slot_id, number, body, stored in self._for_places(places):
-            _check(key, slot_id, body, stored)
             clock, versions = unpack(body)
             found[key, slot_id] = _new(Indexed, (number, clock, stored, depth_of(versions)))
             size += len(body)
@@ -152,10 +152,10 @@ class SlotQueries:
 
     def registers(self, keys: list[str]) -> StoredRegisters:
         """Of the first keys, up to one that has a row and is no small lone register. The keys must all differ."""
-        if not (rows := self._neighbours(keys)):
-            found = {row[0]: row for row in self._for_keys(_HELD_WITH_REGISTERS, keys)}
-            rows = [found.get(key) or (key, ABSENT, NO_BODY, ABSENT) for key in keys]
-        _, ids, bodies, stored = zip(*rows, strict=True)
+        if neighbours := self._neighbours(keys):
+            return neighbours
+        found = {row[0]: row for row in self._for_keys(_HELD_WITH_REGISTERS, keys)}
+        _, ids, bodies, stored = zip(*[found.get(key) or (key, ABSENT, NO_BODY, ABSENT) for key in keys], strict=True)
         if None in ids:
             end = ids.index(None)
             ids, bodies, stored = ids[:end], bodies[:end], stored[:end]
@@ -178,11 +178,13 @@ class SlotQueries:
 
     def held_with_registers(self, keys: list[str]) -> Iterator[tuple[str, tuple[Slot, Indexed] | None]]:
         """The same, each with its register if that is small, or a tombstone, and all that it has."""
-        for key, number, body, stored in self._neighbours(keys) or self._for_keys(_HELD_WITH_REGISTERS, keys):
+        checked = self._neighbours(keys)
+        rows = zip(keys, *checked, strict=True) if checked else self._for_keys(_HELD_WITH_REGISTERS, keys)
+        for key, number, body, stored in rows:
             if number is None:
                 yield key, None
             else:
-                slot = _decoded(key, kinds.REGISTER, body, stored)
+                slot = unpacked(body) if checked else _decoded(key, kinds.REGISTER, body, stored)
                 yield key, (slot, _new(Indexed, (number, slot.clock, stored, slot.depth)))
 
     def tags(self, key: str) -> set[bytes]:
@@ -243,8 +245,10 @@ class SlotQueries:
                 return
 
     def small_lone_bodies(self, keys: list[str]) -> Iterator[tuple[str, bytes]]:
-        rows = self._neighbours(keys) or list(self._for_keys(_SMALL_LONE_REGISTERS, keys))
-        found, _, bodies, stored = zip(*rows, strict=True) if rows else ((),) * 4
+        if neighbours := self._neighbours(keys):
+            return zip(keys, neighbours.bodies, strict=True)
+        rows = list(self._for_keys(_SMALL_LONE_REGISTERS, keys))
+        found, bodies, stored = zip(*rows, strict=True) if rows else ((),) * 3
         _check_registers(found, bodies, stored)
         return zip(found, bodies, strict=True)
 
@@ -304,21 +308,28 @@ class SlotQueries:
     def _for_keys(self, query: str, keys: list[str]) -> Iterator[Any]:
         return self._for_many(query, self.presence.keys_among(keys), 1)
 
-    def _neighbours(self, keys: list[str]) -> list[Any] | None:
+    def _neighbours(self, keys: list[str]) -> StoredRegisters | None:
         """Their rows, if they are small lone registers that follow each other, as the keys of a listing do.
 
-        One pass over the index then takes a third of the time of seeking each.
+        One pass over the index then takes a third of the time of seeking each. The checksums tell whether the rows are
+        those of these keys. If not, seeking each will show whether one is damaged.
         """
         if len(keys) < _FEWEST_NEIGHBOURS or keys != sorted(keys) or not self.presence.may_have(keys[0]):
             return None
         rows = self._run(_REGISTERS_BETWEEN, (keys[0], keys[-1], len(keys) + 1)).fetchall()
-        return rows if [row[0] for row in rows if row[2]] == keys and len(rows) == len(keys) else None
+        if len(rows) != len(keys):
+            return None
+        found = StoredRegisters(*zip(*rows, strict=True))
+        return found if all(found.bodies) and register_checksums(keys, found.bodies) == found.checksums else None
 
     def _for_places(self, places: Sequence[Place]) -> Iterable[Any]:
         registers = [key for key, slot_id in places if slot_id == kinds.REGISTER]
-        if len(registers) == len(places) and (rows := self._neighbours(registers)):
-            return [(key, kinds.REGISTER, number, body, stored) for key, number, body, stored in rows]
-        return self._seek(places)
+        if len(registers) == len(places) and (neighbours := self._neighbours(registers)):
+            return zip(registers, repeat(kinds.REGISTER), *neighbours, strict=False)
+        rows = list(self._seek(places))
+        for key, slot_id, _, body, stored in rows:
+            _check(key, slot_id, body, stored)
+        return rows
 
     def _seek(self, places: Sequence[Place]) -> Iterable[Any]:
         return self._for_many(_AT_PLACES, list(chain.from_iterable(self.presence.places_among(places))), 2)
