@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgpack
@@ -29,6 +29,11 @@ def pack(record: object) -> bytes:
     if len(packed) <= _LARGEST_KEPT_BUFFER:
         _idle_packers.append(packer)
     return packed
+
+
+def pack_each(records: Iterable[object]) -> list[bytes]:
+    """Of many that hold no dataclass."""
+    return list(map(msgpack.Packer().pack, records))
 
 
 def packed_list(items: Sequence[bytes]) -> bytes:

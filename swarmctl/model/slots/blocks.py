@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from itertools import repeat
 from typing import NamedTuple
 
-from swarmctl.model.encoding.packing import pack, packed_list, unpack
+from swarmctl.model.encoding.packing import pack, pack_each, packed_list, unpack
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.clock import with_dot
 from swarmctl.model.slots.digests import digests_of
@@ -76,10 +76,8 @@ def block_of(
     counters = range(start, start + len(keys))
     clocks = list(map(with_dot, old_clocks, repeat(actor), counters))
     depths = [depth_of(versions) + 1 if versions else first_depth for versions in old_versions]
-    bodies = [
-        pack((clock, ((actor, counter, time, writer, depth, value),)))
-        for clock, counter, depth, value in zip(clocks, counters, depths, values, strict=True)
-    ]
+    versions = zip(repeat(actor), counters, repeat(time), repeat(writer), depths, values)
+    bodies = pack_each(zip(clocks, zip(versions, strict=True), strict=True))
     checksums = register_checksums(keys, bodies)
     digests = digests_of([*clocks, *old_clocks], [*checksums, *before.checksums])
     histories = [
