@@ -15,7 +15,7 @@ from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
 from swarmctl.protocol.wire.frames import Failure
 from swarmctl.protocol.wire.requests import BatchOutcome, MakeBatch, MakeWrite, TryTransaction
-from swarmctl.protocol.writes.blind import is_blind
+from swarmctl.protocol.writes.blind import keys_unless_blind
 from swarmctl.protocol.writes.once import OnceOnly
 from swarmctl.protocol.writes.plain import PlainWrites
 
@@ -35,7 +35,7 @@ class WriteRouter:
     def serve(self, requests: Requests) -> None:
         spawn = self._env.scheduler.spawn
         requests.on(MakeWrite, self._single)
-        requests.on(MakeBatch, lambda agent, it: spawn(self._batch(agent, it.ticket, list(it.writes))))
+        requests.on(MakeBatch, lambda agent, it: spawn(self._batch(agent, it.ticket, it.writes)))
         requests.on(TryTransaction, lambda agent, it: spawn(self._transactions.attempt(agent, it)))
 
     def _single(self, agent: str, request: MakeWrite) -> Promise[Outcome]:
@@ -56,7 +56,7 @@ class WriteRouter:
                 await (self._author.between_steps() if is_bulk else self._env.scheduler.after_sending())
             if number == pause_at:
                 pause_at += _WRITES_AT_ONCE
-                self._env.store.prefetch([each.key for each in writes[number:pause_at] if not is_blind(each)])
+                self._env.store.prefetch(keys_unless_blind(writes[number:pause_at]))
             try:
                 count, outcome = self._make_some(agent, ticket, number, writes[number:pause_at])
                 if writes[number].needs_deciders or outcome in self._once.running.values():

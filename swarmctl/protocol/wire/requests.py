@@ -7,9 +7,9 @@ in `queries.py`. `Dump` is in `replication.py`, which no agent needs to load.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
-from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, cast, get_args
+from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, cast, get_args, overload
 
 from swarmctl.model.encoding.frozen import frozen
 from swarmctl.model.encoding.records import Decoder, Tagged, UnknownTag, decoder
@@ -147,7 +147,7 @@ class BatchOutcome(NamedTuple):
 
 
 @frozen
-class DeletesOf:
+class DeletesOf(Sequence[Write]):
     """Writes that differ only in their keys. As such they take a tenth of the time to pack and to check."""
 
     keys: Sequence[Key]
@@ -156,9 +156,12 @@ class DeletesOf:
     def __len__(self) -> int:
         return len(self.keys)
 
-    def __iter__(self) -> Iterator[Write]:
-        options = Write("delete", "", self.w)[2:]
-        return iter([tuple.__new__(Write, ("delete", key, *options)) for key in self.keys])
+    @overload
+    def __getitem__(self, at: int) -> Write: ...
+    @overload
+    def __getitem__(self, at: slice) -> DeletesOf: ...
+    def __getitem__(self, at: int | slice) -> Write | DeletesOf:
+        return DeletesOf(self.keys[at], self.w) if isinstance(at, slice) else Write("delete", self.keys[at], self.w)
 
 
 @frozen

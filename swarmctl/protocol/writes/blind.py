@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import takewhile
 from operator import itemgetter
 
 from swarmctl.model.encoding.values import check_encoded, decode
@@ -14,6 +15,7 @@ from swarmctl.model.slots.slot import EMPTY, Slot, as_of, unpacked
 from swarmctl.protocol.keyspace.dots import Author
 from swarmctl.protocol.keyspace.key_view import PAGE_BYTES
 from swarmctl.protocol.runtime.environment import Environment
+from swarmctl.protocol.wire.requests import DeletesOf
 from swarmctl.protocol.writes.edit import Observer
 
 _AT_ONCE = 256
@@ -29,6 +31,10 @@ _BLIND = (_options(Write("put", "")), _options(Write("delete", "")))
 def is_blind(write: Write) -> bool:
     """Whether it is a put or a delete with no option but `w`."""
     return _options(write) in _BLIND
+
+
+def keys_unless_blind(writes: Sequence[Write]) -> list[str]:
+    return [] if type(writes) is DeletesOf else [write.key for write in writes if not is_blind(write)]
 
 
 def blind_change(slot: Slot, value: bytes, now: float) -> Change:
@@ -63,12 +69,17 @@ class BlindWrites:
             DELETE if value is None else blind_change(before, value, store.now)
             for (_, before), value in zip(made, values, strict=False)
         ]
-        self._observer.blind_writes(agent, zip(changes, writes, [row.depth for row, _ in made], strict=False))
+        self._observer.blind_writes(agent, writes, keys, changes, [row.depth for row, _ in made])
         self._until_next_block -= len(made)
         return len(made)
 
     def _run_of(self, writes: Sequence[Write]) -> tuple[list[str], list[bytes | None]]:
         config, w, keys, values, room = self._env.config, writes[0].w, [], [], PAGE_BYTES
+        if type(writes) is DeletesOf:
+            keys = list(
+                takewhile(lambda key: not config.shard_kind_for(key), writes.keys) if config.shards else writes.keys
+            )
+            return keys, [None] * len(keys)
         for write in writes:
             if _options(write) not in _BLIND or write.w != w or (config.shards and config.shard_kind_for(write.key)):
                 break
@@ -94,5 +105,5 @@ class BlindWrites:
             DELETE if value is None else blind_change(unpacked(body) if number else EMPTY, value, store.now)
             for number, body, value in zip(before.ids, before.bodies, values, strict=False)
         ]
-        self._observer.blind_writes(agent, zip(changes, writes, depths, strict=False))
+        self._observer.blind_writes(agent, writes, keys, changes, depths)
         return count

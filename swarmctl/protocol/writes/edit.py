@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from itertools import groupby
-from operator import itemgetter
 from typing import NamedTuple
 
 from swarmctl.model.keys.read import Parts
@@ -20,8 +19,6 @@ from swarmctl.protocol.runtime.environment import EditEnvironment
 _NO_CHANGE = Change("")
 _AFTER_DISTURBED = Attempt(0.0, "", "", "write", "")[Attempt._fields.index("disturbed") + 1 : -1]
 _NO_KEYS: Mapping[str, int] = {}
-
-_change = itemgetter(0)
 
 
 class Findings(NamedTuple):
@@ -59,13 +56,19 @@ class Observer:
         now, disturbed = self._env.time.now, self._membership.disturbed
         self._env.observe(Attempt(now, key, writer, "write", "counter", disturbed=disturbed))
 
-    def blind_writes(self, writer: str, writes: Iterable[tuple[Change, Write, int]]) -> None:
-        """Of different keys, each with its depth. Those in a row with the same change are told as one."""
+    def blind_writes(
+        self, writer: str, writes: Sequence[Write], keys: list[str], changes: list[Change], depths: list[int]
+    ) -> None:
+        """Of the first of these writes, one for each change. Those in a row with the same change are told as one."""
         now, observe, rest = self._env.time.now, self._env.observe, (self._membership.disturbed, *_AFTER_DISTURBED)
-        for (shape, step, fields), ((_, write, depth), *others) in groupby(writes, _change):
+        end = 0
+        for (shape, step, fields), run in groupby(changes):
+            start, end = end, end + len(list(run))
             is_put, step = shape != "delete", step if shape == "delta" else 0
-            first = (now, write.key, writer, "write", "register", "", depth, write.seconds)
-            alike = {each.key: its_depth for _, each, its_depth in others}
+            first = (now, keys[start], writer, "write", "register", "", depths[start], writes[start].seconds)
+            alike = (
+                dict(zip(keys[start + 1 : end], depths[start + 1 : end], strict=True)) if end > start + 1 else _NO_KEYS
+            )
             observe(tuple.__new__(Attempt, (*first, shape, is_put, fields, step, *rest, alike)))
 
     def retry(self, edit: Edit) -> None:
