@@ -33,7 +33,7 @@ from swarmctl.protocol.wire.replication import Held, Range, Span
 FEED_EVERY = 0.2
 RELAY_EVERY_PER_FOLLOWER = 0.01
 RELAY_AT_LEAST_EVERY = 0.2
-_RELAYED_AT_ONCE = 1000
+_SENT_AT_ONCE = 1000
 """So many rows wait no longer, or a bulk write would outgrow a span."""
 PAGES_IN_A_SPAN = 4
 """It must hold all that a step of bulk work writes, or the peers would pull that, and it would be read back."""
@@ -98,22 +98,23 @@ class Push:
     def flush(self, dots_issued: int) -> None:
         if self._routed_at != self._membership.version:
             self._find_routes()
-        if dots_issued != self._fed_at_dot and not self._feeding.is_holding_back and self._feed_hubs():
+        is_bulk = (unfed := dots_issued - self._fed_at_dot) >= _SENT_AT_ONCE
+        if unfed and (is_bulk or not self._feeding.is_holding_back) and self._feed_hubs(may_wait=not is_bulk):
             self._fed_at_dot = dots_issued
         if self._followers:
             changes, rows = dots_issued + self._merger.advances, dots_issued + self._merger.applied
-            is_bulk = rows - self._relayed_at_row >= _RELAYED_AT_ONCE
+            is_bulk = rows - self._relayed_at_row >= _SENT_AT_ONCE
             if changes != self._relayed_at_change and (is_bulk or self._may_relay()):
                 self._relayed_at_change, self._relayed_at_row = changes, rows
                 self._relay()
 
-    def _feed_hubs(self) -> bool:
+    def _feed_hubs(self, *, may_wait: bool) -> bool:
         """Send this replica's writes to the hubs that their quorum left out. Returns False if that must wait."""
         actor = self._store.state.actor or ""
         last = self._store.progress.get(actor, 0)
         hubs = [hub for hub in self._hubs if self._offered.get((hub, actor), 0) < last]
         if hubs:
-            if not self._feeding.allows(FEED_EVERY):
+            if may_wait and not self._feeding.allows(FEED_EVERY):
                 return False
             self.offer(hubs, actor, wants_ack=False)
         return True

@@ -105,7 +105,7 @@ def test_a_span_has_the_writes_around_its_blocks_and_a_hub_passes_both_on(simula
 
 
 def test_a_hub_relays_a_bulk_write_before_it_outgrows_a_span(simulate):
-    with patch.multiple(push, RELAY_EVERY_PER_FOLLOWER=60, RELAY_AT_LEAST_EVERY=60, _RELAYED_AT_ONCE=3):
+    with patch.multiple(push, RELAY_EVERY_PER_FOLLOWER=60, RELAY_AT_LEAST_EVERY=60, _SENT_AT_ONCE=3):
         cluster = simulate(6)
         client = cluster.client("r1")
         without_pulls(cluster)
