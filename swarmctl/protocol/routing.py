@@ -14,12 +14,13 @@ from swarmctl.protocol.requests import Requests
 from swarmctl.protocol.runtime.environment import Environment
 from swarmctl.protocol.runtime.scheduler import Promise
 from swarmctl.protocol.wire.frames import Failure
-from swarmctl.protocol.wire.requests import BatchOutcome, MakeBatch, MakeWrite, TryTransaction
-from swarmctl.protocol.writes.blind import keys_unless_blind
+from swarmctl.protocol.wire.requests import BatchOutcome, DeletesOf, MakeBatch, MakeWrite, TryTransaction
+from swarmctl.protocol.writes.blind import is_blind
 from swarmctl.protocol.writes.once import OnceOnly
 from swarmctl.protocol.writes.plain import PlainWrites
 
-_WRITES_AT_ONCE = 2000
+_WRITES_AT_ONCE, _DELETES_AT_ONCE = 2000, 3334
+"""Either takes some 40 ms. Each step costs an fsync on every replica, so a full batch of deletes has only three."""
 
 
 class WriteRouter:
@@ -49,14 +50,16 @@ class WriteRouter:
             raise LimitExceeded(f"A batch holds at most {limits.BATCH_WRITES:,} writes. Send several.")
         runs: list[tuple[int, Promise[Outcome]]] = []
         number = pause_at = 0
-        refusal = None
+        refusal, only_deletes = None, type(writes) is DeletesOf
         while number < len(writes):
             if number and (number == pause_at or self._env.store.is_step_full):
                 is_bulk = writes[number].op == "delete"  # each may be of a thousand slots
                 await (self._author.between_steps() if is_bulk else self._env.scheduler.after_sending())
-            if number == pause_at:
+            if number == pause_at and only_deletes:
+                pause_at += _DELETES_AT_ONCE
+            elif number == pause_at:
                 pause_at += _WRITES_AT_ONCE
-                self._env.store.prefetch(keys_unless_blind(writes[number:pause_at]))
+                self._env.store.prefetch([each.key for each in writes[number:pause_at] if not is_blind(each)])
             try:
                 count, outcome = self._make_some(agent, ticket, number, writes[number:pause_at])
                 if writes[number].needs_deciders or outcome in self._once.running.values():

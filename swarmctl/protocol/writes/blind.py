@@ -33,10 +33,6 @@ def is_blind(write: Write) -> bool:
     return _options(write) in _BLIND
 
 
-def keys_unless_blind(writes: Sequence[Write]) -> list[str]:
-    return [] if type(writes) is DeletesOf else [write.key for write in writes if not is_blind(write)]
-
-
 def blind_change(slot: Slot, value: bytes, now: float) -> Change:
     if slot is EMPTY or not (held := as_of(slot, now).values):
         return CREATE
