@@ -120,6 +120,10 @@ class Agent:
     def _forget_get(self, key: str) -> Clock | None:
         return self._last_gets.pop(key, None)
 
+    def _forget_gets(self, keys: Iterable[str]) -> None:
+        for key in filter(self._last_gets.__contains__, keys):
+            self._forget_get(key)
+
     def _following_get(self, write: Write) -> Write:
         """So that the contention log can tell a lost update from plain overwriting."""
         shown = self._forget_get(write.key)

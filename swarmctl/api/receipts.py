@@ -121,8 +121,7 @@ def send_batch(client: Agent, writes: DeletesOf | Sequence[Write]) -> Plan[tuple
         return [], None
     ticket = client._take_ticket()
     if isinstance(writes, DeletesOf):
-        for key in writes.keys:
-            client._forget_get(key)
+        client._forget_gets(writes.keys)
     else:
         writes = list(map(client._following_get, writes))
     answer = yield from ask(MakeBatch(ticket, writes))

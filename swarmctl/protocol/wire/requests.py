@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import cache
+from itertools import chain
 from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, cast, get_args, overload
 
 from swarmctl.model.encoding.frozen import frozen
@@ -143,7 +144,7 @@ class BatchOutcome(NamedTuple):
 
     @property
     def outcomes(self) -> list[Outcome]:
-        return [outcome for count, outcome in self.runs for _ in range(count)]
+        return list(chain.from_iterable([outcome] * count for count, outcome in self.runs))
 
 
 @frozen
