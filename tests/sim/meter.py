@@ -14,6 +14,7 @@ _MANY_SLOTS = (
     "keys",
     "live_keys",
     "listing",
+    "plain_names",
     "packed",
     "leased_keys",
 )

@@ -9,6 +9,7 @@ from typing import Any
 from swarmctl.model.encoding.values import PAST_EVERY_KEY
 from swarmctl.model.errors import Unavailable, WrongKind
 from swarmctl.model.keys import context
+from swarmctl.model.limits import KEY_BYTES
 from swarmctl.model.slots import kinds
 from swarmctl.model.slots.clock import join
 from swarmctl.model.slots.slot import Slot, as_of
@@ -105,8 +106,14 @@ def read_slots(env: Environment, query: ReadSlots) -> SlotPage:
 
 
 def list_keys(env: Environment, query: ListKeys) -> KeyPage:
-    found, key, count, limit, room = {}, "", 0, min(query.limit, NAMES_PER_PAGE), key_view.PAGE_BYTES
-    for count, (key, is_lone) in enumerate(islice(_listing(env.store, query), limit), 1):
+    found, key, limit, room = dict[str, str](), query.after, min(query.limit, NAMES_PER_PAGE), key_view.PAGE_BYTES
+    plain = env.store.plain_names(*_range_of(query, key), query.reverse)
+    while names := list(islice(plain, min(limit - len(found), room // KEY_BYTES))):
+        found.update(dict.fromkeys(names, "register"))
+        key, room = names[-1], room - len("".join(names).encode())
+    others = env.store.listing(*_range_of(query, key), query.reverse, False)
+    count = len(found)
+    for count, (key, is_lone) in enumerate(islice(others, limit - len(found)), len(found) + 1):
         if kind := "register" if is_lone else key_view.kind_of(env.store, key):
             found[key] = kind
         room -= len(key.encode())
@@ -118,7 +125,7 @@ def list_keys(env: Environment, query: ListKeys) -> KeyPage:
 def scan_keys(env: Environment, query: ScanKeys) -> ScanPage:
     room, lone, rest = key_view.PAGE_BYTES, 0, None
     found: dict[str, SlotPage | bytes] = {}
-    for number, (key, packed) in enumerate(_listing(env.store, query), 1):
+    for number, (key, packed) in enumerate(env.store.listing(*_range_of(query, query.after), query.reverse), 1):
         if packed:
             found[key] = packed
             room, lone = room - len(packed), lone + 1
@@ -191,12 +198,9 @@ ANSWERS: dict[type, Callable[[Environment, Any], object]] = {
 }
 
 
-def _listing(store: Storage, query: ListKeys | ScanKeys) -> Iterator[tuple[str, bytes | None]]:
+def _range_of(query: ListKeys | ScanKeys, after: str) -> tuple[str, str]:
     low, high = max(query.prefix, kinds.NO_KEY + "\0"), query.prefix + PAST_EVERY_KEY
-    with_values = type(query) is ScanKeys
-    if query.reverse:
-        return store.listing(low, min(query.after or high, high), True, with_values)
-    return store.listing(max(low, query.after + "\0"), high, False, with_values)
+    return (low, min(after or high, high)) if query.reverse else (max(low, after + "\0"), high)
 
 
 def _size_of(page: SlotPage | bytes) -> int:

@@ -116,6 +116,9 @@ class Storage(SlotStore, Protocol):
     ) -> Iterator[tuple[str, bytes | None]]:
         """As `live_keys`, for low <= key < high, each with its `lone_register`; without values, a small one's id."""
 
+    def plain_names(self, low: str, high: str, reverse: bool) -> Iterator[str]:
+        """The first keys of that `listing`, more quickly. They are all small lone registers, and may end at any key."""
+
     def small_lone_registers(self, keys: Sequence[str]) -> dict[str, bytes]:
         """The `lone_register` of those where it is small, found together."""
 

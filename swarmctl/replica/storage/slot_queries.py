@@ -7,7 +7,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import cache
-from itertools import chain, compress, repeat, starmap
+from itertools import chain, compress, pairwise, repeat, starmap, takewhile
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -32,7 +32,7 @@ _SOUGHT_AT_ONCE = 256
 _SMALL_BYTES = 2048
 _FEWEST_NEIGHBOURS = 32
 
-_new, _second = tuple.__new__, itemgetter(1)
+_new, _first, _second = tuple.__new__, itemgetter(0), itemgetter(1)
 
 
 def _on_every_shelf(columns: str, condition: str) -> str:
@@ -243,6 +243,11 @@ class SlotQueries:
                 if last is not None:
                     yield last, found
                 return
+
+    def plain_names(self, low: str, high: str, reverse: bool) -> Iterator[str]:
+        """Each is given once the next row shows that it has no other. No line of Python runs for a row."""
+        names = chain.from_iterable(self._run(_listing(reverse, False), (low, high)))
+        return map(_first, pairwise(takewhile(str.__instancecheck__, names)))
 
     def small_lone_bodies(self, keys: list[str]) -> Iterator[tuple[str, bytes]]:
         if neighbours := self._neighbours(keys):

@@ -125,6 +125,11 @@ class StoreView:
         changed = [key for key in self._unindexed.by_key if low <= key < high]
         return _merged_listing(stored, changed, reverse) if changed else stored
 
+    def plain_names(self, low: str, high: str, reverse: bool) -> Iterator[str]:
+        if changed := [key for key in self._unindexed.by_key if low <= key < high]:
+            low, high = (max(changed) + "\0", high) if reverse else (low, min(changed))
+        return self._queries.plain_names(low, high, reverse)
+
     def small_lone_registers(self, keys: Sequence[str]) -> dict[str, bytes]:
         found, changed = {key: self._lone[key] for key in keys if key in self._lone}, self._unindexed.by_key
         if len(found) < len(keys):
