@@ -160,6 +160,7 @@ class Node:
         if self._slow_tick and not self._replication.gossip.is_calm:
             self._slow_tick.cancel()
             self._set_tick()
+        scheduler.end_flush()
         return self._outbox.commit()
 
     def describe(self) -> ReplicaStatus:

@@ -65,6 +65,7 @@ from swarmctl.protocol.replication.sync_state import SyncTracker
 from swarmctl.protocol.rollups.rollups import Rollups
 from swarmctl.protocol.runtime.memos import Memos
 from swarmctl.protocol.runtime.outbox import Outbox
+from swarmctl.protocol.runtime.scheduler import Scheduler
 from swarmctl.protocol.swarm_time import Timekeeper
 from swarmctl.protocol.writes.admission import WriteAdmission
 from swarmctl.protocol.writes.blind import BlindWrites
@@ -190,6 +191,10 @@ MUTATIONS = [Mutation(*fields) for fields in [
      "if block.first > after + 1 else", "if False else", (), "test_a_span_has_the_writes_around"),
     ("blocks: the cache keeps the slots that one replaced", Store._write_block,
      "self._note_rewritten(places)", "pass", (), "test_a_batch_in_blocks_does_what"),
+    ("blocks: a hub outside the quorum waits for a bulk write", Push.flush,
+     "may_wait=not is_bulk", "may_wait=True", (), "test_a_bulk_write_is_fed"),
+    ("blocks: two steps of a batch share a flush", Scheduler.after_sending,
+     "self._after_flush.append(woken)", "self._next_step(woken, 1e-6)", (), "test_each_step_of_a_batch_is_sent"),
     ("reads: get_many gives a value that was replaced", Store._note_changes,
      "self._lone.pop(key, None)", "pass", (), "test_get_many_sees"),
     ("watches: a peer's block goes unnoticed", Merger._note_stored,

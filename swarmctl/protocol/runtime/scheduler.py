@@ -128,6 +128,7 @@ class Scheduler:
         self._step_began = math.inf
         self._step_ended = self._hurried_at = -math.inf
         self._rest = 0.0
+        self._after_flush: list[Promise[None]] = []
 
     @property
     def next_due(self) -> float:
@@ -174,11 +175,20 @@ class Scheduler:
 
     def sleep(self, seconds: float = 0.0) -> Promise[None]:
         """With no argument, it comes between two steps of long work, and lets other work in."""
-        return self.first([], seconds) if seconds else self._next_step(0.0)
+        return self.first([], seconds) if seconds else self._next_step(self.promise(), 0.0)
 
     def after_sending(self) -> Promise[None]:
         """As a bare `sleep`, but it ends in a later flush, when this one's messages have left."""
-        return self._next_step(1e-6)
+        woken: Promise[None] = self.promise()
+        self._after_flush.append(woken)
+        return woken
+
+    def end_flush(self) -> None:
+        """Only now does `after_sending` set its timer. Time moves with each message, so an earlier one could be due."""
+        if self._after_flush:
+            for woken in self._after_flush:
+                self._next_step(woken, 1e-6)
+            self._after_flush = []
 
     def hurry(self) -> None:
         """An urgent exchange is under way, so long work rests after a slow step.
@@ -188,9 +198,7 @@ class Scheduler:
         """
         self._hurried_at = self.now
 
-    def _next_step(self, delay: float) -> Promise[None]:
-        woken: Promise[None] = self.promise()
-
+    def _next_step(self, woken: Promise[None], delay: float) -> Promise[None]:
         def wake() -> None:
             is_hurried = self._hurried_at >= self._step_ended - self._rest
             rest = self._rest if is_hurried else min(self._rest, _SHORTEST_REST)

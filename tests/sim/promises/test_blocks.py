@@ -6,6 +6,7 @@ import pytest
 
 from swarmctl.api.receipts import send_batch
 from swarmctl.model.keys.write import delete, plain, put
+from swarmctl.protocol import routing
 from swarmctl.protocol.replication import push
 from swarmctl.protocol.wire.replication import Span
 from swarmctl.protocol.writes import blind
@@ -104,9 +105,9 @@ def test_a_span_has_the_writes_around_its_blocks_and_a_hub_passes_both_on(simula
     assert values(cluster.client("r6"), list("abcdefxyz")) == {name: [1] for name in "abcxyz"}
 
 
-def test_a_hub_relays_a_bulk_write_before_it_outgrows_a_span(simulate):
-    with patch.multiple(push, RELAY_EVERY_PER_FOLLOWER=60, RELAY_AT_LEAST_EVERY=60, _SENT_AT_ONCE=3):
-        cluster = simulate(6)
+def test_a_bulk_write_is_fed_to_every_hub_and_relayed_before_it_outgrows_a_span(simulate):
+    with patch.multiple(push, FEED_EVERY=60, RELAY_EVERY_PER_FOLLOWER=60, RELAY_AT_LEAST_EVERY=60, _SENT_AT_ONCE=3):
+        cluster = simulate(6, write=2)
         client = cluster.client("r1")
         without_pulls(cluster)
         for names in ("abc", "def"):
@@ -114,6 +115,18 @@ def test_a_hub_relays_a_bulk_write_before_it_outgrows_a_span(simulate):
         cluster.run_until(cluster.is_converged, "the relays", timeout=1)
 
     assert len(cluster["r6"].contents()) == 6
+
+
+def test_each_step_of_a_batch_is_sent_before_the_next_is_made(simulate):
+    cluster, spans = simulate(3), []
+    client = cluster.client("r1")
+    cluster.weather.batching = 1.0  # so that time moves between a request and its flush
+    cluster.intercept = lambda _, peer, message: type(message) is Span and peer == "r2" and spans.append(message)
+
+    with patch.object(routing, "_WRITES_AT_ONCE", 3):
+        send(client, [put(name, 1) for name in "abcdefghi"])
+
+    assert [len(span.blocks) for span in spans if span.blocks] == [1, 1, 1]
 
 
 def test_the_contention_log_and_the_metrics_count_a_block_as_its_writes(simulate):
