@@ -38,14 +38,37 @@ def test_a_listing_agrees_with_looking_each_key_up(seed):
         assert [(key, bool(found)) for key, found in names] == [(key, bool(body)) for key, body in in_order]
 
 
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("is_indexed", [False, True])
+@pytest.mark.parametrize(
+    ("slot_id", "odd"),
+    [(b"mx", slot(99)), (b"sz", slot(99)), (kinds.REGISTER, slot(99, expires=9.0))],
+    ids=["a slot before its register", "a slot after it", "a lifetime"],
+)
+def test_plain_names_end_before_a_key_that_is_more_than_a_register(slot_id, odd, is_indexed, reverse):
+    store = opened(new_database(), MemoryWitness())
+    for counter, key in enumerate("abcdefghi", 1):
+        store.put(key, kinds.REGISTER, slot(counter))
+    store.close()
+    store.put("e", slot_id, odd)
+    if is_indexed:
+        store.close()
+
+    assert "".join(store.plain_names("a", "z", reverse)) in (("ihg", "ihgf") if reverse else ("abc", "abcd"))
+
+
 @pytest.mark.parametrize("copy", [bytes.index, bytes.rindex], ids=["in the table", "in the index"])
 def test_a_listing_of_names_notices_one_that_is_damaged(tmp_path, copy):
     path, witness = tmp_path / "store", MemoryWitness()
     with closing(sqlite3.connect(path, isolation_level=None)) as db:
         schema.prepare(db, "swarm")
         (store := opened(db, witness)).put("the name", kinds.REGISTER, slot(1))
+        store.put("x", kinds.REGISTER, slot(2))
         store.close()
     at = copy(content := path.read_bytes(), b"the name")
     path.write_bytes(content[:at] + b"T" + content[at + 1 :])
-    with closing(sqlite3.connect(path, isolation_level=None)) as db, pytest.raises(RowsDamaged):
-        list(opened(db, witness).listing("", "z", with_values=False))
+    with closing(sqlite3.connect(path, isolation_level=None)) as db:
+        store = opened(db, witness)
+        assert not list(store.plain_names("", "z", reverse=False))
+        with pytest.raises(RowsDamaged):
+            list(store.listing("", "z", with_values=False))
