@@ -19,8 +19,8 @@ from swarmctl.protocol.writes.blind import is_blind
 from swarmctl.protocol.writes.once import OnceOnly
 from swarmctl.protocol.writes.plain import PlainWrites
 
-_WRITES_AT_ONCE, _DELETES_AT_ONCE = 2000, 3334
-"""Either takes some 40 ms. Each step costs an fsync on every replica, so a full batch of deletes has only three."""
+_WRITES_AT_ONCE, _DELETES_AT_ONCE = 2000, 3800
+"""Either takes some 50 ms. A full batch of deletes ends in a shorter step, which is the one that it waits for."""
 
 
 class WriteRouter:

@@ -12,7 +12,7 @@ from swarmctl.protocol.replication.quorum import WriteQuorum
 from swarmctl.protocol.runtime.environment import Environment
 
 _MOST_AHEAD = 4000
-"""Slots. The work waits for the first half of them, so that the peers store some while it writes the next."""
+"""Slots, or two steps if those are more. It waits for the first half, so that the peers store some as it writes on."""
 _PATIENCE, _PATIENCE_ONCE_LET_DOWN = 5.0, 1.0
 """A decider that stores nothing slows the work down, and must not hold a batch past its client's timeout."""
 

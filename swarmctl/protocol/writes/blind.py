@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import takewhile
 from operator import itemgetter
 
 from swarmctl.model.encoding.values import check_encoded, decode
@@ -70,12 +69,9 @@ class BlindWrites:
         return len(made)
 
     def _run_of(self, writes: Sequence[Write]) -> tuple[list[str], list[bytes | None]]:
+        if type(writes) is DeletesOf:  # a rule to shard a key bears only on its puts
+            return list(writes.keys), [None] * len(writes)
         config, w, keys, values, room = self._env.config, writes[0].w, [], [], PAGE_BYTES
-        if type(writes) is DeletesOf:
-            keys = list(
-                takewhile(lambda key: not config.shard_kind_for(key), writes.keys) if config.shards else writes.keys
-            )
-            return keys, [None] * len(keys)
         for write in writes:
             if _options(write) not in _BLIND or write.w != w or (config.shards and config.shard_kind_for(write.key)):
                 break
