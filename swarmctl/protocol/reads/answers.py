@@ -108,7 +108,7 @@ def read_slots(env: Environment, query: ReadSlots) -> SlotPage:
 def list_keys(env: Environment, query: ListKeys) -> KeyPage:
     found, key, limit, room = dict[str, str](), query.after, min(query.limit, NAMES_PER_PAGE), key_view.PAGE_BYTES
     plain = env.store.plain_names(*_range_of(query, key), query.reverse)
-    while names := list(islice(plain, min(limit - len(found), room // KEY_BYTES))):
+    while names := list(islice(plain, min(limit - len(found), room // KEY_BYTES))):  # as many as are sure to fit
         found.update(dict.fromkeys(names, "register"))
         key, room = names[-1], room - len("".join(names).encode())
     others = env.store.listing(*_range_of(query, key), query.reverse, False)

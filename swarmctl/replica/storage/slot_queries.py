@@ -327,14 +327,15 @@ class SlotQueries:
         found = StoredRegisters(*zip(*rows, strict=True))
         return found if all(found.bodies) and register_checksums(keys, found.bodies) == found.checksums else None
 
-    def _for_places(self, places: Sequence[Place]) -> Iterable[Any]:
+    def _for_places(self, places: Sequence[Place]) -> Iterator[Any]:
+        """Checked, and one at a time, since they may be large."""
         registers = [key for key, slot_id in places if slot_id == kinds.REGISTER]
         if len(registers) == len(places) and (neighbours := self._neighbours(registers)):
-            return zip(registers, repeat(kinds.REGISTER), *neighbours, strict=False)
-        rows = list(self._seek(places))
-        for key, slot_id, _, body, stored in rows:
-            _check(key, slot_id, body, stored)
-        return rows
+            yield from zip(registers, repeat(kinds.REGISTER), *neighbours, strict=False)
+            return
+        for row in self._seek(places):
+            _check(row[0], row[1], row[3], row[4])
+            yield row
 
     def _seek(self, places: Sequence[Place]) -> Iterable[Any]:
         return self._for_many(_AT_PLACES, list(chain.from_iterable(self.presence.places_among(places))), 2)
