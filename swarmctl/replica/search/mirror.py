@@ -8,9 +8,8 @@ import os
 import shutil
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeGuard
 
 from swarmctl.model.errors import StorageFailed, SwarmError
 from swarmctl.model.slots.clock import Clock
@@ -18,7 +17,7 @@ from swarmctl.model.swarm.scopes import Scope
 from swarmctl.protocol.wire.queries import AS_IT_IS, AwaitQuorum
 from swarmctl.protocol.wire.queues import ListTasks
 from swarmctl.protocol.wire.requests import ListClaims
-from swarmctl.protocol.wire.searches import RunSql, Search
+from swarmctl.protocol.wire.searches import FindKeys, RunSql, Search
 from swarmctl.replica.driver import Driver
 from swarmctl.replica.search import jobs
 from swarmctl.replica.search.copying import Copier
@@ -26,9 +25,12 @@ from swarmctl.replica.search.jobs import CopyKeys, MirrorIndex, Selected
 from swarmctl.replica.search.workers import MirrorLost, Worker, Workers
 from swarmctl.replica.storage.recovery import STORE_TROUBLE
 
+if TYPE_CHECKING:
+    from swarmctl.replica.search.worker.quick import QuickFinder
+
 READERS = 3
 _MOST_NAMED = 100
-_FILES = {jobs.FILE, f"{jobs.FILE}-wal", f"{jobs.FILE}-shm"}
+_FEW_FOUND = 32
 
 
 class MirrorState(NamedTuple):
@@ -46,12 +48,14 @@ class Mirror:
     def __init__(self, folder: Path, driver: Driver, scope: Scope | None, state: MirrorState | None = None) -> None:
         """With `state`, it goes on from the files in `folder`."""
         self.folder = folder
+        self._files = [f"{folder / jobs.FILE}{suffix}" for suffix in ("", "-wal", "-shm")]
         self._driver = driver
         self._store = driver.store
         self._may_read: Callable[[str], bool] = scope.may_read if scope else lambda key: True
         self._copier = Copier(self._store, self._may_read)
         self._store.followers.append(self._copier.touched)
         self.workers = Workers(folder)
+        self._quick: QuickFinder | None = None
         self._writing = asyncio.Lock()
         self._readers = asyncio.Semaphore(READERS)
         self._updates: set[asyncio.Task[None]] = set()
@@ -80,9 +84,7 @@ class Mirror:
     def is_sound(self) -> bool:
         if self._failure or self._copier.touched.is_overrun or self._driver.store is not self._store:
             return False
-        with suppress(OSError):
-            return not self._is_built or _FILES.issubset(os.listdir(self.folder))
-        return False
+        return not self._is_built or all(os.access(file, os.F_OK) for file in self._files)
 
     async def select(self, search: Search, deliver: Callable[[Selected], Awaitable[None]]) -> None:
         """It sees all that the store held when this was called."""
@@ -93,6 +95,8 @@ class Mirror:
             indexes |= named & self._named_once
             self._named_once = named | (self._named_once if len(self._named_once) < _MOST_NAMED else set())
         await self._update(indexes)
+        if self._quick and _is_small(search) and (page := self._quick.find(search)):
+            return await deliver(page)
         async with self._readers:
             job = jobs.SelectRows(search)
             while lacks := await self._read(job, deliver):
@@ -105,6 +109,8 @@ class Mirror:
         """Those who are reading finish, from files that have no name any more."""
         self._failure = self._failure or MirrorLost("Its copy of the data was thrown away meanwhile.")
         self._store.followers.remove(self._copier.touched)
+        if self._quick:
+            self._quick.close()
         await asyncio.gather(*self._updates, return_exceptions=True)
         await self.workers.close()
         await asyncio.to_thread(shutil.rmtree, self.folder, ignore_errors=True)
@@ -123,6 +129,10 @@ class Mirror:
                 worker.is_in_job = True  # it holds a snapshot
                 await deliver(page)
                 page = await worker.call(jobs.SelectMore())
+            if not (self._quick or self._failure) and _is_small(job.search):
+                from swarmctl.replica.search.worker.quick import QuickFinder  # a swarm that never asks loads no apsw
+
+                self._quick = QuickFinder(self.folder / jobs.FILE)
         if not page.lacks:
             await deliver(page)
         return list(page.lacks)
@@ -218,3 +228,7 @@ class Mirror:
             raise type(self._failure)(str(self._failure))
         if self._driver.is_reopening or self._driver.store is not self._store or self._copier.touched.is_overrun:
             raise MirrorLost("The store was opened again, or changed faster than it could be copied.")
+
+
+def _is_small(search: Search) -> TypeGuard[FindKeys]:
+    return type(search) is FindKeys and search.text is None and search.near is None and search.limit <= _FEW_FOUND

@@ -39,6 +39,7 @@ def test_a_search_by_field_agrees_with_a_scan(a):
             where = draw.choice([{f"in.{name}": {compare: operand}}, {"in": {name: {compare: operand}}}])
             wanted = [read.key for read in held if fits(read.value["in"].get(name), compare, operand)]
             assert keys(a.find("field/", where=where, limit=100)) == wanted, where
+            assert keys(a.find("field/", where=where, limit=5)) == wanted[:5], "so few need no worker"
 
 
 def test_what_is_found_is_a_read_that_a_write_can_follow(a):

@@ -150,6 +150,7 @@ def test_a_query_sees_nothing_outside_its_scope(a, worker):
 def test_the_derived_files_can_be_lost_at_any_time(replica, a, harm):
     a.put("kept", harm)
     before = a.query("select * from keys order by key")
+    assert a.find("kept")  # so that the replica itself has the files open
     workers = replica.workers()
     if harm == "folder":
         shutil.rmtree(replica.derived)
@@ -165,6 +166,7 @@ def test_the_derived_files_can_be_lost_at_any_time(replica, a, harm):
                 each.kill()
         for path in replica.derived.glob("*/*") if harm == "garbled" else ():
             path.write_bytes(b"garbage" * 1000)
+    assert [read.value for read in a.find("kept", limit=1)] == [harm]
     assert a.query("select * from keys order by key") == before
     wait_for(lambda: not any(map(is_alive, workers)), "the old workers to end")
 
@@ -195,6 +197,7 @@ def test_a_mirror_outlasts_an_orderly_restart_but_no_other_store(replica, a, wor
     for key in ("open/stay1", "open/stay2", "secret/stay"):
         a.put(key, 1)
     assert len(shown(a)) == 3 and len(shown(worker)) == 2
+    assert a.find("open/stay")
     made, store, copy = mirrors(), replica.derived.parent, replica.folder / "copy"
     a.put("open/stay1", 2)
     a.delete("open/stay2")

@@ -1,1 +1,1 @@
-"""The process that fills a mirror and runs statements on it. Only it loads apsw, which brings a current SQLite."""
+"""The process that fills a mirror and runs statements on it. Only this package loads apsw: a current SQLite."""

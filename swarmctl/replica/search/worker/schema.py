@@ -75,7 +75,7 @@ def create(path: Path) -> None:
 
 def connect(path: Path, flags: int = apsw.SQLITE_OPEN_READWRITE) -> apsw.Connection:
     db = apsw.Connection(str(path), flags)
-    # So that the replica can tell by the folder's listing that none of the files was deleted.
+    # So that the replica can tell by their names that none of the files was deleted.
     db.file_control("main", apsw.SQLITE_FCNTL_PERSIST_WAL, ctypes.addressof(_ON))
     db.set_busy_timeout(30_000)
     settings = {"synchronous": "off", "recursive_triggers": 1, "mmap_size": 2**31, "cache_size": -16_000}
