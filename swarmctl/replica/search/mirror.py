@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 READERS = 3
 _MOST_NAMED = 100
-_FEW_FOUND = 32
+_FEW_FOUND, _FEW_COMPARISONS = 32, 8
 
 
 class MirrorState(NamedTuple):
@@ -231,4 +231,6 @@ class Mirror:
 
 
 def _is_small(search: Search) -> TypeGuard[FindKeys]:
-    return type(search) is FindKeys and search.text is None and search.near is None and search.limit <= _FEW_FOUND
+    if type(search) is not FindKeys or search.text is not None or search.near is not None:
+        return False
+    return search.limit <= _FEW_FOUND and len(search.where) <= _FEW_COMPARISONS

@@ -22,28 +22,28 @@ _SECONDS = 0.001
 _STEPS_PER_LOOK = 200
 _LARGEST_VALUE = 16 * limits.KIB
 """The clock is looked at only between SQLite's steps, and one step may parse a whole value."""
-_WAL_INDEX_BYTES = 32 * limits.KIB
-"""SQLite maps that file in pieces this large. If somebody has cut it short, reading it would kill the replica."""
 
 
 class QuickFinder:
     def __init__(self, path: Path) -> None:
         """Make it only while a worker has the file open, or it might have to recover a long WAL."""
         self._db: apsw.Connection | None = None
-        self._wal_index = f"{path}-shm"
+        self._wal_index, self._wal_index_bytes = f"{path}-shm", 0
         self._deadline = 0.0
-        with suppress(apsw.Error, UnicodeError):
+        with suppress(apsw.Error, OSError, UnicodeError):
             db = apsw.Connection(str(path), apsw.SQLITE_OPEN_READONLY)
             db.pragma("schema_version")  # from its first read on, it keeps the WAL's index alive itself
             db.limit(apsw.SQLITE_LIMIT_LENGTH, _LARGEST_VALUE)
             db.set_progress_handler(lambda: time.monotonic() > self._deadline, _STEPS_PER_LOOK)
-            self._db = db
+            self._db, self._wal_index_bytes = db, os.path.getsize(self._wal_index)
 
     def find(self, find: FindKeys) -> Selected | None:
         """None if it must go to a worker, which also reports any error."""
         self._deadline = time.monotonic() + _SECONDS
         with suppress(apsw.Error, OSError, UnicodeError):
-            if self._db and os.path.getsize(self._wal_index) >= _WAL_INDEX_BYTES:
+            # SQLite maps that file. If somebody has cut it short, reading it would kill the replica.
+            if self._db and (size := os.path.getsize(self._wal_index)) >= self._wal_index_bytes:
+                self._wal_index_bytes = size
                 return Selected(rows=pack(self._db.execute(*statement_for(self._db, find)).fetchall()))
         return None
 
