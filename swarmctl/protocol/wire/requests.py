@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import cache
-from itertools import chain
 from typing import Annotated, Any, ClassVar, Generic, Literal, NamedTuple, TypeVar, cast, get_args, overload
 
 from swarmctl.model.encoding.frozen import frozen
@@ -144,7 +143,7 @@ class BatchOutcome(NamedTuple):
 
     @property
     def outcomes(self) -> list[Outcome]:
-        return list(chain.from_iterable([outcome] * count for count, outcome in self.runs))
+        return [outcome for count, outcome in self.runs for _ in range(count)]
 
 
 @frozen
@@ -172,7 +171,7 @@ class MakeBatch(AgentRequest[BatchOutcome]):
     writes: DeletesOf | Sequence[Write]
 
     def touches(self) -> Touches | None:
-        return touched_by(list(self.writes))
+        return Touches(writes=self.writes.keys) if isinstance(self.writes, DeletesOf) else touched_by(self.writes)
 
 
 Ticketed = MakeWrite | TryTransaction | MakeBatch
